@@ -1,0 +1,19 @@
+"""The one exception that a user's mistake raises."""
+
+from collections.abc import Iterable
+
+
+class XLNetError(ValueError):
+    """A fault in a file or a setting. The message names the cause and, where there is one, the remedy."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise XLNetError(message)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, for a message."""
+    names = [str(item)[:60] for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

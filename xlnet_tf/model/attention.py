@@ -1,0 +1,93 @@
+"""The one attention operation: these query rows against those keys."""
+
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from xlnet_tf.model.dropout import Seed, dropout, split
+from xlnet_tf.model.masks import View
+from xlnet_tf.model.parts import Layer
+from xlnet_tf.model.positions import align_with_keys
+
+
+class Keys(NamedTuple):
+    """What a layer's queries attend to. Both streams share it."""
+
+    k: tf.Tensor  # [B, N, K, H]
+    v: tf.Tensor  # [B, N, K, H]
+    r: tf.Tensor | None = None  # [1 or B, N, R, H], the projected positions
+
+
+class Biases(NamedTuple):
+    """What is added to a query, [N, H], before it meets content, positions and segments."""
+
+    r_w_bias: tf.Tensor
+    r_r_bias: tf.Tensor
+    r_s_bias: tf.Tensor
+
+
+class RelativeBiases(Layer):
+    """Owns the three biases: one set for each layer, or one for all where they are tied."""
+
+    def build(self, _: None) -> None:
+        self.biases = [self.weight(name, self.config.n_head, self.config.d_head) for name in Biases._fields]
+
+    def read(self) -> Biases:
+        return Biases(*(tf.cast(bias, self.compute_dtype) for bias in self.biases))
+
+
+class Attention(Layer):
+    """Scaled multi-head attention, with its output projection and layer norm."""
+
+    def build(self, _: None) -> None:
+        width, heads = (None, self.config.d_model), (self.config.n_head, None, self.config.d_head)
+        self.q, self.k, self.v = (self.einsum(name, "bld,dnh->bnlh", width, heads) for name in "qkv")
+        self.o = self.einsum("o", "bnlh,dnh->bld", heads, width)
+        self.norm = self.layer_norm()
+        self.scale = self.config.d_head**-0.5
+
+    def keys(self, content: tf.Tensor) -> Keys:
+        return Keys(self.k(content), self.v(content))
+
+    def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
+        return tf.matmul(q * self.scale, keys.k, transpose_b=True)
+
+    def call(
+        self, x: tf.Tensor, *, keys: Keys, view: View, seed: Seed, biases: Biases | None = None, residual: bool = True
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the new rows, [B, Q, D], and the attention weights, [B, N, Q, K]."""
+        weights_seed, output_seed = split(seed, 2)
+        scores = tf.cast(self.scores(self.q(x), keys, view, biases), tf.float32)
+        weights = tf.nn.softmax(scores + tf.where(view.barred, -1e30, 0.0))
+        if view.sees_any is not None:
+            # A softmax over nothing but barred keys is uniform, which would show a target its own token.
+            weights *= tf.cast(view.sees_any, tf.float32)
+        dropped = dropout(tf.cast(weights, x.dtype), self.config.dropatt, weights_seed)
+        output = dropout(self.o(tf.matmul(dropped, keys.v)), self.config.dropout, output_seed)
+        return self.norm(output + x if residual else output), weights
+
+
+class RelativeAttention(Attention):
+    """Attention whose score adds terms for relative position and relative segment (sections 2.4, 2.5)."""
+
+    def build(self, _: None) -> None:
+        super().build(None)
+        c = self.config
+        self.r: keras.Layer = self.einsum("r", "bld,dnh->bnlh", (None, c.d_model), (c.n_head, None, c.d_head))
+        self.seg_embed = self.weight("seg_embed", 2, c.n_head, c.d_head)
+
+    def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
+        q_content, q_position, q_segment = ((q + bias[:, None]) * self.scale for bias in biases)
+        content = tf.matmul(q_content, keys.k, transpose_b=True)
+        if keys.r is not None and keys.r.shape[0] == 1:
+            by_distance = tf.einsum("bnqh,nrh->bnqr", q_position, keys.r[0])
+        else:
+            by_distance = tf.matmul(q_position, keys.r, transpose_b=True)
+        scores = content + align_with_keys(by_distance, view.rows, tf.shape(keys.k)[2])
+        if view.other_segment is None:
+            return scores
+        # Softmax ignores what is added to a whole row, so only the difference of the two embeddings counts.
+        same, other = tf.unstack(tf.cast(self.seg_embed, q.dtype))
+        segment = tf.reduce_sum(q_segment * (other - same)[:, None], axis=-1, keepdims=True)
+        return scores + segment * tf.cast(view.other_segment, q.dtype)

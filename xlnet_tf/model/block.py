@@ -1,0 +1,35 @@
+"""One Transformer-XL layer."""
+
+import tensorflow as tf
+
+from xlnet_tf.model.attention import Biases, Keys, RelativeAttention
+from xlnet_tf.model.dropout import Seed, dropout, split
+from xlnet_tf.model.masks import View
+from xlnet_tf.model.parts import Layer
+
+
+class FeedForward(Layer):
+    def build(self, _: None) -> None:
+        self.expand = self.dense("layer_1", self.config.d_model, self.config.d_inner)
+        self.contract = self.dense("layer_2", self.config.d_inner, self.config.d_model)
+        self.norm = self.layer_norm()
+
+    def call(self, x: tf.Tensor, *, seed: Seed) -> tf.Tensor:
+        inner_seed, output_seed = split(seed, 2)
+        inner = self.expand(x)
+        inner = tf.nn.gelu(inner, approximate=True) if self.config.ff_activation == "gelu" else tf.nn.relu(inner)
+        output = self.contract(dropout(inner, self.config.dropout, inner_seed))
+        return self.norm(x + dropout(output, self.config.dropout, output_seed))
+
+
+class Block(Layer):
+    """Attention, then the feed-forward network. Both streams pass through it, with the same weights."""
+
+    def build(self, _: None) -> None:
+        self.rel_attn = RelativeAttention(self.config, dtype=self.dtype_policy, name="rel_attn")
+        self.ff = FeedForward(self.config, dtype=self.dtype_policy, name="ff")
+
+    def call(self, x: tf.Tensor, *, keys: Keys, view: View, biases: Biases, seed: Seed) -> tuple[tf.Tensor, tf.Tensor]:
+        attention_seed, ff_seed = split(seed, 2)
+        x, weights = self.rel_attn(x, keys=keys, view=view, biases=biases, seed=attention_seed)
+        return self.ff(x, seed=ff_seed), weights

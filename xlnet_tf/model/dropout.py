@@ -1,0 +1,40 @@
+"""Dropout as a pure function of a seed, so that a resumed or recomputed step draws the same masks."""
+
+import tensorflow as tf
+
+Seed = tf.Tensor | None  # uint32[]; None turns dropout off
+
+
+def _mix(x: tf.Tensor) -> tf.Tensor:
+    """A 32-bit integer hash in which each input bit flips each output bit half of the time."""
+    for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        shifted = tf.bitwise.right_shift(x, tf.constant(shift, tf.uint32))
+        x = tf.bitwise.bitwise_xor(x, shifted) * tf.constant(multiplier, tf.uint32)
+    return x
+
+
+def make_seed(*numbers: tf.Tensor | int) -> tf.Tensor:
+    seed = tf.constant(0x9E3779B9, tf.uint32)
+    for number in numbers:
+        seed = _mix(seed + tf.cast(number, tf.uint32))
+    return seed
+
+
+def fresh_seed() -> tf.Tensor:
+    return make_seed(tf.random.uniform([], maxval=tf.int32.max, dtype=tf.int32))
+
+
+def split(seed: Seed, count: int) -> list[Seed]:
+    if seed is None:
+        return [None] * count
+    return tf.unstack(_mix(_mix(seed) + tf.constant(list(range(count)), tf.uint32)))
+
+
+def dropout(x: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
+    if seed is None or not rate:
+        return x
+    # Hashing each element's index costs far less than TensorFlow's generators, to run and to compile.
+    index = tf.cast(tf.reshape(tf.range(tf.size(x)), tf.shape(x)), tf.uint32)
+    bits = _mix(tf.bitwise.bitwise_xor(index * tf.constant(0x9E3779B1, tf.uint32), seed))
+    keep = bits >= tf.constant(int(rate * 2**32), tf.uint32)
+    return x * (tf.cast(keep, x.dtype) * (1 / (1 - rate)))

@@ -1,0 +1,28 @@
+"""The embedding table, which is also the language model's output layer."""
+
+import tensorflow as tf
+
+from xlnet_tf.model.parts import Layer
+
+
+class Embedding(Layer):
+    def build(self, _: None) -> None:
+        c = self.config
+        self.table = self.weight("table", c.n_token, c.d_embed or c.d_model)
+        self.mask_emb = self.weight("mask_emb", c.d_model)
+        self.projection = self.weight("projection", c.d_embed, c.d_model) if c.d_embed else None
+
+    def tokens(self, ids: tf.Tensor) -> tf.Tensor:
+        """The content stream's first state, [B, L, D]."""
+        x = tf.cast(tf.gather(self.table.value, ids), self.compute_dtype)
+        return x if self.projection is None else tf.einsum("ble,ed->bld", x, tf.cast(self.projection, x.dtype))
+
+    def queries(self, targets: tf.Tensor) -> tf.Tensor:
+        """The query stream's first state, [B, P, D]: the same vector for every target."""
+        return tf.ones_like(targets, self.compute_dtype)[..., None] * tf.cast(self.mask_emb, self.compute_dtype)
+
+    def logits(self, x: tf.Tensor) -> tf.Tensor:
+        """e(x)ᵀg for every piece, [B, Q, V]."""
+        if self.projection is not None:
+            x = tf.einsum("bqd,ed->bqe", x, tf.cast(self.projection, x.dtype))
+        return tf.einsum("bqe,ve->bqv", x, tf.cast(self.table, x.dtype))

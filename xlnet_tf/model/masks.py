@@ -1,0 +1,55 @@
+"""Who may attend to whom."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from xlnet_tf.config import XLNetConfig
+
+
+class Segment(NamedTuple):
+    """A batch as the backbone takes it. All but the ids may be None."""
+
+    input_ids: tf.Tensor  # [B, L]
+    segment_ids: tf.Tensor | None  # [B, L]
+    padding_mask: tf.Tensor | None  # [B, L], true on real tokens
+    perm_mask: tf.Tensor | None  # [B, L, L], true where i may not attend to j
+
+
+class View(NamedTuple):
+    """How some query rows stand to the keys. It is the same in every layer."""
+
+    rows: tf.Tensor | None  # [B, Q], the queries' places in the segment; None is all of them
+    barred: tf.Tensor | None  # [B, 1, Q, K]
+    other_segment: tf.Tensor | None  # [B, 1, Q, K]
+    sees_any: tf.Tensor | None = None  # [B, 1, Q, 1]; None where every query surely does
+
+
+def make_view(
+    config: XLNetConfig, segment: Segment, memory_mask: tf.Tensor, rows: tf.Tensor | None, *, sees_self: bool
+) -> View:
+    """The view from `rows`. The content stream always sees its own position; the query stream need not."""
+    memory, length = tf.shape(memory_mask)[1], tf.shape(segment.input_ids)[1]
+    i = memory + (tf.range(length)[None] if rows is None else rows)[:, :, None]
+    j = tf.range(memory + length)
+
+    def of_queries(x: tf.Tensor) -> tf.Tensor:
+        return x if rows is None else tf.gather(x, rows, batch_dims=1)
+
+    real = tf.ones_like(segment.input_ids, tf.bool) if segment.padding_mask is None else segment.padding_mask
+    barred = ~tf.concat([memory_mask, real], axis=1)[:, None, :]
+    if segment.perm_mask is not None:
+        barred |= tf.pad(of_queries(segment.perm_mask), [[0, 0], [0, 0], [memory, 0]])
+    if config.attn_type == "uni":
+        barred |= j > i
+        if config.same_length:
+            barred |= i - j > memory
+    if sees_self:
+        barred &= tf.not_equal(i, j)
+
+    other_segment = None
+    if segment.segment_ids is not None:
+        of_keys = tf.pad(segment.segment_ids, [[0, 0], [memory, 0]])  # memory counts as segment 0
+        other_segment = tf.not_equal(of_queries(segment.segment_ids)[:, None, :, None], of_keys[:, None, None])
+    sees_any = None if sees_self else ~tf.reduce_all(barred, axis=-1)[:, None, :, None]
+    return View(rows, barred[:, None], other_segment, sees_any)

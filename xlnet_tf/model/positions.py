@@ -1,0 +1,35 @@
+"""Relative positions (Dai et al. 2019, section 3.3).
+
+A table has one entry for each distance i - j from K down to 1 - L, so that the distances from any one query
+to keys 0 to K - 1 are K neighbouring entries: those from L - i on, for the query at place i of the segment.
+"""
+
+import tensorflow as tf
+
+from xlnet_tf.config import XLNetConfig
+
+
+def position_table(config: XLNetConfig, keys: tf.Tensor, length: tf.Tensor, both_ways: bool) -> tf.Tensor:
+    """Sinusoids, float32 [1, R, D]; or [2, R, D], with the table for reversed rows second."""
+    distance = tf.cast(tf.range(keys, -length, -1), tf.float32)
+    if config.clamp_len > 0:
+        distance = tf.clip_by_value(distance, -config.clamp_len, config.clamp_len)
+    distance = tf.stack([distance, -distance] if both_ways else [distance])
+    frequency = tf.constant([10000 ** (-k / config.d_model) for k in range(0, config.d_model, 2)])
+    angle = distance[..., None] * frequency
+    return tf.concat([tf.sin(angle), tf.cos(angle)], axis=-1)
+
+
+def align_with_keys(scores: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) -> tf.Tensor:
+    """Turns scores by distance, [B, N, Q, R], into scores by key, [B, N, Q, K].
+
+    `rows`, [B, Q], is each query's place in the segment. None means all the places, in order.
+    """
+    batch, heads, queries, distances = tf.unstack(tf.shape(scores))
+    if rows is None:
+        # Reading the matrix with rows one entry shorter moves each row one step further than the last.
+        flat = tf.reshape(scores, [batch, heads, queries * distances])[:, :, queries:]
+        return tf.reshape(flat, [batch, heads, queries, distances - 1])[..., :keys]
+    entries = (distances - keys - rows)[..., None] + tf.range(keys)
+    picked = tf.gather(tf.transpose(scores, [0, 2, 3, 1]), entries, batch_dims=2)
+    return tf.transpose(picked, [0, 3, 1, 2])
