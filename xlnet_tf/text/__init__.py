@@ -1,0 +1,1 @@
+"""Text to ids: the tokenizer, vocabulary training and the layout of segments."""

@@ -1,0 +1,142 @@
+"""The one tokenizer, in TensorFlow ops, so that training and serving cannot drift apart."""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import sentencepiece
+import tensorflow as tf
+
+from xlnet_tf import files
+from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.text import normalize
+from xlnet_tf.text.sentencepiece_op import SentencePiece
+
+WORD_START = "▁"
+_BLANKS = [0x20, 0x200B, 0xFEFF, 0xFFFD]  # SentencePiece reads the last three as spaces too
+
+
+class SpecialIds(NamedTuple):
+    """The defaults are those of the released vocabularies."""
+
+    cls: int = 3
+    sep: int = 4
+    pad: int = 5
+    mask: int = 6
+    eod: int = 7
+
+
+class Pieces(NamedTuple):
+    """Ids, and the characters `text[start:end]` behind each. A lone word-start mark covers none."""
+
+    ids: tf.RaggedTensor
+    starts: tf.RaggedTensor
+    ends: tf.RaggedTensor
+
+
+def read_vocabulary(path: str) -> bytes:
+    files.refuse_lfs_pointer(path)
+    proto = files.read_bytes(path)
+    try:
+        require(sentencepiece.SentencePieceProcessor(model_proto=proto).get_piece_size(), "empty")
+    except (RuntimeError, OSError, ValueError):
+        raise XLNetError(f"{path} is not a SentencePiece model, or is cut short.") from None
+    return proto
+
+
+class Tokenizer:
+    """Gives the 2019 code's ids. `path` names a SentencePiece model, or is the bytes of one."""
+
+    def __init__(self, path: str | os.PathLike | bytes, uncased: bool = False, keep_accents: bool = False) -> None:
+        self.proto = path if isinstance(path, bytes) else read_vocabulary(os.fspath(path))
+        self.uncased, self.keep_accents = uncased, keep_accents
+        # The package only reads pieces here. It breaks ties unlike the op, so it must not encode.
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=self.proto)
+        self.pieces: list[str] = self._processor.id_to_piece(list(range(self._processor.get_piece_size())))
+        symbols = [f"<{name}>" for name in SpecialIds._fields]
+        missing = [symbol for symbol in symbols if symbol not in self.pieces]
+        require(
+            not missing, f"The vocabulary lacks XLNet's symbols {listing(missing)}. Train one with `xlnet-tf prepare`."
+        )
+        self.special = SpecialIds(*map(self.pieces.index, symbols))
+        self.op = SentencePiece(self.proto)
+        self._commas, self._comma_tails = self._digit_comma_table()
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    def encode(self, texts: Iterable[str]) -> list[list[int]]:
+        """A list of ids for each text, with no special ids."""
+        require(not isinstance(texts, str), "encode takes a list of texts; put the one text in a list.")
+        return self.compiled(as_strings(texts)).to_list()
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return self._processor.decode([int(i) for i in ids])
+
+    @functools.cached_property
+    def compiled(self) -> tf.types.experimental.PolymorphicFunction:
+        return tf.function(self.tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+
+    def _normalized(self, texts: tf.Tensor) -> tf.Tensor:
+        return normalize.encode(normalize.normalize(texts, self.uncased, self.keep_accents)[0])
+
+    def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """string [B] to int32 [B, None]."""
+        return self._commas.apply(self.op.tokenize(self._normalized(texts)))[0]
+
+    def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
+        clean, source = normalize.normalize(texts, self.uncased, self.keep_accents)
+        ids, starts, ends = self.op.tokenize_with_offsets(normalize.encode(clean))
+
+        # From bytes of one clean text to indices in `clean.values`.
+        widths = 1 + tf.searchsorted([0x80, 0x800, 0x10000], clean.values, side="right")
+        bytes_before = tf.pad(tf.cumsum(widths), [[1, 0]])
+        base = tf.gather(bytes_before, tf.gather(clean.row_splits, ids.value_rowids()))
+        start, end = (tf.searchsorted(bytes_before, base + tf.cast(x.values, tf.int32)) for x in (starts, ends))
+
+        # The parts of a piece that the digit-comma rule splits are measured back from its end.
+        ids, piece, entry = self._commas.apply(ids)
+        start, end = tf.gather(start, piece), tf.gather(end, piece)
+        tails = tf.gather(self._comma_tails, entry + 1)
+        start, end = tf.maximum(start, end - tails[:, 0]), tf.maximum(start, end - tails[:, 1])
+
+        # Leave out blanks at either end, and step back to the text as it was given.
+        solid = tf.reduce_all(tf.not_equal(clean.values[:, None], _BLANKS), axis=1)
+        solid_before = tf.pad(tf.cumsum(tf.cast(solid, tf.int32)), [[1, 0]])
+        given = normalize.decode(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")).row_splits
+        source = tf.concat([source, given[-1:]], axis=0)
+        solid_source = tf.concat([tf.boolean_mask(source[:-1], solid), given[-1:]], axis=0)
+        first, stop = tf.gather(solid_before, start), tf.gather(solid_before, end)
+        start, last = tf.gather(solid_source, first), tf.gather(solid_source, tf.maximum(stop - 1, 0))
+        # A piece ends where the next character that was kept begins, so it holds its accents.
+        end = tf.gather(source, tf.minimum(tf.searchsorted(source, last, side="right"), tf.size(source) - 1))
+        end = tf.where(stop > first, end, start)
+        row_start, row_end = (tf.gather(given, ids.value_rowids() + n) for n in (0, 1))
+        offsets = (ids.with_values(tf.cast(tf.minimum(x, row_end) - row_start, tf.int32)) for x in (start, end))
+        return Pieces(ids, *offsets)
+
+    def _digit_comma_table(self) -> tuple[normalize.Table, np.ndarray]:
+        """How each piece like "▁1987," splits; and how far before its end each part starts and ends."""
+        whole = 2**20
+        mapping, tails = {}, [(whole, 0)]
+        ids = [i for i, piece in enumerate(self.pieces) if piece[-1] == "," and piece[-2:-1].isdigit()]
+        stems = tf.constant([self.pieces[i][:-1].replace(WORD_START, "") for i in ids], tf.string)
+        for i, stem in zip(ids, self.op.tokenize(stems).to_list(), strict=True):
+            parts = [self.pieces[part] for part in stem]
+            if not self.pieces[i].startswith(WORD_START):
+                parts[0] = parts[0].removeprefix(WORD_START)
+            parts = [*filter(None, parts), ","]
+            mapping[i] = [self._processor.piece_to_id(part) for part in parts]
+            after = [len("".join(parts[n + 1 :])) for n in range(len(parts))]
+            tails += zip([whole, *after[:-1]], after, strict=True)
+        return normalize.Table.of(mapping), np.array(tails, np.int32)
+
+
+def as_strings(texts: Iterable[str]) -> tf.Tensor:
+    """Lone surrogates, which JSON can hold and UTF-8 cannot, become question marks."""
+    try:
+        return tf.constant([text.encode(errors="replace") for text in texts], tf.string)
+    except AttributeError:
+        raise XLNetError("Every text must be a str.") from None

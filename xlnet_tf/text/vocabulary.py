@@ -1,0 +1,66 @@
+"""Training a SentencePiece vocabulary with XLNet's special symbols."""
+
+import io
+import itertools
+import logging
+import random
+import re
+from collections.abc import Iterable, Iterator
+
+import sentencepiece
+
+from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.text import normalize
+from xlnet_tf.text.tokenizer import Tokenizer, as_strings
+
+log = logging.getLogger(__name__)
+
+_SAMPLE = 200_000  # stretches of text; bounds the trainer's memory, whatever the corpus
+_STRETCH = re.compile(r".{1,400}(?:\s|$)|.{1,400}", re.DOTALL)
+
+
+def _sample(texts: Iterable[str]) -> list[str]:
+    rng, kept = random.Random(0), []
+    for n, stretch in enumerate(match[0] for text in texts for match in _STRETCH.finditer(text)):
+        if n < _SAMPLE:
+            kept.append(stretch)
+        elif (slot := rng.randrange(n + 1)) < _SAMPLE:
+            kept[slot] = stretch
+    return list(dict.fromkeys(stretch for stretch in kept if stretch.strip()))
+
+
+def _normalized(texts: list[str], uncased: bool, keep_accents: bool) -> Iterator[bytes]:
+    chunks = (as_strings(texts[n : n + 4096]) for n in range(0, len(texts), 4096))
+    clean = (normalize.encode(normalize.normalize(chunk, uncased, keep_accents)[0]) for chunk in chunks)
+    return itertools.chain.from_iterable(chunk.numpy() for chunk in clean)
+
+
+def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, keep_accents: bool = False) -> Tokenizer:
+    """A unigram vocabulary of `size` pieces, or fewer if the text cannot fill it."""
+    require(size >= 32, f"vocab_size must be at least 32, not {size}.")
+    sample = _sample(texts)
+    require(sample, "There is no text to train a vocabulary from.")
+    log.info(f"Training a vocabulary of {size:,} pieces on {sum(map(len, sample)):,} characters.")
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=_normalized(sample, uncased, keep_accents),
+            model_writer=model,
+            model_type="unigram",
+            vocab_size=size,
+            hard_vocab_limit=False,
+            character_coverage=0.99995,
+            control_symbols=["<cls>", "<sep>", "<pad>", "<mask>", "<eod>"],
+            user_defined_symbols=["<eop>", *'.()"-–£€'],
+            num_threads=4,  # the result depends on the count, and all workers must agree
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            message = f"The text's characters alone need {needed[1]} pieces. Raise --vocab_size from {size}."
+            raise XLNetError(message) from None
+        raise XLNetError(f"No vocabulary could be trained from this text: {error}") from None
+    tokenizer = Tokenizer(model.getvalue(), uncased, keep_accents)
+    if len(tokenizer) < size:
+        log.info(f"The text fills only {len(tokenizer):,} pieces, so that is the vocabulary's size.")
+    return tokenizer
