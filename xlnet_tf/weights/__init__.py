@@ -1,0 +1,1 @@
+"""Weights on disk: our model folder, 2019 checkpoints and Hugging Face folders."""

@@ -1,0 +1,225 @@
+"""Hugging Face folders and hub names, read and written without transformers or PyTorch."""
+
+import dataclasses
+import functools
+import logging
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from xlnet_tf import files
+from xlnet_tf.config import XLNetConfig, from_mapping
+from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
+from xlnet_tf.weights import folder, hub_tokenizer, torch_file
+from xlnet_tf.weights.names import Name, backbone_names, head_names
+from xlnet_tf.weights.source import Reader, Source
+
+log = logging.getLogger(__name__)
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_SHARED_KEYS = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "attn_type", "same_length", "clamp_len", "dropout"]
+_ARCHITECTURES = {
+    "classification": "XLNetForSequenceClassification",
+    "multi_label": "XLNetForSequenceClassification",
+    "regression": "XLNetForSequenceClassification",
+    "multiple_choice": "XLNetForMultipleChoice",
+    "tagging": "XLNetForTokenClassification",
+    "question_answering": "XLNetForQuestionAnswering",
+}
+_PROBLEMS = {
+    "classification": "single_label_classification",
+    "multi_label": "multi_label_classification",
+    "regression": "regression",
+}
+
+
+def is_folder(path: str) -> bool:
+    return any(files.gfile.exists(os.path.join(path, name)) for name in WEIGHT_FILES)
+
+
+def is_hub_name(location: str) -> bool:
+    """`owner/name`, unless it looks more like a mistyped local path."""
+    owner = location.partition("/")[0]
+    named = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*|xlnet-[\w-]+", location, re.ASCII)
+    return bool(named) and not os.path.exists(owner) and not re.search(r"\.(zip|ckpt(-\d+)?)$", location)
+
+
+def download(name: str) -> str:
+    """Fetches the config, the vocabulary and one weights file into the hub's cache, and returns their folder."""
+    import huggingface_hub  # slow to import
+    from huggingface_hub import errors
+
+    def fetch(*choices: str) -> str | None:
+        for filename in choices:
+            try:
+                return huggingface_hub.hf_hub_download(name, filename)
+            except errors.RemoteEntryNotFoundError:
+                continue
+            except errors.LocalEntryNotFoundError:
+                cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in (folder.CONFIG, *WEIGHT_FILES)]
+                if not (isinstance(cached[0], str) and any(isinstance(path, str) for path in cached[1:])):
+                    raise
+        return None
+
+    try:
+        config = fetch(folder.CONFIG)
+        require(config, f"{name} on the Hugging Face hub has no config.json.")
+        read_config(str(config))  # before a large download
+        require(fetch(*WEIGHT_FILES), f"{name} on the Hugging Face hub has neither {' nor '.join(WEIGHT_FILES)}.")
+        fetch(folder.VOCABULARY, "tokenizer.json")
+        fetch("tokenizer_config.json")
+    except XLNetError:
+        raise
+    except errors.RepositoryNotFoundError:
+        raise XLNetError(
+            f"{name} is no local path, and the Hugging Face hub has no such model. Check the name; "
+            "for a private or gated model, set HF_TOKEN."
+        ) from None
+    except Exception as error:  # the client lets its HTTP library's exceptions through
+        raise XLNetError(
+            f"{name} is no local path, and the Hugging Face hub cannot be reached or refuses it "
+            f"({type(error.__cause__ or error).__name__}). Check the connection, or download the model's files "
+            "elsewhere and name their folder."
+        ) from None
+    return os.path.dirname(str(config))
+
+
+def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
+    """Our config, and the file's values that are not null."""
+    values = {key: value for key, value in files.read_json(path).items() if value is not None}
+    kind = values.get("model_type", "xlnet" if "d_model" in values else "unknown")
+    require(kind == "xlnet", f"{path} describes a model of type {kind!r}, not an XLNet.")
+    epsilon = values.get("layer_norm_eps", 1e-12)
+    require(epsilon == 1e-12, f"{path} has layer_norm_eps {epsilon}, and XLNet's is fixed at 1e-12.")
+    activation = values.get("ff_activation", "gelu")
+    large = XLNetConfig.of_size("large")  # what transformers assumes for a missing key
+    ours = {key: values.get(key, getattr(large, key)) for key in _SHARED_KEYS} | {
+        "n_token": values.get("vocab_size", values.get("n_token")),
+        # The released weights were trained with the tanh form, though the hub calls it "gelu".
+        "ff_activation": "gelu" if activation in ("gelu_new", "gelu_fast", "gelu_pytorch_tanh") else activation,
+        "dropatt": values.get("dropout"),
+        "init_std": values.get("initializer_range"),
+    }
+    try:
+        ours["d_head"] = values.get("d_head", ours["d_model"] // ours["n_head"])
+        return from_mapping(XLNetConfig, ours), values  # transformers never ties the biases
+    except (XLNetError, TypeError, ZeroDivisionError) as error:
+        raise XLNetError(f"{path}: {error}") from None
+
+
+def _task(values: dict[str, Any], tensors: dict[str, Reader]) -> dict[str, Any]:
+    if "start_logits.dense.weight" in tensors:
+        return {"name": "question_answering"} | {k: values[k] for k in ("start_n_top", "end_n_top") if k in values}
+    last = tensors.get("logits_proj.bias") or tensors.get("classifier.bias")
+    if last is None:
+        return {"name": "pretraining" if "lm_loss.bias" in tensors else "encoder"}
+    count = len(last())
+    labels = [str(values.get("id2label", {}).get(str(n), f"LABEL_{n}")) for n in range(count)]
+    named = {"label_count": count} if labels == [f"LABEL_{n}" for n in range(count)] else {"labels": labels}
+    if "classifier.bias" in tensors:
+        return {"name": "tagging", **named}
+    activation = values.get("summary_activation", "tanh")
+    require(activation == "tanh", f"The model's summary_activation is {activation!r}, and XLNet's is tanh.")
+    summary = {
+        "summary_type": values.get("summary_type", "last"),
+        "use_summ_proj": "sequence_summary.summary.bias" in tensors,
+    }
+    if "XLNetForMultipleChoice" in values.get("architectures", ()):
+        return {"name": "multiple_choice", **summary}
+    if count == 1:
+        return {"name": "regression", **summary}
+    several = values.get("problem_type") == _PROBLEMS["multi_label"]
+    return {"name": "multi_label" if several else "classification", **named, **summary}
+
+
+def _names(config: XLNetConfig, task: str) -> list[Name]:
+    heads = head_names(hub_logits="classifier" if task == "tagging" else "logits_proj")
+    return [name for name in (*backbone_names(config), *heads) if name.hub]
+
+
+def open_folder(path: str, config_path: str | None = None) -> Source:
+    def beside(name: str) -> str | None:
+        return os.path.join(path, name) if files.gfile.exists(os.path.join(path, name)) else None
+
+    config, values = read_config(config_path or os.path.join(path, folder.CONFIG))
+    safe, pickled = map(beside, WEIGHT_FILES)
+    stored = folder.read_tensors(safe) if safe else torch_file.read_tensors(str(pickled))
+    # A bare XLNetModel has no prefix.
+    tensors = {re.sub(r"^(?=layer\.|mask_emb|word_embedding)", "transformer.", key): x for key, x in stored.items()}
+    if tied := tensors.pop("lm_loss.weight", None):
+        tensors.setdefault("transformer.word_embedding.weight", tied)
+    task = _task(values, tensors)
+
+    def read(name: Name) -> np.ndarray:
+        value = tensors[name.hub]()
+        return value.T if name.linear else value.reshape(-1) if name.ours.endswith("mask_emb") else value
+
+    names = [name for name in _names(config, task["name"]) if name.hub in tensors]
+    left = sorted(set(tensors) - {name.hub for name in names})
+    extra = [name for name in left if name.startswith("transformer.layer.")]
+    require(not extra, f"{path} has more layers than the {config.n_layer} in its config: {listing(extra, 2)}.")
+    source = Source(path, config, {name.ours: functools.partial(read, name) for name in names}, task, left=left)
+    if vocabulary := beside(folder.VOCABULARY):
+        source.vocabulary = read_vocabulary(vocabulary)
+    elif vocabulary := beside("tokenizer.json"):
+        source.vocabulary, source.text = hub_tokenizer.read_tokenizer_json(vocabulary)
+    if settings := beside("tokenizer_config.json"):
+        given = files.read_json(settings)
+        for ours, theirs in (("uncased", "do_lower_case"), ("keep_accents", "keep_accents")):
+            if given.get(theirs) is not None:
+                source.text[ours] = bool(given[theirs])
+    return source
+
+
+def _inexpressible(config: XLNetConfig, task: dict[str, Any]) -> str | None:
+    reasons = {
+        "it needs n_head * d_head to equal d_model": config.n_head * config.d_head != config.d_model,
+        "it has no factorised embedding (d_embed)": bool(config.d_embed),
+        "it has no `attn` summary": task.get("summary_type") == "attn",
+        "it applies tanh to the summary even without the projection": not task.get("use_summ_proj", True),
+        "it has no long-document mode": bool(task.get("long_documents")),
+        "its same_length mask differs from the 2019 one": config.same_length and config.attn_type == "uni",
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def write_folder(
+    path: str, config: XLNetConfig, tokenizer: Tokenizer | None, task: dict[str, Any], weights: dict[str, np.ndarray]
+) -> None:
+    """Fills a new local folder. Tied biases and shared layers are written out once for each layer."""
+    reason = _inexpressible(config, task)
+    require(not reason, f"transformers cannot express this model: {reason}. Use --format=native.")
+    tensors, used = {}, set()
+    for name in _names(dataclasses.replace(config, share_layers=False), task["name"]):
+        ours = re.sub(r"^(xlnet/(?:layer|biases))_\d+/", r"\1_0/", name.ours) if config.share_layers else name.ours
+        if ours in weights and not (ours.startswith("summary/") and task["name"] == "pretraining"):
+            value = weights[ours]
+            tensors[name.hub] = value.T if name.linear else value[None, None] if ours.endswith("mask_emb") else value
+            used.add(ours)
+    if unused := sorted(set(weights) - used):
+        log.info(f"Left out, as transformers has no place for them: {listing(unused)}.")
+    labels = task.get("labels") or ["LABEL_0"]
+    architecture = _ARCHITECTURES.get(task["name"], "XLNetLMHeadModel" if "lm/bias" in weights else "XLNetModel")
+    values = {key: getattr(config, key) for key in _SHARED_KEYS} | {
+        "model_type": "xlnet",
+        "architectures": [architecture],
+        "vocab_size": config.n_token,
+        "ff_activation": "gelu_new" if config.ff_activation == "gelu" else config.ff_activation,
+        "initializer_range": config.init_std,
+        "summary_last_dropout": config.dropout,
+        "mem_len": config.mem_len or None,
+        "pad_token_id": tokenizer.special.pad if tokenizer else 5,
+    }
+    values |= {key: task[key] for key in ("summary_type", "start_n_top", "end_n_top") if key in task}
+    if "logits/bias" in weights:
+        values |= {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
+        values["problem_type"] = _PROBLEMS.get(task["name"])
+    os.makedirs(path)
+    folder.write_tensors(os.path.join(path, folder.WEIGHTS), tensors, {"format": "pt"})
+    if tokenizer:
+        files.write_bytes(os.path.join(path, folder.VOCABULARY), tokenizer.proto)
+        files.write_json(os.path.join(path, "tokenizer_config.json"), hub_tokenizer.tokenizer_config(tokenizer))
+    files.write_json(os.path.join(path, folder.CONFIG), values)

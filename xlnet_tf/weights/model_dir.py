@@ -1,0 +1,21 @@
+"""Where a training run keeps its model and its checkpoints."""
+
+import os
+import re
+
+from xlnet_tf import files
+
+MODEL, CHECKPOINTS, PROGRESS = "model", "checkpoints", "progress.json"
+
+
+def checkpoint_path(model_dir: str, step: int) -> str:
+    return os.path.join(model_dir, CHECKPOINTS, f"step-{step}")
+
+
+def checkpoint_steps(model_dir: str) -> list[int]:
+    """Oldest first. An upload that was cut short has no progress file, and does not count."""
+    names = (re.fullmatch(r"step-(\d+)", name) for name in files.list_folder(os.path.join(model_dir, CHECKPOINTS)))
+    steps = sorted(int(name[1]) for name in names if name)
+    if files.is_remote(model_dir):
+        return [n for n in steps if files.gfile.exists(os.path.join(checkpoint_path(model_dir, n), PROGRESS))]
+    return steps

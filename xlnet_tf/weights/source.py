@@ -1,0 +1,83 @@
+"""What any model on disk looks like once it is opened, and how its weights go into a model."""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+
+from xlnet_tf.config import XLNetConfig
+from xlnet_tf.errors import listing, require
+from xlnet_tf.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+BACKBONE = "xlnet/"
+Reader = Callable[[], np.ndarray]  # one weight, read only when needed, so that a load holds one copy
+
+
+@dataclass
+class Source:
+    origin: str
+    config: XLNetConfig
+    tensors: dict[str, Reader]  # under our names
+    task: dict[str, Any]  # the name and settings of the task whose head this holds
+    vocabulary: bytes | None = None
+    text: dict[str, bool] = field(default_factory=dict)  # the tokenizer's settings
+    left: list[str] = field(default_factory=list)  # weights that have no place here, under their own names
+    other_heads: list[str] = field(default_factory=list)  # that a 2019 checkpoint could be opened with
+
+    def tokenizer(self, **changes: bool) -> Tokenizer | None:
+        if self.vocabulary is None:
+            return None
+        tokenizer = Tokenizer(self.vocabulary, **self.text | changes)
+        require(
+            len(tokenizer) <= self.config.n_token,
+            f"The vocabulary has {len(tokenizer):,} pieces, but the embedding table of {self.origin} has "
+            f"{self.config.n_token:,} rows. Give the vocabulary that it was trained with, by --spiece_model_file.",
+        )
+        return tokenizer
+
+    def load_into(self, weights: dict[str, keras.Variable], *, may_be_fresh: bool, skip: Collection[str] = ()) -> None:
+        """Assigns the weights, and says what was taken, what starts fresh and what was left."""
+        taken = [name for name in weights if name in self.tensors and name not in skip]
+        fresh = [name for name in weights if name not in taken]
+        missing = [name for name in fresh if name.startswith(BACKBONE)]
+        require(
+            not missing,
+            f"{self.origin} lacks the backbone weights {listing(missing, 3)}. Is it an XLNet, and is this its config?",
+        )
+        unplaced = [name for name in self.tensors if name.startswith(BACKBONE) and name not in weights]
+        require(
+            not unplaced,
+            f"{self.origin} has backbone weights that its config has no place for: {listing(unplaced, 3)}. "
+            "Give the config that it was trained with, by --model_config_path.",
+        )
+        require(
+            may_be_fresh or not fresh,
+            f"{self.origin} has no trained head for this task (it lacks {_groups(fresh)}), so its answers would be "
+            "random. Fine-tune it first, with --do_train."
+            + f" Or take one of its heads, with --cls_scope: {listing(self.other_heads)}."
+            * bool(self.other_heads),
+        )
+        for name in taken:
+            value, shape = self.tensors[name](), tuple(weights[name].shape)
+            require(
+                value.shape == shape,
+                f"{self.origin}: {name} has shape {value.shape}, where the config and the task need {shape}. "
+                "Give the config and the task that it was trained with.",
+            )
+            weights[name].assign(value.astype(np.float32, copy=False))
+        left = [name for name in self.tensors if name not in taken] + self.left
+        log.info(
+            f"Loaded {self.origin}. Taken: {_groups(taken)} ({len(taken)} weights). "
+            f"Fresh: {_groups(fresh)}. Left: {_groups(left)}."
+        )
+
+
+def _groups(names: Iterable[str]) -> str:
+    tops = (re.split(r"[/.]", name.removeprefix("model/"))[0] for name in names)
+    return listing(dict.fromkeys("backbone" if f"{top}/" == BACKBONE else top for top in tops), 12) or "nothing"

@@ -1,0 +1,99 @@
+"""Opening a model wherever and however it is stored."""
+
+import os
+import re
+import shutil
+import zipfile
+import zlib
+
+from xlnet_tf import files
+from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.text.tokenizer import read_vocabulary
+from xlnet_tf.weights import folder, huggingface, model_dir, tf1
+from xlnet_tf.weights.source import Source
+
+_MOST_UNZIPPED = 2**34
+
+
+def open_source(
+    location: str, *, config_path: str | None = None, vocabulary_path: str | None = None, head: str | None = None
+) -> Source:
+    """`head` picks one of a 2019 checkpoint's heads, by its scope."""
+    source = _open(os.path.expanduser(location), config_path, head)
+    if vocabulary_path:
+        source.vocabulary = read_vocabulary(vocabulary_path)
+    return source
+
+
+def model_in(run: str) -> str | None:
+    """What a model_dir has to offer: its model, or else its newest checkpoint, ours or the 2019 code's."""
+    finished = os.path.join(run, model_dir.MODEL)
+    if folder.is_folder(finished):
+        return finished
+    found = [model_dir.checkpoint_path(run, step) for step in model_dir.checkpoint_steps(run)] or tf1.find_prefixes(run)
+    return found[-1] if found else None
+
+
+def _open(location: str, config_path: str | None, head: str | None) -> Source:
+    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", location)
+    if files.gfile.exists(f"{prefix}.index"):
+        return _open_2019(prefix, config_path, head)
+    if files.gfile.isdir(location):
+        if folder.is_folder(location):
+            return folder.open_folder(location)
+        if huggingface.is_folder(location):
+            return huggingface.open_folder(location, config_path)
+        inside = [name for name in files.list_folder(location) if not name.startswith((".", "__"))]
+        only = os.path.join(location, inside[0]) if len(inside) == 1 else None
+        found = model_in(location) or (only if only and files.gfile.isdir(only) else None)
+        require(
+            found,
+            f"{location} holds no model. Expected config.json with model.safetensors or pytorch_model.bin, "
+            "a 2019 checkpoint (*.index), or a model_dir.",
+        )
+        return _open(str(found), config_path, head)
+    if files.gfile.exists(location):
+        if os.path.basename(location) in (folder.CONFIG, *huggingface.WEIGHT_FILES):
+            return _open(os.path.dirname(location) or ".", config_path, head)
+        source = _open(_unzip(location), config_path, head)
+        source.origin = location
+        return source
+    require(huggingface.is_hub_name(location), f"{location}: no such file, folder or checkpoint.")
+    source = huggingface.open_folder(huggingface.download(location), config_path)
+    source.origin = location
+    return source
+
+
+def _open_2019(prefix: str, config_path: str | None, head: str | None) -> Source:
+    home = os.path.dirname(prefix)
+    beside = [os.path.join(home, name) for name in ("xlnet_config.json", "config.json")]
+    config_path = config_path or next(filter(files.gfile.exists, beside), None)
+    require(config_path, f"{prefix} has no xlnet_config.json beside it. Name its config, with --model_config_path.")
+    source = tf1.open_checkpoint(prefix, tf1.read_config(str(config_path)), head)
+    if files.gfile.exists(vocabulary := os.path.join(home, folder.VOCABULARY)):
+        source.vocabulary = read_vocabulary(vocabulary)
+    return source
+
+
+def _unzip(path: str) -> str:
+    files.refuse_lfs_pointer(path)
+    target = files.scratch_folder()
+    try:
+        with files.open_binary(path) as file, zipfile.ZipFile(file) as archive:
+            for name in archive.namelist():
+                leaves = re.match(r"[/\\]|[A-Za-z]:", name) or ".." in re.split(r"[/\\]", name)
+                require(
+                    not leaves,
+                    f"{path} has an entry that leaves its folder, {name!r}. Get it again from a source you trust.",
+                )
+            size = sum(member.file_size for member in archive.infolist())
+            require(
+                size <= min(_MOST_UNZIPPED, shutil.disk_usage(target).free),
+                f"{path} unzips to {size / 2**30:.1f} GB, too much for {target}. Unzip it yourself, and name the folder.",
+            )
+            archive.extractall(target)
+    except (zipfile.BadZipFile, zlib.error, EOFError):
+        raise XLNetError(
+            f"{path} is not a model, or is a zip that is cut short. Name a folder, a checkpoint prefix or a whole zip."
+        ) from None
+    return target
