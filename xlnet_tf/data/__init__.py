@@ -1,0 +1,1 @@
+"""File readers, the pretraining corpus, sampling and batching."""

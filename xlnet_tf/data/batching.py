@@ -1,0 +1,105 @@
+"""Tokenized examples, and batches that are a pure function of (seed, step, row)."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+Batch = dict[str, Any]  # arrays with the rows on axis 0
+
+
+class Data(Protocol):
+    """What the loop trains on."""
+
+    varying: tuple[str, ...]  # the arrays whose last axis differs from step to step
+
+    def identity(self) -> dict[str, Any]:
+        """What a resumed run must have in common with the first."""
+
+    def batches(self, steps: range, rows: range) -> Iterable[Batch]:
+        """These rows of each step's global batch."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Sequences of any lengths, end to end. An example is one sequence, or a `group` of neighbours."""
+
+    tokens: dict[str, np.ndarray]  # one entry for each token: input_ids, segment_ids, ...
+    lengths: np.ndarray
+    fields: dict[str, np.ndarray] = field(default_factory=dict)  # one entry for each example
+    group: int | None = None
+    starts: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "starts", np.cumsum(self.lengths, dtype=np.int64) - self.lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths) // (self.group or 1)
+
+    @classmethod
+    def join(cls, parts: list["Examples"]) -> "Examples":
+        def joined(dicts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+            return {key: np.concatenate([d[key] for d in dicts]) for key in dicts[0]}
+
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(joined([p.tokens for p in parts]), lengths, joined([p.fields for p in parts]), parts[0].group)
+
+    def with_fields(self, **fields: np.ndarray) -> "Examples":
+        return dataclasses.replace(self, fields=self.fields | fields)
+
+    def sequences_of(self, indices: np.ndarray) -> np.ndarray:
+        return indices if self.group is None else indices[:, None] * self.group + np.arange(self.group)
+
+    def batch(self, indices: np.ndarray, width: int) -> Batch:
+        """Pads on the right. Index -1 is a filler row of one token, with `weight` 0."""
+        real, indices = indices >= 0, np.maximum(indices, 0)
+        sequences = self.sequences_of(indices)
+        length = self.lengths[sequences].astype(np.int32)
+        length[~real] = 1
+        inside = np.arange(width) < length[..., None]
+        at = (self.starts[sequences][..., None] + np.arange(width)) * inside
+        batch = {name: (values[at] * inside).astype(np.int32) for name, values in self.tokens.items()}
+        batch |= {name: values[indices] for name, values in self.fields.items()}
+        return batch | {"length": length, "weight": real.astype(np.float32)}
+
+    def checksum(self) -> int:
+        total = 0
+        for values in (self.lengths, *self.tokens.values(), *self.fields.values()):
+            total = zlib.crc32(np.ascontiguousarray(values).data, total)
+        return total
+
+
+def bucket_widths(longest: int, shortest: int = 32) -> list[int]:
+    """Few widths, since XLA compiles each: powers of two, and then the longest."""
+    return [*(2**n for n in range(shortest.bit_length() - 1, 32) if 2**n * 1.25 <= longest), longest]
+
+
+class Shuffled:
+    """Each epoch is a new order of all the examples. Its last batch is made up with filler rows."""
+
+    def __init__(self, examples: Examples, batch_size: int, seed: int, *, one_width: bool = False) -> None:
+        self.examples, self.batch_size, self.seed = examples, batch_size, seed
+        self.steps_per_epoch = math.ceil(len(examples) / batch_size)
+        longest = -(-int(examples.lengths.max()) // 8) * 8
+        self.widths = [longest] if one_width else bucket_widths(longest)
+        self.varying = tuple(examples.tokens) if len(self.widths) > 1 else ()
+
+    def identity(self) -> dict[str, Any]:
+        return {"training data": f"{len(self.examples)} examples with checksum {self.examples.checksum():08x}"}
+
+    def batches(self, steps: range, rows: range) -> Iterator[Batch]:
+        order = np.empty(0)
+        for step in steps:
+            epoch, place = divmod(step, self.steps_per_epoch)
+            if place == 0 or step == steps.start:
+                order = np.random.RandomState([self.seed, epoch]).permutation(len(self.examples))
+                order = np.pad(order, (0, -len(order) % self.batch_size), constant_values=-1)
+                order = order.reshape(-1, self.batch_size)
+            chosen = order[place]
+            longest = self.examples.lengths[self.examples.sequences_of(chosen[chosen >= 0])].max()
+            width = next(width for width in self.widths if width >= longest)
+            yield self.examples.batch(chosen[rows.start : rows.stop], width)
