@@ -1,0 +1,196 @@
+"""The Task contract: all that the loop, the evaluator and the exporter know of a task."""
+
+import abc
+import dataclasses
+import os
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf import files
+from xlnet_tf.config import XLNetConfig
+from xlnet_tf.data.batching import Batch, Data, Examples
+from xlnet_tf.errors import XLNetError
+from xlnet_tf.model.backbone import XLNet, XLNetOutput
+from xlnet_tf.model.dropout import Seed
+from xlnet_tf.model.parts import named_weights
+from xlnet_tf.text import layout
+from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.weights import folder
+from xlnet_tf.weights.source import Source
+
+Tensors = dict[str, tf.Tensor]
+Core = Callable[[Batch], Tensors]  # `Task.outputs`, as the caller chooses to run it
+TEXTS = tf.TensorSpec([None], tf.string)
+TOKENS = {
+    "input_ids": tf.TensorSpec([None, None], tf.int32),
+    "segment_ids": tf.TensorSpec([None, None], tf.int32),
+    "length": tf.TensorSpec([None], tf.int32),
+}
+
+
+class Loss(NamedTuple):
+    """Sums, never means: the loop adds them over micro-batches and replicas, and divides once."""
+
+    total: tf.Tensor
+    weight: tf.Tensor
+    statistics: Tensors  # more float32 sums; always `tokens`, the count of tokens read
+    state: Tensors  # for the same rows' next step
+
+
+class Signature(NamedTuple):
+    function: Callable[..., Tensors]
+    inputs: dict[str, tf.TensorSpec]
+
+
+class Engine(Protocol):
+    """Runs a task over the devices, without dropout."""
+
+    def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
+        """`Task.outputs` for every sequence, in order."""
+
+    def sums(self, data: Data, steps: int, batch_size: int, state: Callable[[int], Tensors]) -> dict[str, float]:
+        """`Task.loss` summed over steps: `total`, `weight` and the statistics."""
+
+
+class Task(abc.ABC):
+    """A backbone, its heads and its tokenizer, with what they are for."""
+
+    name: ClassVar[str]
+    Settings: ClassVar[type]  # a frozen dataclass, stored in the model folder
+    per_token: ClassVar[tuple[str, ...]] = ()  # the outputs that have the tokens on axis 1
+    free_settings: ClassVar[tuple[str, ...]] = ()  # those that training does not read, so a resumed run may change
+
+    def __init__(
+        self,
+        config: XLNetConfig,
+        tokenizer: Tokenizer | None,
+        settings: Any,
+        *,
+        precision: str = "float32",
+        recompute: bool = False,
+    ) -> None:
+        self.config, self.settings, self.optional_tokenizer = config, settings, tokenizer
+        self.backbone = XLNet(config, recompute=recompute, dtype=precision)
+        self.heads = self.make_heads(precision)
+
+    # What each task provides
+
+    @abc.abstractmethod
+    def make_heads(self, precision: str) -> list[keras.Layer]: ...
+
+    @abc.abstractmethod
+    def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
+        """The loss of some rows of a batch. Dropout is on where there is a seed."""
+
+    @abc.abstractmethod
+    def outputs(self, batch: Batch) -> Tensors:
+        """The numbers for a batch of TOKENS, with the rows on axis 0."""
+
+    @abc.abstractmethod
+    def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
+        """From raw `inputs` to what the user wants. No text may make it raise."""
+
+    @abc.abstractmethod
+    def evaluate(self, engine: Engine, data: Any) -> dict[str, float]: ...
+
+    @property
+    def max_length(self) -> int:
+        """The most tokens that the backbone reads at once."""
+        return self.settings.max_seq_length
+
+    @property
+    def reach(self) -> int:
+        """The longest distance between a token and one that it attends to."""
+        return self.max_length
+
+    def inputs(self) -> dict[str, tf.TensorSpec]:
+        return {"text": TEXTS}
+
+    def initial_state(self, rows: int) -> Tensors:
+        return {}
+
+    def foreign_weights(self, source_task: dict[str, Any]) -> Collection[str]:
+        """The weights that mean something else in a source trained for `source_task`."""
+        return ()
+
+    def signatures(self, core: Core) -> dict[str, Signature]:
+        """The signatures that take text."""
+
+        def tokenize(text: tf.Tensor) -> Tensors:
+            ids = self.tokenizer.tokenize(text)
+            return {"input_ids": ids.to_tensor(), "length": layout.lengths(ids)}
+
+        return {
+            "serving_default": Signature(lambda **inputs: self.answer(core, **inputs), self.inputs()),
+            "tokenize": Signature(tokenize, {"text": TEXTS}),
+        }
+
+    def reusable(self) -> Callable | None:
+        """The `__call__` of an export that other TensorFlow programs can train through."""
+        return None
+
+    # What all tasks share
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self.optional_tokenizer is None:
+            raise XLNetError("This model came without a vocabulary. Name its spiece.model, with --spiece_model_file.")
+        return self.optional_tokenizer
+
+    @property
+    def weights(self) -> dict[str, keras.Variable]:
+        return {name: w for layer in (self.backbone, *self.heads) for name, w in named_weights(layer).items()}
+
+    def read(self, batch: Batch, seed: Seed, **options: Any) -> XLNetOutput:
+        """The backbone on a batch of TOKENS."""
+        segments, real = batch["segment_ids"], padding_mask(batch)
+        options = {"mem_len": 0} | options
+        return self.backbone(batch["input_ids"], segment_ids=segments, padding_mask=real, seed=seed, **options)
+
+    def plain_copy(self) -> "Task":
+        """The same model in float32, outside any strategy."""
+        copy = type(self)(self.config, self.optional_tokenizer, self.settings)
+        for ours, theirs in zip(self.weights.values(), copy.weights.values(), strict=True):
+            theirs.assign(ours.numpy())
+        return copy
+
+    def description(self) -> dict[str, Any]:
+        return {"name": self.name, **dataclasses.asdict(self.settings)}
+
+    def load(self, source: Source, *, may_be_fresh: bool) -> None:
+        source.load_into(self.weights, may_be_fresh=may_be_fresh, skip=self.foreign_weights(source.task))
+
+    def write(self, local_folder: str) -> None:
+        values = {name: weight.value.numpy() for name, weight in self.weights.items()}
+        folder.write_folder(local_folder, self.config, self.optional_tokenizer, self.description(), values)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Writes the portable model folder."""
+        folder.check_replaceable(os.fspath(path))
+        with files.publishing(os.fspath(path), last=folder.CONFIG) as staged:
+            self.write(staged)
+
+
+def padding_mask(batch: Batch) -> tf.Tensor:
+    return tf.range(tf.shape(batch["input_ids"])[1]) < batch["length"][:, None]
+
+
+def flatten_groups(batch: Batch) -> Batch:
+    """From examples of several sequences each, [B, G, ...], to a batch of TOKENS."""
+    return {name: tf.reshape(batch[name], tf.concat([[-1], tf.shape(batch[name])[2:]], 0)) for name in TOKENS}
+
+
+def weighted_loss(losses: tf.Tensor, batch: Batch) -> Loss:
+    """From one loss for each example, for a task without state. Filler rows have weight 0."""
+    weight = batch["weight"]
+    tokens = tf.reduce_sum(tf.reshape(tf.cast(batch["length"], tf.float32), [tf.shape(weight)[0], -1]), axis=1)
+    return Loss(tf.reduce_sum(losses * weight), tf.reduce_sum(weight), {"tokens": tf.reduce_sum(tokens * weight)}, {})
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    picked = tf.reduce_sum(logits * tf.one_hot(labels, tf.shape(logits)[-1]), axis=-1)
+    return tf.reduce_logsumexp(logits, axis=-1) - picked

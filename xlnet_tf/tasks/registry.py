@@ -1,0 +1,52 @@
+"""Every task, by the name that a model folder stores."""
+
+import dataclasses
+from typing import Any
+
+from xlnet_tf.config import from_mapping
+from xlnet_tf.data.named_tasks import NAMED_TASKS
+from xlnet_tf.errors import listing, require
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.classification import Classification
+from xlnet_tf.tasks.encoder import Encoder
+from xlnet_tf.tasks.multi_label import MultiLabel
+from xlnet_tf.tasks.multiple_choice import MultipleChoice
+from xlnet_tf.tasks.pretraining import Pretraining
+from xlnet_tf.tasks.question_answering import QuestionAnswering
+from xlnet_tf.tasks.regression import Regression
+from xlnet_tf.tasks.tagging import Tagging
+from xlnet_tf.weights.source import Source
+
+_ALL: list[type[Task]] = [
+    Encoder,
+    Pretraining,
+    Classification,
+    Regression,
+    MultiLabel,
+    MultipleChoice,
+    Tagging,
+    QuestionAnswering,
+]
+TASKS = {task.name: task for task in _ALL}
+
+
+def stored_settings(source: Source) -> dict[str, Any]:
+    """The settings of a source's task. A 2019 head has only its scope and its size to tell them by."""
+    settings = dict(source.task)
+    count = settings.get("label_count", 0)
+    if (named := NAMED_TASKS.get(settings.get("scope", ""))) and len(named.labels) == count:
+        settings |= {"labels": named.labels, "pair": len(named.columns) == 3}
+    return {"labels": tuple(map(str, range(count)))} | settings
+
+
+def restore(source: Source, changes: dict[str, Any] | None = None, text: dict[str, bool] | None = None) -> Task:
+    """The model in a source, with the task that it was trained for."""
+    name = source.task.get("name")
+    require(name in TASKS, f"{source.origin} is for the task {name!r}. This release knows: {listing(TASKS, 20)}.")
+    cls = TASKS[str(name)]
+    unknown = set(changes or ()) - {field.name for field in dataclasses.fields(cls.Settings)}
+    require(not unknown, f"A model for {name} has no setting {listing(unknown)}.")
+    settings: Any = from_mapping(cls.Settings, stored_settings(source) | (changes or {}))
+    task = cls(source.config, source.tokenizer(**text or {}), settings)
+    task.load(source, may_be_fresh=False)
+    return task

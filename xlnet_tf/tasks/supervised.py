@@ -1,0 +1,143 @@
+"""What the tasks of `run_classifier.py` share: records in, and a prediction for each out."""
+
+import abc
+import dataclasses
+import itertools
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.config import MAX_LENGTH, at_least, one_of
+from xlnet_tf.data.batching import Examples
+from xlnet_tf.data.records import Records, read_records
+from xlnet_tf.data.tables import TableOptions
+from xlnet_tf.errors import require
+from xlnet_tf.tasks.base import Engine, Task, Tensors
+from xlnet_tf.text import layout
+from xlnet_tf.text.tokenizer import as_strings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSettings:
+    max_seq_length: int = 128
+    keep: str = "head"  # of a text that is too long
+
+    def __post_init__(self) -> None:
+        at_least(self, 5, "max_seq_length")
+        require(self.max_seq_length <= MAX_LENGTH, f"max_seq_length must be at most {MAX_LENGTH}.")
+        one_of(self, "keep", "head", "tail", "both")
+
+
+class Prepared(NamedTuple):
+    records: Records
+    examples: Examples
+    alignment: Any = None  # whatever else the task needs to read its outputs
+
+
+class Predictions(NamedTuple):
+    """One entry for each record."""
+
+    shown: list[str]
+    confidence: np.ndarray | None
+    logits: list[Any]
+
+
+class ClassScore(NamedTuple):
+    label: str
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+    @classmethod
+    def of(cls, label: str, right: int, predicted: int, support: int) -> "ClassScore":
+        f1 = 2 * right / max(predicted + support, 1)
+        return cls(label, float(right / max(predicted, 1)), float(right / max(support, 1)), float(f1), int(support))
+
+
+class Review(NamedTuple):
+    """An evaluation in detail."""
+
+    truth: list[str]  # spelled as `Predictions.shown` is
+    wrongness: np.ndarray  # 0 where the model is right; otherwise how sure it was, or how far off
+    classes: tuple[ClassScore, ...] = ()
+    confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
+
+
+class Supervised(Task):
+    metric: ClassVar[str] = "eval_accuracy"  # what the best checkpoint is best by
+    one_width = False  # whether training batches all have one width
+
+    # What each task provides
+
+    @classmethod
+    def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
+        """`hints` are those of `read_records`."""
+        return read_records(path, options, **hints)
+
+    @classmethod
+    def settings_from(cls, records: Records) -> dict[str, Any]:
+        """What the training data decides."""
+        return {"pair": "text_pair" in records.inputs}
+
+    @classmethod
+    def strata(cls, records: Records) -> list[Any]:
+        """For holding out an evaluation part: rows with equal values are split evenly."""
+        return [0] * len(records)
+
+    @abc.abstractmethod
+    def prepare(self, records: Records, training: bool = False) -> Prepared: ...
+
+    @abc.abstractmethod
+    def run(self, engine: Engine, data: Prepared) -> np.ndarray:
+        """The model's numbers for each record, which the next three read."""
+
+    @abc.abstractmethod
+    def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]: ...
+
+    @abc.abstractmethod
+    def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions: ...
+
+    @abc.abstractmethod
+    def review(self, numbers: np.ndarray, data: Prepared) -> Review: ...
+
+    # What they share
+
+    def evaluate(self, engine: Engine, data: Prepared) -> dict[str, float]:
+        return self.results(self.run(engine, data), data)
+
+    def tokenized(
+        self, records: Records, columns: dict[str, list[str]], encode: Any, group: int | None = None
+    ) -> Examples:
+        """Runs `encode`, which makes a `layout.Row` of string tensors, over the columns."""
+        function = tf.function(encode, [dict.fromkeys(columns, tf.TensorSpec([None], tf.string))], autograph=False)
+        rows = (function(chunk) for chunk in chunks(columns))
+        examples = Examples.join([as_examples(row).with_fields(cut=row.truncated.numpy()) for row in rows])
+        self.report_cut(records, int(examples.fields["cut"].reshape(len(records), -1).any(axis=1).sum()))
+        return dataclasses.replace(examples, fields={}, group=group)
+
+    def report_cut(self, records: Records, count: int) -> None:
+        if count:
+            log.info(f"{records.table.path}: {count:,} of {len(records):,} rows are cut {self.on_cutting()}")
+
+    def on_cutting(self) -> str:
+        return f"to --max_seq_length={self.settings.max_seq_length} tokens."
+
+
+def chunks(columns: dict[str, list[str]], most_characters: int = 2**19) -> Iterator[Tensors]:
+    """The same rows of each column, a bounded amount of text at a time."""
+    sizes = np.cumsum(sum(np.fromiter(map(len, texts), np.int64) + 16 for texts in columns.values()))
+    bounds = [0, *(np.flatnonzero(np.diff(sizes // most_characters)) + 1), len(sizes)]
+    for start, stop in itertools.pairwise(bounds):
+        yield {name: as_strings(texts[start:stop]) for name, texts in columns.items()}
+
+
+def as_examples(row: layout.Row) -> Examples:
+    ids, segments = row.input_ids.values.numpy(), row.segment_ids.values.numpy().astype(np.int8)
+    return Examples({"input_ids": ids, "segment_ids": segments}, layout.lengths(row.input_ids).numpy())
