@@ -1,0 +1,199 @@
+"""The one training loop."""
+
+import dataclasses
+import json
+import logging
+import math
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from xlnet_tf.config import TrainConfig
+from xlnet_tf.data.batching import Batch, Data
+from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.training import checkpoints
+from xlnet_tf.training.checkpoints import Progress
+from xlnet_tf.training.devices import Devices
+from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, History
+from xlnet_tf.training.step import TrainStep
+from xlnet_tf.weights.model_dir import MODEL, checkpoint_path
+
+log = logging.getLogger(__name__)
+
+_FIXED = ("train_batch_size", "seed", "freeze_layers", "best_metric")
+_SCHEDULE = ["train_steps", "learning_rate", "warmup_steps", "decay_method", "min_lr_ratio", "clip"]
+_SCHEDULE += ["weight_decay", "adam_epsilon", "lr_layer_decay_rate", "layer_decay_mode"]
+
+
+class Observer:
+    """Hears how a run goes, and can ask it to stop."""
+
+    stop_requested = False
+
+    def on_step(self, step: int, loss: float, tokens_per_second: float) -> None: ...
+
+    def on_log(self, line: dict[str, Any]) -> None: ...
+
+    def on_evaluation(self, step: int, results: dict[str, float]) -> None: ...
+
+
+class Interrupted(KeyboardInterrupt):
+    """The run was asked to stop, and has saved."""
+
+
+def is_better(metric: str, value: float, best: float | None) -> bool:
+    return best is None or (value < best if metric.endswith(("loss", "perplexity")) else value > best)
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
+    changed = [f"{name} was {before[name]}, is {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
+    return "; ".join(change if len(change) < 200 else change.partition(" was ")[0] + " differ" for change in changed)
+
+
+class Loop:
+    def __init__(
+        self,
+        task: Task,
+        data: Data,
+        config: TrainConfig,
+        devices: Devices,
+        model_dir: str,
+        evaluate: Callable[[], dict[str, float]] | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self.task, self.data, self.config, self.devices, self.model_dir = (task, data, config, devices, model_dir)
+        self.evaluate, self.observer = evaluate, observer or Observer()
+        self.step = TrainStep(task, config, devices, data.varying)
+        self.progress = Progress(fixed=self._fixed(), schedule={name: getattr(config, name) for name in _SCHEDULE})
+        self.history: History | None = None
+        self.resumed_from = self._saved = 0
+
+    def _fixed(self) -> dict[str, Any]:
+        settings = dataclasses.asdict(self.task.config) | self.task.description() | self.data.identity()
+        settings["task"] = settings.pop("name")
+        if tokenizer := self.task.optional_tokenizer:
+            settings["vocabulary"] = f"{len(tokenizer)} pieces with checksum {zlib.crc32(tokenizer.proto):08x}"
+            settings |= {"uncased": tokenizer.uncased, "keep_accents": tokenizer.keep_accents}
+        settings |= {name: getattr(self.config, name) for name in _FIXED}
+        settings["loss scaling"] = self.step.optimizer.scale_loss
+        return json.loads(json.dumps({k: v for k, v in settings.items() if k not in self.task.free_settings}))
+
+    def resume(self, checkpoint: str) -> None:
+        stored = checkpoints.read_progress(checkpoint)
+        changes = _differences(stored.fixed, self.progress.fixed)
+        require(
+            not changes,
+            f"The settings no longer fit the checkpoint in {self.model_dir}: {changes}. "
+            "Put them back to resume, or choose a new --model_dir.",
+        )
+        require(
+            stored.step <= self.config.train_steps,
+            f"The checkpoint in {self.model_dir} is at step {stored.step}, past train_steps {self.config.train_steps}. "
+            "Ask for more steps, or choose a new --model_dir.",
+        )
+        checkpoints.restore(checkpoint, self.step)
+        changes = _differences(stored.schedule, self.progress.schedule)
+        log.info(f"Resuming from step {stored.step:,}." + f" The schedule has changed: {changes}." * bool(changes))
+        self.progress = dataclasses.replace(stored, fixed=self.progress.fixed, schedule=self.progress.schedule)
+        self.resumed_from = self._saved = stored.step
+
+    def run(self, evaluate_first: bool = False) -> None:
+        """Trains to the last step, and leaves the model (the best one, if asked) in the task and in `model/`."""
+        c, p = self.config, self.progress
+        settings = zlib.crc32(json.dumps([p.step, p.fixed, p.schedule]).encode())
+        require(
+            len(set(self.devices.exchange(settings))) == 1,
+            "The workers differ in their flags, data or checkpoints. They need one command, and one shared model_dir.",
+        )
+        if self.devices.is_chief:
+            checkpoints.discard_after(self.model_dir, p.step)
+            self.history = History(self.model_dir, p.step or None)
+        if evaluate_first and self.evaluate and not p.step:
+            self._record_evaluation(self.evaluate())
+        if p.step < c.train_steps and not self._out_of_patience():
+            self._train()
+        if p.best_step is not None:
+            log.info(f"Keeping step {p.best_step:,}, the best by {c.best_metric} ({p.best_value:.4f}).")
+            checkpoints.restore_weights(checkpoint_path(self.model_dir, p.best_step), self.step)
+        if self.devices.is_chief:
+            self.task.save(os.path.join(self.model_dir, MODEL))
+
+    def _calls(self) -> Iterator[list[Batch]]:
+        """The batches for each call to the devices. A call ends wherever the loop has something to do."""
+        c, waiting = self.config, list[Batch]()
+        steps = range(self.progress.step, c.train_steps)
+        batches = self.data.batches(steps, self.devices.own_rows(c.train_batch_size))
+        for done, batch in enumerate(batches, steps.start + 1):
+            if waiting and waiting[0]["input_ids"].shape != batch["input_ids"].shape:
+                yield waiting
+                waiting = []
+            waiting.append(batch)
+            if any(self._due(every, done) for every in (c.iterations, c.log_steps, c.eval_steps, c.save_steps)):
+                yield waiting
+                waiting = []
+
+    def _due(self, every: int, step: int) -> bool:
+        return step == self.config.train_steps or (every > 0 and step % every == 0)
+
+    def _out_of_patience(self) -> bool:
+        return 0 < self.config.patience <= self.progress.stale
+
+    def _train(self) -> None:
+        c, p = self.config, self.progress
+        tokens, seconds, clock = 0.0, 0.0, time.perf_counter()
+        for batches in self._calls():
+            for result in self.step(batches, p.step, self.observer.stop_requested):
+                loss = result["total"] / (result["weight"] or 1)
+                p.step += 1
+                if not (math.isfinite(loss) and result["sound"]):
+                    kept = f" The checkpoint of step {self._saved:,} is unharmed." * bool(self._saved)
+                    raise XLNetError(
+                        f"The loss or its gradient is not finite at step {p.step:,}, so training has stopped.{kept} "
+                        "Try a lower --learning_rate, more --warmup_steps, or --precision=float32."
+                    )
+                p.loss_sum, p.loss_steps, tokens = (p.loss_sum + loss, p.loss_steps + 1, tokens + result["tokens"])
+            seconds += time.perf_counter() - clock
+            self.observer.on_step(p.step, p.loss_sum / p.loss_steps, tokens / seconds)
+
+            if self._due(c.log_steps, p.step):
+                self._record_loss(result["learning_rate"], tokens / seconds)
+                tokens = seconds = 0.0
+            if self.evaluate and (c.eval_steps or c.best_metric) and self._due(c.eval_steps, p.step):
+                self._judge(self.evaluate())
+            stopping = result["stop"] > 0 or self._out_of_patience()
+            if stopping or p.best_step == p.step or self._due(c.save_steps, p.step):
+                checkpoints.save(self.model_dir, self.step, p)
+                self._saved = p.step
+            if self._out_of_patience():
+                log.info(f"Stopping early: {c.best_metric} has not improved in {p.stale} evaluations.")
+                return
+            if stopping:
+                raise Interrupted(f"Stopped and saved at step {p.step:,}. Run the same command again to resume.")
+            clock = time.perf_counter()
+
+    def _record_loss(self, rate: float, speed: float) -> None:
+        p = self.progress
+        line = {"step": p.step, "loss": p.loss_sum / p.loss_steps, "learning_rate": rate, "tokens_per_second": speed}
+        line |= {"replicas": self.devices.replicas, "resumed_from": self.resumed_from}
+        p.loss_sum, p.loss_steps = 0.0, 0
+        if self.history:
+            self.history.add(TRAIN_LOG, line)
+        self.observer.on_log(line)
+
+    def _record_evaluation(self, results: dict[str, float]) -> None:
+        if self.history:
+            self.history.add(EVAL_LOG, {"step": self.progress.step, **results})
+        self.observer.on_evaluation(self.progress.step, results)
+
+    def _judge(self, results: dict[str, float]) -> None:
+        self._record_evaluation(results)
+        if metric := self.config.best_metric:
+            require(metric in results, f"--best_metric={metric} is not among this task's: {listing(results, 20)}.")
+            p = self.progress
+            if is_better(metric, results[metric], p.best_value):
+                p.best_step, p.best_value, p.stale = p.step, results[metric], 0
+            else:
+                p.stale += 1

@@ -1,0 +1,106 @@
+"""AdamW with the 2019 schedule and layer-wise decay.
+
+Keras's optimizers have one rate for all weights, and cannot update inside a compiled replica function.
+"""
+
+import math
+import re
+
+import keras
+import tensorflow as tf
+
+from xlnet_tf.config import TrainConfig, XLNetConfig
+from xlnet_tf.errors import require
+
+BETA_1, BETA_2 = 0.9, 0.999
+_GROWTH_STEPS = 2000  # good steps after which the loss scale doubles
+
+
+def learning_rate(config: TrainConfig, step: tf.Tensor) -> tf.Tensor:
+    """Steps count from 0, so a run with warm-up starts at rate 0."""
+    step = tf.cast(step, tf.float32)
+    done = tf.clip_by_value((step - config.warmup_steps) / max(config.train_steps - config.warmup_steps, 1), 0, 1)
+    left = 1 - done if config.decay_method == "poly" else (1 + tf.cos(math.pi * done)) / 2
+    decayed = config.min_lr_ratio + (1 - config.min_lr_ratio) * left
+    return config.learning_rate * tf.where(step < config.warmup_steps, step / max(config.warmup_steps, 1), decayed)
+
+
+def depth(name: str, model: XLNetConfig) -> int:
+    """0 for the embeddings, l + 1 for layer l. The heads, and what all layers share, count as the top layer."""
+    if name.startswith("xlnet/embedding/"):
+        return 0
+    layer = re.match(r"xlnet/(?:layer|biases)_(\d+)/", name)
+    return int(layer[1]) + 1 if layer and not model.share_layers else model.n_layer
+
+
+def decays(name: str) -> bool:
+    return "/layer_norm/" not in name and (not name.endswith("bias") or name.startswith("xlnet/biases"))
+
+
+class AdamW:
+    """Make it in the strategy's scope. Each replica applies the same sums to its own copy of the weights."""
+
+    def __init__(
+        self, weights: dict[str, keras.Variable], model: XLNetConfig, config: TrainConfig, scale_loss: bool
+    ) -> None:
+        frozen = config.freeze_layers
+        require(frozen <= model.n_layer, f"--freeze_layers={frozen} is more than the model's {model.n_layer} layers.")
+        require(not (frozen and model.share_layers), "--freeze_layers cannot part layers that share their weights.")
+        self.config, self.model, self.scale_loss = config, model, scale_loss
+        self.weights = {
+            name: weight.value
+            for name, weight in weights.items()
+            if not (frozen and depth(name, model) <= frozen and re.match(r"xlnet/(?!biases/)", name))
+        }
+
+        def slot(value: tf.Tensor | float) -> tf.Variable:
+            return tf.Variable(value, trainable=False)
+
+        self.m, self.v = ({name: slot(tf.zeros(w.shape)) for name, w in self.weights.items()} for _ in "mv")
+        # The loss is a sum over the batch, not a mean, so the scale starts lower than is usual.
+        self.counters = {"updates": slot(0), "good_steps": slot(0), "loss_scale": slot(256.0 if scale_loss else 1.0)}
+
+    def loss_scale(self) -> tf.Tensor:
+        return tf.convert_to_tensor(self.counters["loss_scale"]) if self.scale_loss else tf.constant(1.0)
+
+    def _layer_factors(self, name: str) -> tuple[float, float]:
+        """What multiplies a weight's gradient, and what its rate."""
+        factor = self.config.lr_layer_decay_rate ** (self.model.n_layer - depth(name, self.model))
+        if self.config.layer_decay_mode == "rate":
+            return 1.0, factor
+        return factor if name.startswith("xlnet/layer_") and not name.endswith("seg_embed") else 1.0, 1.0
+
+    def apply(self, sums: dict[str, tf.Tensor], weight: tf.Tensor, step: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Divides the summed gradients by their weight, clips them and takes a step."""
+        c = self.config
+        mean = tf.math.divide_no_nan(1.0, weight * self.loss_scale())
+        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(g * mean)) for g in sums.values()]))
+        clipped = mean * c.clip / tf.maximum(norm, c.clip) if c.clip else mean
+        finite = tf.math.is_finite(norm)
+
+        def update(variable: tf.Variable, value: tf.Tensor) -> None:
+            # Under loss scaling, an overflow only skips the step.
+            variable.assign(tf.where(finite, value, variable) if self.scale_loss else value)
+
+        rate, updates = learning_rate(c, step), self.counters["updates"] + 1
+        t = tf.cast(updates, tf.float32)
+        correction = tf.sqrt(1 - BETA_2**t) / (1 - BETA_1**t)
+        for name, gradient in sums.items():
+            gradient_factor, rate_factor = self._layer_factors(name)
+            w, g = self.weights[name], gradient * (clipped * gradient_factor)
+            m = BETA_1 * self.m[name] + (1 - BETA_1) * g
+            v = BETA_2 * self.v[name] + (1 - BETA_2) * tf.square(g)
+            change = correction * m / (tf.sqrt(v) + c.adam_epsilon)
+            if c.weight_decay and decays(name):
+                change += c.weight_decay * w
+            update(self.m[name], m)
+            update(self.v[name], v)
+            update(w, w - rate * rate_factor * change)
+        update(self.counters["updates"], updates)
+        if self.scale_loss:
+            good = tf.where(finite, self.counters["good_steps"] + 1, 0)
+            factor = tf.where(finite, tf.where(good >= _GROWTH_STEPS, 2.0, 1.0), 0.5)
+            self.counters["good_steps"].assign(good % _GROWTH_STEPS)
+            self.counters["loss_scale"].assign(self.loss_scale() * factor)
+            finite |= self.loss_scale() > 2.0**-14
+        return {"learning_rate": rate, "gradient_norm": norm, "sound": finite}
