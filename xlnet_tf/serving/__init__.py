@@ -1,0 +1,1 @@
+"""Exports, and the client and server that speak to them."""

@@ -1,0 +1,115 @@
+"""Writing a task as a versioned SavedModel that stock TF Serving can run."""
+
+import errno
+import logging
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_serving.apis import prediction_log_pb2
+
+from xlnet_tf import files
+from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.serving import deployment, protocol
+from xlnet_tf.serving.core import ChunkedCore, clean_tokens, compiled_shapes
+from xlnet_tf.serving.repository import WARM_UP, Servable, versions
+from xlnet_tf.tasks.base import TOKENS, Core, Signature, Task
+
+log = logging.getLogger(__name__)
+
+Request = tuple[str, dict[str, np.ndarray]]
+_SAMPLES = ["The ferry leaves at dawn.", "", "Zoë <mask> 1,200 pages in 2019, 明天上午见。" * 3]
+
+
+def signatures(task: Task, core: Core, text: bool) -> dict[str, Signature]:
+    tokens = Signature(lambda **batch: core(clean_tokens(task, batch)), TOKENS)
+    return {**task.signatures(core), "tokens": tokens} if text else {"serving_default": tokens, "tokens": tokens}
+
+
+def traced(signature: Signature) -> Any:
+    specs = {name: tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in signature.inputs.items()}
+    return tf.function(signature.function, autograph=False).get_concrete_function(**specs)
+
+
+def sample_inputs(task: Task, inputs: dict[str, tf.TensorSpec], rows: int = 3, width: int = 7) -> dict[str, np.ndarray]:
+    if inputs == TOKENS:
+        ids = np.arange(rows * width, dtype=np.int32).reshape(rows, width) % task.config.n_token
+        return {"input_ids": ids, "segment_ids": ids % 2, "length": np.full(rows, width, np.int32)}
+    texts = np.array([text.encode() for text in _SAMPLES[:rows]], object)
+    by_kind = {
+        (tf.string, 1): texts,
+        (tf.string, 2): np.stack([texts, texts[::-1]], 1),
+        (tf.int32, 1): np.full(rows, 2, np.int32),
+    }
+    return {name: by_kind[spec.dtype, spec.shape.rank] for name, spec in inputs.items()}
+
+
+def _write_warm_up(folder: str, requests: list[Request]) -> None:
+    os.makedirs(os.path.dirname(os.path.join(folder, WARM_UP)))
+    with tf.io.TFRecordWriter(os.path.join(folder, WARM_UP)) as writer:
+        for name, inputs in requests:
+            record = prediction_log_pb2.PredictionLog()
+            record.predict_log.request.model_spec.signature_name = name
+            for key, value in inputs.items():
+                record.predict_log.request.inputs[key].CopyFrom(tf.make_tensor_proto(value))
+            writer.write(record.SerializeToString())
+
+
+def _check(folder: str, task: Task, text: bool, requests: list[Request]) -> None:
+    """Loads the export into a Session, as TF Serving does, and compares it with the model in memory."""
+    in_memory = signatures(task, task.outputs, text)
+    expected = [in_memory[name].function(**{k: tf.constant(v) for k, v in inputs.items()}) for name, inputs in requests]
+    expected = tf.nest.map_structure(lambda x: x.numpy(), expected)
+    servable = Servable(folder)
+    for (name, inputs), wanted in zip(requests, expected, strict=True):
+        found = servable.predict(name, inputs)
+        # Only the numbers: a choice between two near-equal scores may rightly fall either way.
+        for key in (key for key, value in wanted.items() if value.dtype.kind == "f" or name == "tokenize"):
+            require(
+                found[key].shape == wanted[key].shape and np.allclose(found[key], wanted[key], 1e-2, 1e-2),
+                f"The export's {name}/{key} differs from the model's or is not finite, so it was not published.",
+            )
+
+
+def _write(task: Task, folder: str, text: bool, xla: bool) -> dict[str, Any]:
+    # Only the backing variables are tracked. With a Keras model in it, an export fails in the C++ loader.
+    root = tf.__internal__.tracking.AutoTrackable()
+    root.variables = root.trainable_variables = [weight.value for weight in task.weights.values()]
+    if text:
+        root.tokenizer = task.tokenizer.op
+    if call := task.reusable():
+        root.trainable_variables = [w.value for w in task.backbone.weights if w is not task.backbone.embedding.mask_emb]
+        root.regularization_losses = []
+        root.__call__ = tf.function(call, autograph=False)
+        for training in (False, True):
+            root.__call__.get_concrete_function(TOKENS, training=training)
+    with task.backbone.stored_positions(task.reach) as root.positions:
+        offered = signatures(task, ChunkedCore(task, xla), text)
+        functions = {name: traced(signature) for name, signature in offered.items()}
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(root, folder, functions, options)
+    requests = [(name, sample_inputs(task, signature.inputs)) for name, signature in offered.items()]
+    _check(folder, task, text, requests)
+    shapes = compiled_shapes(task) if xla else []
+    _write_warm_up(folder, requests + [("tokens", sample_inputs(task, TOKENS, *shape)) for shape in shapes])
+    return functions
+
+
+def export(task: Task, export_dir: str, inputs: str = "text", xla: bool = False) -> str:
+    """Writes the next version under `export_dir`, and returns its path. The task must be float32, on one device."""
+    require(inputs in ("text", "ids"), f"export_inputs must be text or ids, not {inputs!r}.")
+    version = max(versions(export_dir), default=0) + 1
+    path = os.path.join(export_dir, str(version))
+    try:
+        with files.publishing(path, last="saved_model.pb", replace=False) as staged:
+            functions = _write(task, staged, inputs == "text", xla)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            raise XLNetError(f"Another export took {path} meanwhile. Export again.") from None
+        raise
+    example = sample_inputs(task, task.inputs() if inputs == "text" else TOKENS, rows=1)
+    example = {name: protocol.readable(value).tolist() for name, value in example.items()}
+    deployment.write(export_dir, version, task.description(), functions, example, xla)
+    log.info(f"Exported {path}.")
+    return path

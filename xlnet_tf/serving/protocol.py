@@ -1,0 +1,92 @@
+"""TF Serving's two spellings of a tensor: TensorProto for gRPC, and nested JSON lists for REST."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import types_pb2
+
+from xlnet_tf.errors import XLNetError, listing, require
+
+DEFAULT_MODEL, GRPC_PORT, REST_PORT = "xlnet", 8500, 8501
+DEFAULT_SIGNATURE = "serving_default"
+DATA_TYPES = types_pb2.DataType
+
+
+def map_cells(function: Any, array: np.ndarray) -> np.ndarray:
+    result = np.empty(array.size, object)
+    result[:] = [function(cell) for cell in array.flat]
+    return result.reshape(array.shape)
+
+
+def readable(array: np.ndarray) -> np.ndarray:
+    """Strings as str, not bytes."""
+    return map_cells(lambda x: x.decode(errors="replace"), array) if array.dtype == object else array
+
+
+def _string_from_json(cell: Any) -> bytes:
+    if isinstance(cell, dict) and list(cell) == ["b64"]:
+        return base64.b64decode(cell["b64"], validate=True)
+    if not isinstance(cell, str):
+        raise ValueError(f"expected a string, not {str(cell)[:40]}")
+    return cell.encode(errors="replace")
+
+
+def from_json(value: Any, dtype: tf.DType) -> np.ndarray:
+    """Raises ValueError or TypeError for lists that are ragged or of the wrong type."""
+    cells = np.array(value, object)
+    if dtype == tf.string:
+        return map_cells(_string_from_json, cells)
+    allowed = (bool,) if dtype.is_bool else (int, float) if dtype.is_floating else (int,)
+    if any(type(cell) not in allowed for cell in cells.flat):
+        raise ValueError(f"expected a rectangular list of {dtype.name}")
+    try:
+        return cells.astype(dtype.as_numpy_dtype)
+    except OverflowError:
+        raise ValueError(f"a number does not fit {dtype.name}") from None
+
+
+def to_reply_proto(array: np.ndarray) -> Any:
+    """With the values in `float_val` and its kin, as TF Serving sends them, and not packed in `tensor_content`."""
+    proto = tf.make_tensor_proto(array)
+    if proto.tensor_content:
+        proto.ClearField("tensor_content")
+        field = {"f": proto.float_val, "b": proto.bool_val}.get(array.dtype.kind, proto.int_val)
+        (proto.int64_val if array.dtype == np.int64 else field).extend(array.ravel().tolist())
+    return proto
+
+
+def checked_inputs(inputs: dict[str, Sequence[Any]], wanted: set[str]) -> dict[str, Sequence[Any]]:
+    """A caller's inputs. One named `X_count`, which says how much of each row of `Xs` is real, may be left out."""
+    for name in wanted - set(inputs):
+        if name.endswith("_count") and (counted := name.removesuffix("_count") + "s") in inputs:
+            inputs = inputs | {name: [len(row) for row in inputs[counted]]}
+    require(set(inputs) == wanted, f"The model takes {listing(sorted(wanted))}, not {listing(inputs) or 'nothing'}.")
+    require(not any(isinstance(x, str) for x in inputs.values()), "Each input is a list: put the one text in a list.")
+    require(len(set(map(len, inputs.values()))) == 1, "The inputs must be lists of equal length.")
+    return inputs
+
+
+def from_lists(values: Sequence[Any], dtype: tf.DType) -> np.ndarray:
+    """Rows of unequal length are padded on the right."""
+    rows = [x.tolist() if isinstance(x, np.ndarray | np.generic) else x for x in values]
+    if rows and all(isinstance(row, list | tuple) for row in rows):
+        width = max(map(len, rows))
+        rows = [[*row, *["" if dtype == tf.string else 0] * (width - len(row))] for row in rows]
+    try:
+        return from_json(rows, dtype)
+    except (ValueError, TypeError) as error:
+        raise XLNetError(f"An input has the wrong type: {error}.") from None
+
+
+def stack(parts: list[np.ndarray]) -> np.ndarray:
+    """Joins batches, padding those that are narrower."""
+    shape = np.max([part.shape for part in parts], axis=0)
+    blank = b"" if parts[0].dtype == object else 0
+    whole, done = np.full((sum(map(len, parts)), *shape[1:]), blank, parts[0].dtype), 0
+    for part in parts:
+        whole[(slice(done, done + len(part)), *map(slice, part.shape[1:]))] = part
+        done += len(part)
+    return whole

@@ -1,0 +1,130 @@
+"""The newest version of an export, loaded into a Session as TF Serving loads it."""
+
+import logging
+import os
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  (registers the SentencePiece ops)
+from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, prediction_log_pb2
+
+from xlnet_tf import files
+from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
+
+log = logging.getLogger(__name__)
+
+WARM_UP = "assets.extra/tf_serving_warmup_requests"
+MAX_ROWS, MAX_WIDTH = 4096, 4096
+
+
+class BadRequest(XLNetError):
+    pass
+
+
+class NotFound(XLNetError):
+    pass
+
+
+def versions(export_dir: str) -> list[int]:
+    return sorted(int(name) for name in files.list_folder(export_dir) if name.isascii() and name.isdigit())
+
+
+class Servable:
+    """One version. Its Session closes when the last request that holds it ends."""
+
+    def __init__(self, folder: str, version: int = 0) -> None:
+        self.version = version
+        with tf.Graph().as_default() as graph:
+            self._session = tf.compat.v1.Session(graph=graph)
+            loaded = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], folder)
+        self.signatures = {name: x for name, x in loaded.signature_def.items() if not name.startswith("__")}
+
+    def input_types(self, signature: str) -> dict[str, tf.DType]:
+        if (signature or DEFAULT_SIGNATURE) not in self.signatures:
+            raise BadRequest(f"No signature {signature[:60]!r}. The model has: {listing(sorted(self.signatures))}.")
+        return {
+            name: tf.as_dtype(x.dtype) for name, x in self.signatures[signature or DEFAULT_SIGNATURE].inputs.items()
+        }
+
+    def check_names(self, signature: str, names: set[str]) -> None:
+        if names != set(wanted := self.input_types(signature)):
+            raise BadRequest(f"The inputs must be {listing(sorted(wanted))}, not {listing(sorted(names)) or 'none'}.")
+
+    def predict(self, signature: str, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        self.check_names(signature, set(inputs))
+        definition = self.signatures[signature or DEFAULT_SIGNATURE]
+        for name, value in inputs.items():
+            if value.ndim != (rank := len(definition.inputs[name].tensor_shape.dim)):
+                raise BadRequest(f"{name} must have {rank} axes, with the batch first, and has {value.ndim}.")
+            if len(value) > MAX_ROWS or max(value.shape[1:], default=0) > MAX_WIDTH:
+                raise BadRequest(f"{name} has shape {value.shape}. The limit is {MAX_ROWS} rows of {MAX_WIDTH}.")
+        if len({len(value) for value in inputs.values()}) > 1:
+            raise BadRequest("All inputs must have the same number of rows.")
+        feeds = {definition.inputs[name].name: value for name, value in inputs.items()}
+        try:
+            return self._session.run({name: output.name for name, output in definition.outputs.items()}, feeds)
+        except tf.errors.InvalidArgumentError as error:
+            raise BadRequest(error.message[-300:]) from None
+
+    def warm_up(self, folder: str) -> None:
+        if files.gfile.exists(path := os.path.join(folder, WARM_UP)):
+            for record in tf.data.TFRecordDataset(path).as_numpy_iterator():
+                request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+                self.predict(
+                    request.model_spec.signature_name, {k: tf.make_ndarray(v) for k, v in request.inputs.items()}
+                )
+
+
+class Repository:
+    def __init__(self, export_dir: str, name: str) -> None:
+        self.export_dir, self.name = export_dir, name
+        self._failed: set[int] = set()
+        self._current = self._load(newest_version(export_dir))
+
+    def _load(self, version: int) -> Servable:
+        folder = os.path.join(self.export_dir, str(version))
+        try:
+            servable = Servable(folder, version)
+            servable.warm_up(folder)
+        except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
+            raise XLNetError(f"{folder} does not load: {str(error).strip().splitlines()[0][:200]}") from None
+        return servable
+
+    def refresh(self) -> None:
+        """The old version answers until the new one is loaded and warm."""
+        newest = max(versions(self.export_dir), default=self._current.version)
+        whole = files.gfile.exists(os.path.join(self.export_dir, str(newest), "saved_model.pb"))
+        if whole and newest != self._current.version and newest not in self._failed:
+            try:
+                self._current = self._load(newest)
+                log.info(f"Now serving version {newest}.")
+            except XLNetError as error:
+                self._failed.add(newest)
+                log.warning(f"{error} Version {self._current.version} stays.")
+
+    def find(self, name: str, version: int | None) -> Servable:
+        current = self._current
+        if name != self.name or version not in (None, current.version):
+            asked = name[:60] + f", version {version}" * (version is not None)
+            raise NotFound(f"No model {asked}. This server has {self.name}, version {current.version}.")
+        return current
+
+    def status(self, name: str, version: int | None) -> get_model_status_pb2.GetModelStatusResponse:
+        reply = get_model_status_pb2.GetModelStatusResponse()
+        reply.model_version_status.add(version=self.find(name, version).version, state="AVAILABLE").status.SetInParent()
+        return reply
+
+    def metadata(self, name: str, version: int | None) -> get_model_metadata_pb2.GetModelMetadataResponse:
+        servable, reply = self.find(name, version), get_model_metadata_pb2.GetModelMetadataResponse()
+        reply.model_spec.name, reply.model_spec.version.value = name, servable.version
+        reply.metadata["signature_def"].Pack(get_model_metadata_pb2.SignatureDefMap(signature_def=servable.signatures))
+        return reply
+
+
+def newest_version(export_dir: str) -> int:
+    found = versions(export_dir)
+    is_version = files.gfile.exists(os.path.join(export_dir, "saved_model.pb"))
+    hint = "Name the folder above it." if is_version else "Write one with --export_dir."
+    require(found, f"{export_dir} holds no numbered SavedModel. {hint}")
+    return found[-1]
