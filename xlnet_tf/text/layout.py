@@ -62,6 +62,21 @@ def fit(special: SpecialIds, parts: list[tf.RaggedTensor], length: int, keep: st
     return join(special, [cut(*pair, keep) for pair in zip(parts, shares, strict=True)], sum(sizes) > room)
 
 
+def clip(texts: tf.Tensor) -> tf.Tensor:
+    """Only the head of a huge text, for tasks whose offsets must hold."""
+    return tf.strings.substr(texts, 0, MAX_TEXT_BYTES)
+
+
+def is_clipped(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.length(texts) > MAX_TEXT_BYTES
+
+
+def characters(texts: tf.Tensor, start: tf.Tensor, end: tf.Tensor) -> tf.Tensor:
+    """`text[start:end]`, counted as the tokenizer's offsets are."""
+    valid = tf.strings.unicode_transcode(clip(texts), "UTF-8", "UTF-8") + " "  # the op refuses an empty text
+    return tf.strings.substr(valid, start, end - start, unit="UTF8_CHAR")
+
+
 def encode(
     tokenizer: Tokenizer, texts: list[tf.Tensor], length: int, keep: str = "head", most_bytes: int = MAX_TEXT_BYTES
 ) -> Row:

@@ -61,6 +61,11 @@ def write_folder(
     files.write_json(os.path.join(folder, CONFIG), description | {"task": task})
 
 
+def update_task(folder: str, **settings: Any) -> None:
+    description = files.read_json(path := os.path.join(folder, CONFIG))
+    files.write_json(path, description | {"task": description["task"] | settings})
+
+
 def is_folder(folder: str) -> bool:
     path = os.path.join(folder, CONFIG)
     return files.gfile.exists(path) and "format_version" in files.read_json(path)

@@ -1,0 +1,48 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from xlnet_tf import cli
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+cli.start_tensorflow()
+
+from tests import support  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets and reference outputs, which is not part of the repository."""
+    if not os.environ.get("XLNET_TF_TEST_DATA"):
+        pytest.skip("XLNET_TF_TEST_DATA is not set")
+    return support.Path(os.environ["XLNET_TF_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def english(shared):
+    return shared / "data/xlnet_cased_L-12_H-768_A-12/spiece.model"
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return support.Tokenizer(support.VOCABULARY)
+
+
+@pytest.fixture
+def command(capfd):
+    """Runs a command in this process, and returns all that it printed."""
+
+    def run(name, *switches, fails=False, **flags):
+        capfd.readouterr()
+        status = cli.run(support.arguments(name, *switches, **flags))
+        output = "".join(capfd.readouterr())
+        assert bool(status) == fails, output
+        return output
+
+    return run

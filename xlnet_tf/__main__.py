@@ -1,0 +1,3 @@
+from xlnet_tf.cli import main
+
+main()

@@ -1,0 +1,110 @@
+"""A model of any task, as a Python program uses it."""
+
+import functools
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf import files
+from xlnet_tf.config import XLNetConfig
+from xlnet_tf.errors import listing, require
+from xlnet_tf.model.backbone import XLNet
+from xlnet_tf.serving import export, protocol
+from xlnet_tf.serving.core import ChunkedCore
+from xlnet_tf.tasks import registry
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.weights import folder, huggingface
+from xlnet_tf.weights.sources import open_source
+
+Path = str | os.PathLike
+
+
+class Model:
+    """What `load` returns: a backbone with its head and its tokenizer."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def __repr__(self) -> str:
+        return f"<xlnet_tf.Model for {self.task}: {self.config.n_layer} layers of width {self.config.d_model}>"
+
+    @property
+    def task(self) -> str:
+        return self._task.name
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return getattr(self._task.settings, "labels", ())
+
+    @property
+    def config(self) -> XLNetConfig:
+        return self._task.config
+
+    @property
+    def backbone(self) -> XLNet:
+        return self._task.backbone
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._task.tokenizer
+
+    @functools.cached_property
+    def _answer(self) -> Any:
+        return export.traced(self._task.signatures(ChunkedCore(self._task))["serving_default"])
+
+    def predict(self, text: Sequence[str] | None = None, **inputs: Sequence[Any]) -> dict[str, np.ndarray]:
+        """What the export's `serving_default` gives for these inputs: an array for each output, a row for each text."""
+        specs = self._task.inputs()
+        inputs = protocol.checked_inputs(inputs if text is None else {"text": text, **inputs}, set(specs))
+        tensors = {name: tf.constant(protocol.from_lists(inputs[name], x.dtype), x.dtype) for name, x in specs.items()}
+        return {name: protocol.readable(x.numpy()) for name, x in self._answer(**tensors).items()}
+
+    def save(self, path: Path, format: str = "native") -> None:
+        """Writes a model folder: ours, or with `format="huggingface"` one that transformers opens."""
+        require(format in ("native", "huggingface"), f"format must be native or huggingface, not {format!r}.")
+        if format == "native":
+            return self._task.save(path)
+        folder.check_replaceable(os.fspath(path))
+        task, weights = self._task, {name: weight.numpy() for name, weight in self._task.weights.items()}
+        with files.publishing(os.fspath(path), last=folder.CONFIG) as staged:
+            huggingface.write_folder(staged, task.config, task.optional_tokenizer, task.description(), weights)
+
+    def export(self, export_dir: Path, *, inputs: str = "text", xla: bool = False) -> str:
+        """Writes the next numbered SavedModel under `export_dir`, and returns its path."""
+        return export.export(self._task, os.fspath(export_dir), inputs, xla)
+
+
+def load(
+    source: Path,
+    *,
+    model_config_path: Path | None = None,
+    spiece_model_file: Path | None = None,
+    head: str | None = None,
+    uncased: bool | None = None,
+    keep_accents: bool | None = None,
+    **settings: Any,
+) -> Model:
+    """Opens a model folder or model_dir, a 2019 checkpoint or zip, or a Hugging Face folder or hub name.
+
+    `head` picks one head of a 2019 checkpoint that has several, such as "classification_imdb" or "squad".
+    `settings` replace the task's, as in `max_seq_length=256` or `pair=True`. What was loaded is logged.
+    """
+    logger = logging.getLogger("xlnet_tf")
+    if not logger.hasHandlers():
+        logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logger.level or logging.INFO)
+    config_path, vocabulary = (x and os.fspath(x) for x in (model_config_path, spiece_model_file))
+    opened = open_source(os.fspath(source), config_path=config_path, vocabulary_path=vocabulary, head=head)
+    if opened.task.get("name") in ("pretraining", "encoder"):
+        require(not head, f"{opened.origin} has no head {head!r}. It has: {listing(opened.other_heads) or 'none'}.")
+        if opened.other_heads:
+            logger.info(
+                f"No fine-tuned head is taken, as there are several. Name one as `head`: {listing(opened.other_heads)}."
+            )
+    text = {"uncased": uncased, "keep_accents": keep_accents}
+    return Model(registry.restore(opened, settings, {name: x for name, x in text.items() if x is not None}))

@@ -1,0 +1,24 @@
+"""`xlnet-tf convert`."""
+
+import logging
+
+from xlnet_tf import api
+from xlnet_tf.cli.flags import Flags
+from xlnet_tf.errors import require
+from xlnet_tf.weights.folder import check_replaceable
+
+log = logging.getLogger(__name__)
+
+
+def load(flags: Flags) -> api.Model:
+    require(flags.init_checkpoint, "Name the model, with --init_checkpoint.")
+    names = ("model_config_path", "spiece_model_file", "head", "uncased", "keep_accents")
+    return api.load(flags.init_checkpoint, **{name: flags.given.get(name) for name in names})
+
+
+def run(flags: Flags) -> None:
+    require(flags.output_dir, "Name the folder to write, with --output_dir.")
+    check_replaceable(flags.output_dir)
+    model = load(flags)
+    model.save(flags.output_dir, flags.format)
+    log.info(f"Wrote {flags.output_dir}: a {flags.format} model folder for {model.task}.")

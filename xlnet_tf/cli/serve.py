@@ -1,0 +1,50 @@
+"""`xlnet-tf serve`."""
+
+import contextlib
+import logging
+import os
+import shlex
+import shutil
+import signal
+import threading
+
+from xlnet_tf import files
+from xlnet_tf.cli.flags import Flags
+from xlnet_tf.errors import require
+from xlnet_tf.serving import deployment
+from xlnet_tf.serving.repository import newest_version
+from xlnet_tf.serving.server import Server
+
+log = logging.getLogger(__name__)
+
+
+def _official_command(program: str, flags: Flags) -> list[str]:
+    base = flags.export_dir if files.is_remote(flags.export_dir) else os.path.abspath(flags.export_dir)
+    command = [program, f"--model_name={flags.model_name}", f"--model_base_path={base}", f"--port={flags.port}"]
+    command += [f"--rest_api_port={flags.rest_port}", deployment.XLA_FLAG]
+    if files.gfile.exists(batching := os.path.join(base, deployment.BATCHING)):
+        command += ["--enable_batching=true", f"--batching_parameters_file={batching}"]
+    return command
+
+
+def run(flags: Flags) -> None:
+    require(flags.export_dir, "Name the export: xlnet-tf serve EXPORT_DIR")
+    require(0 < flags.max_request_mb < 2048, "--max_request_mb must be above 0 and below 2048.")
+    version = newest_version(flags.export_dir)
+    if not flags.builtin:
+        if program := shutil.which("tensorflow_model_server"):
+            command = _official_command(program, flags)
+            log.warning("TF Serving listens on every interface, whatever --host says. --builtin keeps to --host.")
+            log.info(f"Starting {shlex.join(command)}")
+            os.execv(program, command)
+        log.info("tensorflow_model_server is not on the PATH, so this is the built-in server, meant for development.")
+    limit = int(flags.max_request_mb * 2**20)
+    with Server(flags.export_dir, flags.model_name, flags.host, flags.port, flags.rest_port, limit) as server:
+        stopped = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+        log.info(
+            f"Serving version {version} of {flags.export_dir}: gRPC at {flags.host}:{server.port}, REST at "
+            f"http://{flags.host}:{server.rest_port}/v1/models/{flags.model_name}. Ctrl-C stops it."
+        )
+        with contextlib.suppress(KeyboardInterrupt):
+            stopped.wait()
