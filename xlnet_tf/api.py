@@ -3,8 +3,8 @@
 import functools
 import logging
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -12,15 +12,22 @@ import tensorflow as tf
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.errors import listing, require
+from xlnet_tf.inference.embedding import Embedder, TokenVectors
+from xlnet_tf.inference.filling import Candidate, Filler
+from xlnet_tf.inference.generation import Generator, Sampling
+from xlnet_tf.inference.scoring import Score, Scorer
+from xlnet_tf.inference.texts import checked
 from xlnet_tf.model.backbone import XLNet
 from xlnet_tf.serving import export, protocol
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.completion import Completion
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights import folder, huggingface
 from xlnet_tf.weights.sources import open_source
 
+T = TypeVar("T")
 Path = str | os.PathLike
 
 
@@ -29,6 +36,7 @@ class Model:
 
     def __init__(self, task: Task) -> None:
         self._task = task
+        self._tools: dict[tuple, Any] = {}
 
     def __repr__(self) -> str:
         return f"<xlnet_tf.Model for {self.task}: {self.config.n_layer} layers of width {self.config.d_model}>"
@@ -64,6 +72,45 @@ class Model:
         tensors = {name: tf.constant(protocol.from_lists(inputs[name], x.dtype), x.dtype) for name, x in specs.items()}
         return {name: protocol.readable(x.numpy()) for name, x in self._answer(**tensors).items()}
 
+    def _tool(self, kind: Callable[..., T], *arguments: Any) -> T:
+        """Each holds traced functions, so it is made once."""
+        if (kind, arguments) not in self._tools:
+            self._tools[kind, arguments] = kind(self._task, *arguments)
+        return self._tools[kind, arguments]
+
+    def embed(self, texts: Iterable[str], *, layer: int = -1, pooling: str = "mean") -> np.ndarray:
+        """A vector for each text, of any length. `layer` 0 is the embeddings; `pooling` is mean, max or cls."""
+        return self._tool(Embedder, layer).sentences(texts, pooling)
+
+    def embed_tokens(self, texts: Iterable[str], *, layer: int = -1) -> list[TokenVectors]:
+        """For each text, its pieces with their character offsets and their vectors."""
+        return self._tool(Embedder, layer).tokens(texts)
+
+    def fill(self, text: str, *, top_k: int = 5, beam_size: int | None = None, max_pieces: int = 1) -> list[Candidate]:
+        """The likeliest ways to fill all of the text's `<mask>` blanks together, best first."""
+        return self._tool(Filler).fill(text, top_k, beam_size, max_pieces)
+
+    def score(self, texts: Iterable[str], *, orders: int = 0, seed: int = 0) -> list[Score]:
+        """Each text's likelihood: from left to right, or as the mean over `orders` sampled orders."""
+        return self._tool(Scorer).score(texts, orders, seed)
+
+    def generate(self, prompts: Iterable[str], *, batch_size: int = 8, **sampling: Any) -> list[str]:
+        """What follows each prompt, without the prompt.
+
+        `sampling` is any of max_new_tokens, temperature (0 is greedy), top_k, top_p, repetition_penalty, seed, filler
+        and mode. In mode "frozen" the prompt is read once and cached; in "exact" all is read again for each token.
+        """
+        require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.")
+        settings, generator, prompts, texts = Sampling(**sampling), self._tool(Generator), checked(prompts), []
+        for start in range(0, len(prompts), batch_size):
+            steps = list(generator.stream(batch := prompts[start : start + batch_size], settings, start))
+            texts += ["".join(step[n] for step in steps) for n in range(len(batch))]
+        return [text.strip() for text in texts] if self.task == Completion.name else texts
+
+    def generate_stream(self, prompt: str, **sampling: Any) -> Iterator[str]:
+        """As `generate`, for one prompt, a piece at a time."""
+        return (piece for [piece] in self._tool(Generator).stream(checked([prompt]), Sampling(**sampling)))
+
     def save(self, path: Path, format: str = "native") -> None:
         """Writes a model folder: ours, or with `format="huggingface"` one that transformers opens."""
         require(format in ("native", "huggingface"), f"format must be native or huggingface, not {format!r}.")
@@ -98,7 +145,7 @@ def load(
     if not logger.hasHandlers():
         logger.addHandler(logging.StreamHandler())
     logger.setLevel(logger.level or logging.INFO)
-    config_path, vocabulary = (x and os.fspath(x) for x in (model_config_path, spiece_model_file))
+    config_path, vocabulary = (os.fspath(x) if x else None for x in (model_config_path, spiece_model_file))
     opened = open_source(os.fspath(source), config_path=config_path, vocabulary_path=vocabulary, head=head)
     if opened.task.get("name") in ("pretraining", "encoder"):
         require(not head, f"{opened.origin} has no head {head!r}. It has: {listing(opened.other_heads) or 'none'}.")

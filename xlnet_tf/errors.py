@@ -12,8 +12,8 @@ def require(condition: object, message: str) -> None:
         raise XLNetError(message)
 
 
-def listing(items: Iterable[object], most: int = 8) -> str:
+def listing(items: Iterable[object], most: int = 8, width: int = 60) -> str:
     """The first few items, for a message."""
-    names = [str(item)[:60] for item in items]
+    names = [str(item)[:width] for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -65,7 +65,8 @@ def execute(arguments: list[str], program: str | None = None) -> None:
         if flag.name in flags.given:
             log.info(f"--{flag.name} has no effect: {flag.help}.")
     start_tensorflow()
-    importlib.import_module(f"xlnet_tf.cli.{command.module}").run(flags)
+    module, _, function = command.module.partition(":")
+    getattr(importlib.import_module(f"xlnet_tf.cli.{module}"), function or "run")(flags)
 
 
 def explain(error: Exception) -> str | None:

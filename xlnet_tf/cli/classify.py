@@ -129,7 +129,7 @@ def _settings(job: Job, cls: type[Supervised], stored: dict[str, Any], records: 
                 log.info(f"The model's labels {listing(stored['labels'])} stand for {listing(named.labels)}.")
                 job.source.task["labels"] = named.labels
     fields = {field.name for field in dataclasses.fields(cls.Settings)}
-    for name in ("long_documents", "class_weights", "predict_threshold"):
+    for name in ("long_documents", "class_weights", "predict_threshold", "min_score"):
         require(name in fields or not flags.values[name], f"--{name} does not go with the task {cls.name}.")
     return from_mapping(cls.Settings, flags.values | stored | flags.given | from_data)
 
@@ -169,10 +169,13 @@ def run(flags: Flags) -> None:
         task = job.build(cls, config, tokenizer, settings)
         # All files are checked before any training starts.
         data = {use: task.prepare(records[use], use == "train") for use in records if flags.values.get(f"do_{use}")}
+        if flags.do_eval:
+            task.check_evaluable(data["eval"])
         named = named_tasks.NAMED_TASKS.get(name)
         metric = named.metric if named and named.task == cls.name else task.metric
 
         if flags.do_train:
+            task.initialize_head(data["train"])
             batches = Shuffled(
                 data["train"].examples,
                 job.settle_batch(True),

@@ -131,6 +131,9 @@ _CLASSIFY = Command(
             Flag("long_documents", False, "Read whole texts, in segments with memory between them."),
             Flag("max_segments", 16, "The most segments of a long document in training."),
             Flag("max_qa_length", 128, "Multiple choice: the most tokens of a question with its option."),
+            Flag("max_completion_length", 32, "Completion: the most tokens of a completion."),
+            Flag("min_score", float, "Contrastive: train on the pairs with this score or more."),
+            Flag("temperature", 0.05, "Contrastive: what the cosines are divided by."),
             Flag("class_weights", str, "`balanced`, or as in spam=3,ham=1."),
             Flag("summary_type", ("last", "first", "mean", "attn"), "How a text becomes one vector."),
             Flag("use_summ_proj", True, "Pass the summary through a tanh layer."),
@@ -242,6 +245,66 @@ _CONVERT = Command(
     },
 )
 
+
+def _use(name: str, summary: str, example: str, *flags: Flag) -> Command:
+    given = [
+        Flag("text", str, "One text. It may be given bare."),
+        Flag("input_file", str, "A text a line, JSON Lines, or any table."),
+        Flag("text_column", str, "The column or key that holds the texts."),
+        shared.ENCODING,
+        Flag("json", False, "Print a JSON object for each text."),
+    ]
+    groups = {"Model": shared.SOURCE, "Input and output": given, "Options": list(flags)}
+    return Command(
+        summary, f"COMMAND --init_checkpoint=xlnet/xlnet-base-cased {example}", f"use:{name}", groups, argument="text"
+    )
+
+
+_EMBED = _use(
+    "embed",
+    "turn texts of any length into vectors.",
+    "--input_file=texts.txt --output_file=vectors.npy",
+    Flag("output_file", str, "A .npy array, or else JSON Lines. By default the terminal."),
+    Flag("layer", -1, "0 is the embeddings, and -1 the last layer."),
+    Flag("pooling", ("mean", "max", "cls"), "How the tokens' vectors become one."),
+    Flag("tokens", False, "Give each token's vector and offsets too."),
+)
+_FILL = _use(
+    "fill",
+    "fill all of a text's <mask> blanks together.",
+    '--text="She moved to <mask> <mask> last year."',
+    Flag("top_k", 5, "Candidates to show."),
+    Flag("beam_size", int, "Candidates to keep while searching. By default 10, or --top_k."),
+    Flag("max_pieces", 1, "The most pieces in one blank."),
+)
+_SCORE = _use(
+    "score",
+    "give each text's log-likelihood and perplexity.",
+    '--text="The ferry leaves at dawn."',
+    Flag("orders", 0, "Average over this many sampled orders; 0 is left to right."),
+    Flag("seed", 0, "Fixes the orders."),
+    Flag("tokens", False, "Show each token's log-probability."),
+)
+_GENERATE = _use(
+    "generate",
+    "continue a prompt.",
+    '--text="The ferry left at dawn, and" --top_p=0.9',
+    Flag("max_new_tokens", 64, "The most tokens to add."),
+    Flag("greedy", False, "Always take the likeliest token."),
+    Flag("temperature", 1.0, "Lower is tamer; 0 is greedy."),
+    Flag("top_k", 0, "Sample from this many tokens; 0 is all."),
+    Flag("top_p", 1.0, "Sample from the fewest tokens that hold this much probability."),
+    Flag("repetition_penalty", 1.0, "Above 1, tokens already used are less likely."),
+    Flag("seed", int, "Fixes the sampling."),
+    Flag(
+        "mode",
+        ("frozen", "exact"),
+        "frozen reads the prompt once, and caches it; exact reads all again for each token.",
+    ),
+    Flag("filler", str, "Text to put before a short prompt, in place of the built-in paragraph. It is never shown."),
+    Flag("batch_size", 8, "Prompts to continue at once."),
+)
+
 _MODEL_NAME = Flag("model_name", "xlnet", "The name that the model is served under.")
 _SERVE = Command(
     "serve an export: with TF Serving where it is installed, or else with a small server for development.",
@@ -304,6 +367,10 @@ COMMANDS = {
     "squad": _SQUAD,
     "prepare": _PREPARE,
     "convert": _CONVERT,
+    "embed": _EMBED,
+    "fill": _FILL,
+    "score": _SCORE,
+    "generate": _GENERATE,
     "serve": _SERVE,
     "query": _QUERY,
     "demo": _DEMO,

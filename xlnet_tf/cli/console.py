@@ -16,6 +16,10 @@ from rich.table import Table
 from rich.text import Text
 
 
+def is_terminal() -> bool:
+    return sys.stderr.isatty()
+
+
 def printable(text: object) -> str:
     """Users' text must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
@@ -36,7 +40,7 @@ def show_messages() -> None:
 @contextlib.contextmanager
 def bar(title: str, total: int | None = None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `update(done, total=None, note="")`. Off a terminal it shows nothing."""
-    if not sys.stderr.isatty():
+    if not is_terminal():
         yield lambda *_, **__: None
         return
     note = TextColumn("{task.fields[note]}", markup=False)

@@ -45,7 +45,7 @@ class Flag(NamedTuple):
 class Command:
     summary: str
     example: str
-    module: str  # holds `run(flags)`; imported only once the flags are known to be good
+    module: str  # "module" or "module:function", imported only once the flags are known to be good
     groups: dict[str, list[Flag]]
     retired: list[Flag] = field(default_factory=list)  # 2019 flags with no use now. Their help says why
     argument: str = ""  # the flag that a bare argument sets
@@ -102,7 +102,7 @@ class Command:
 def _tidy(name: str, value: Any) -> Any:
     if isinstance(value, str) and name.endswith(_PATHS):
         value = os.path.expanduser(value)
-    return None if value == "" and name != "text" else value
+    return None if value == "" and name not in ("text", "text_pair", "context", "filler") else value
 
 
 class Flags:

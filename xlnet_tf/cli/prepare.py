@@ -1,6 +1,5 @@
 """`xlnet-tf prepare`."""
 
-import itertools
 import logging
 import os
 
@@ -31,7 +30,7 @@ def run(flags: Flags) -> None:
         key = corpus.digest([[corpus.file_digest(path) for path in paths], flags.vocab_size, text, vars(options)])
         kept = os.path.join(flags.save_dir, f"vocabulary-{key}.model")
         if not files.gfile.exists(kept):
-            sentences = itertools.chain.from_iterable(prose.read_sentences(path, options) for path in paths)
+            sentences = prose.all_sentences(paths, options)
             files.write_bytes(kept, train_vocabulary(sentences, flags.vocab_size, **text).proto)
         tokenizer = Tokenizer(kept, **text)
     if corpus.prepare(paths, flags.save_dir, tokenizer, options, flags.task, flags.num_task):

@@ -1,7 +1,6 @@
 """`xlnet-tf pretrain`, or `run_pretraining.py`."""
 
 import functools
-import itertools
 import logging
 import os
 from typing import Any
@@ -64,9 +63,7 @@ def _read_text(job: Job) -> tuple[Tokenizer | None, Corpus | None]:
         return job.tokenizer(), None
     if flags.input_glob:
         paths, options = prose.find_files(flags.input_glob), from_mapping(prose.TextOptions, flags.values)
-        tokenizer = job.tokenizer(
-            lambda: itertools.chain.from_iterable(prose.read_sentences(x, options) for x in paths)
-        )
+        tokenizer = job.tokenizer(lambda: prose.all_sentences(paths, options))
         require(tokenizer, "The checkpoint came without a vocabulary. Name its spiece.model, with --spiece_model_file.")
         assert tokenizer is not None
         return tokenizer, _prepare(job, paths, flags.corpus_dir or os.path.join(flags.model_dir, "corpus"), tokenizer)

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,7 +25,7 @@ class _Watcher(Observer):
         self.update(step, note=f"loss {loss:.4f}  {tokens_per_second:,.0f} tokens/s")
 
     def on_log(self, line: dict[str, Any]) -> None:
-        if sys.stderr.isatty() and line["step"] < self.steps:
+        if console.is_terminal() and line["step"] < self.steps:
             return
         text = f"step {line['step']:,}/{self.steps:,}  loss {line['loss']:.4f}  rate {line['learning_rate']:.2e}"
         text += f"  {line['tokens_per_second']:,.0f} tokens/s"

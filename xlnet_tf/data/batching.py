@@ -78,6 +78,23 @@ def bucket_widths(longest: int, shortest: int = 32) -> list[int]:
     return [*(2**n for n in range(shortest.bit_length() - 1, 32) if 2**n * 1.25 <= longest), longest]
 
 
+class InOrder:
+    """Each example once, for evaluation."""
+
+    varying: tuple[str, ...] = ()
+
+    def __init__(self, examples: Examples, batch_size: int) -> None:
+        self.examples, self.batch_size, self.steps = examples, batch_size, math.ceil(len(examples) / batch_size)
+
+    def identity(self) -> dict[str, Any]:
+        return {}
+
+    def batches(self, steps: range, rows: range) -> Iterator[Batch]:
+        for step in steps:
+            indices = step * self.batch_size + np.array(rows)
+            yield self.examples.batch(np.where(indices < len(self.examples), indices, -1), self.examples.lengths.max())
+
+
 class Shuffled:
     """Each epoch is a new order of all the examples. Its last batch is made up with filler rows."""
 
@@ -92,7 +109,7 @@ class Shuffled:
         return {"training data": f"{len(self.examples)} examples with checksum {self.examples.checksum():08x}"}
 
     def batches(self, steps: range, rows: range) -> Iterator[Batch]:
-        order = np.empty(0)
+        order: np.ndarray = np.empty(0)
         for step in steps:
             epoch, place = divmod(step, self.steps_per_epoch)
             if place == 0 or step == steps.start:

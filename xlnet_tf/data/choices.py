@@ -101,7 +101,7 @@ def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[i
     }
     readings = {}
     for way, names in ways.items():
-        pairs = zip(answers, (list(names(options)) for options in choices), strict=True)  # type: ignore[no-untyped-call]
+        pairs = zip(answers, (list(names(options)) for options in choices), strict=True)
         readings[way] = [names.index(answer) if answer in names else -1 for answer, names in pairs]
     whole = {way: found for way, found in readings.items() if -1 not in found}
     if not whole:

@@ -31,7 +31,8 @@ _CHUNK_CHARACTERS = 2**18
 class Corpus:
     """Reads any stretch of a prepared corpus, holding only a few blocks in memory."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, origin: str = "") -> None:
+        self.origin = origin or folder  # for messages
         path = os.path.join(folder, MANIFEST)
         require(files.gfile.exists(path), f"{folder} holds no finished corpus. Run `xlnet-tf prepare` to its end.")
         self.folder, self.manifest = folder, files.read_versioned(path, FORMAT_VERSION)
@@ -76,7 +77,7 @@ def digest(value: object) -> str:
 
 def file_digest(path: str) -> str:
     with files.open_binary(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def _groups(paths: list[str]) -> Iterator[list[str]]:
@@ -138,7 +139,7 @@ def prepare(
         return None
 
     counts = {name: shards.token_count(os.path.join(folder, name)) for name in names}
-    require(sum(counts.values()), f"There is no text in {listing(paths, 3)}.")
+    require(sum(counts.values()), f"There is no text in {listing(paths, 3, 200)}.")
     manifest, path = (
         {"format_version": FORMAT_VERSION, "tokenizer": text, "shards": counts},
         os.path.join(folder, MANIFEST),
@@ -156,4 +157,4 @@ def prepare(
             files.remove(os.path.join(folder, name))
     how = f"read as {listing(sorted(found))}" if found else "already prepared"
     log.info(f"Corpus {folder}: {sum(counts.values()):,} tokens from {len(paths):,} files ({how}).")
-    return Corpus(folder)
+    return Corpus(folder, listing(paths, 3, 200))

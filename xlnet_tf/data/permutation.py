@@ -10,7 +10,7 @@ def random_order(draws: tf.Tensor, perm_size: int) -> tf.Tensor:
     return tf.gather(order, place % perm_size, axis=1) + place // perm_size * perm_size
 
 
-def part_mask(length: int, reuse_len: int) -> tf.Tensor:
+def part_mask(length: tf.Tensor | int, reuse_len: int) -> tf.Tensor:
     """[L, L]. The first part becomes the next step's memory, so it must not see the text that follows it."""
     first = tf.range(length) < reuse_len
     return first[:, None] & ~first
@@ -22,7 +22,7 @@ def permutation_mask(order: tf.Tensor, is_target: tf.Tensor, is_symbol: tf.Tenso
     Context is seen by all and sees only context. Targets, `<sep>` and `<cls>` also see those of their kind that
     come earlier in the order. The two symbols see themselves; a target does not.
     """
-    length = order.shape[1]
+    length = tf.shape(order)[1]
     rank = tf.where(is_target | is_symbol, order, -1)
     last_seen = tf.where(is_target & ~is_symbol, rank - 1, rank)
     later = rank[:, None, :] > last_seen[:, :, None]

@@ -111,7 +111,7 @@ def _document(lines: Iterator[str], layout: str) -> Iterator[str]:
     yield END_OF_DOCUMENT
 
 
-def _json_texts(path: str, file: TextIO, column: str) -> Iterator[str]:
+def json_texts(path: str, file: TextIO, column: str) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD), ""), 1):
         where = f"{path}, line {number}"
         require(len(line) < MAX_RECORD, f"{where}: the record is over {MAX_RECORD:,} characters. Split it.")
@@ -137,13 +137,22 @@ def _parts(text: str) -> Iterator[str]:
         yield from re.findall(r".{1,32000}(?: |$)|.{1,32000}", line) if len(line) > _CHUNK else [line]
 
 
+def all_sentences(paths: list[str], options: TextOptions) -> Iterator[str]:
+    any_text = False
+    for path in paths:
+        for sentence in read_sentences(path, options):
+            any_text = True
+            yield sentence
+    require(any_text, f"There is no text in {listing(paths, 3, 200)}.")
+
+
 def read_sentences(path: str, options: TextOptions, found: set[str] | None = None) -> Iterator[str]:
     """Sentences, with one END_OF_DOCUMENT after each document. Adds the file's encoding and layout to `found`."""
     with decoding.open_text(path, options.encoding) as file:
         layout = options.text_layout if options.from_raw_text else "sentences"
         if decoding.suffix(path) in ("jsonl", "ndjson", "json"):
             form, layout = "JSON Lines", "paragraphs" if layout == "auto" else layout
-            documents: Iterable[Iterator[str]] = map(_parts, _json_texts(path, file, options.text_column))
+            documents: Iterable[Iterator[str]] = map(_parts, json_texts(path, file, options.text_column))
         else:
             lines, sample, size = _lines(file), [], 0
             while size < 4 * _CHUNK and (line := next(lines, None)) is not None:

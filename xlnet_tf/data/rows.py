@@ -40,7 +40,7 @@ class CorpusRows:
         needed = least_tokens(config)
         require(
             len(corpus) >= needed,
-            f"The text in {corpus.folder} is too small: {len(corpus):,} tokens, where "
+            f"The text in {corpus.origin} is too small: {len(corpus):,} tokens, where "
             f"seq_len {config.seq_len} needs {needed:,}. Give more text, or a smaller --seq_len.",
         )
 

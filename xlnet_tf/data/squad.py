@@ -60,8 +60,7 @@ def _locate(context: str, text: str, start: Any) -> tuple[int | None, bool]:
 def read_questions(path: str, encoding: str | None = None) -> list[Question]:
     entries = list(_entries(path, [value for _, value in parse_json(path, read_text(path, encoding))], {}))
     require(entries, f"{path} holds no questions.")
-    # A test set has `answers` empty throughout, which does not mean that nothing can be answered.
-    questions, moved, lost, stated = dict[str, Question](), [], [], False
+    questions, moved, lost, stated = dict[str, Question](), list[str](), list[str](), False
     for number, entry in enumerate(entries, 1):
         name = str(entry.get("id", entry.get("qid", f"question-{number}")))
         where = f"{path}, question {name}"
@@ -86,6 +85,7 @@ def read_questions(path: str, encoding: str | None = None) -> list[Question]:
         answers = [text for text, _ in given] if impossible or entry.get("answers") is not None else None
         questions[name] = Question(name, entry["question"], entry["context"], answers, span)
 
+    # A test set has `answers` empty throughout, which does not mean that nothing can be answered.
     found = [question if stated else question._replace(answers=None) for question in questions.values()]
     counts = {
         "unanswerable": sum(question.answers == [] for question in found),

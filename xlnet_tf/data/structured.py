@@ -20,7 +20,7 @@ def parse_json(path: str, text: str, **options: Any) -> list[tuple[int, Any]]:
     """The values in a JSON or JSON Lines file, each with its line."""
     decoder = json.JSONDecoder(strict=False, **options)
     text = "\n".join(split_lines(text)) if "\r" in text else text
-    values, at, line = [], 0, 1
+    values, at, line = list[tuple[int, Any]](), 0, 1
     while True:
         start = json.decoder.WHITESPACE.match(text, at).end()  # type: ignore[attr-defined]
         if start == len(text):

@@ -56,7 +56,8 @@ class XLNet(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "XLNet":
-        return cls(**config | {"config": from_mapping(XLNetConfig, config["config"])})
+        options = dict(config)
+        return cls(from_mapping(XLNetConfig, options.pop("config")), **options)
 
     def block(self, layer: int) -> tuple[Block, RelativeBiases]:
         return self.blocks[layer % len(self.blocks)], self.biases[layer % len(self.biases)]
@@ -161,7 +162,7 @@ class XLNet(keras.Model):
             mems = memory.states[n] if memory.states else None
             layer = functools.partial(self._layer, n, mems, reversed_rows, h_view, g_view, layer_seeds[n])
             if self.recompute and not return_attentions:
-                h, g = tf.recompute_grad(lambda *inputs, layer=layer: layer(*inputs)[:2])(h, g, r[n])
+                h, g = _recomputed(layer, [w for part in self.block(n) for w in part.weights], h, g, r[n])
             else:
                 h, g, weights = layer(h, g, r[n])
                 attentions += [weights] * return_attentions
@@ -225,6 +226,17 @@ class XLNet(keras.Model):
             yield tables
         finally:
             self._stored_positions = None
+
+
+def _recomputed(layer: Callable, weights: list[keras.Variable], *inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The weights go in as tensors, since TensorFlow cannot read a variable again in the gradient of a loop."""
+
+    def run(*tensors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        with keras.StatelessScope(list(zip(weights, tensors[len(inputs) :], strict=True))):
+            return layer(*tensors[: len(inputs)])[:2]
+
+    # Under a mixed policy these are already rounded to the type that their layers would cast them to.
+    return tf.recompute_grad(run)(*inputs, *(tf.cast(tf.convert_to_tensor(w), tf.float32) for w in weights))
 
 
 def _cast(x: Any, dtype: tf.DType) -> Any:

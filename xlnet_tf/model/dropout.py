@@ -1,8 +1,10 @@
 """Dropout as a pure function of a seed, so that a resumed or recomputed step draws the same masks."""
 
+from typing import TypeAlias
+
 import tensorflow as tf
 
-Seed = tf.Tensor | None  # uint32[]; None turns dropout off
+Seed: TypeAlias = tf.Tensor | None  # uint32[]; None turns dropout off
 
 
 def _mix(x: tf.Tensor) -> tf.Tensor:

@@ -49,6 +49,8 @@ class Signature(NamedTuple):
 class Engine(Protocol):
     """Runs a task over the devices, without dropout."""
 
+    batch_size: int  # a multiple of the number of devices
+
     def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
         """`Task.outputs` for every sequence, in order."""
 

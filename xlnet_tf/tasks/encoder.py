@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError
-from xlnet_tf.model.dropout import Seed
+from xlnet_tf.model.dropout import Seed, make_seed
 from xlnet_tf.model.heads import masked_mean
 from xlnet_tf.tasks.base import Core, Engine, Loss, Task, Tensors, padding_mask
 from xlnet_tf.text import layout
@@ -37,12 +37,14 @@ class Encoder(Task):
         return {"embedding": masked_mean(self.read(batch, None).hidden, padding_mask(batch))}
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
-        row = layout.encode(self.tokenizer, [inputs["text"]], self.max_length)
+        row = layout.encode(self.tokenizer, [inputs["text"]], self.max_length, getattr(self.settings, "keep", "head"))
         return core(layout.pad(row)) | {"truncated": row.truncated}
 
     def reusable(self) -> Callable:
         def call(inputs: Batch, training: Any = False) -> Tensors:
-            hidden = self.read(inputs, None, training=training).hidden
+            # The raw op, because `tf.random` would write this process's global seed into the export.
+            seed = make_seed(tf.raw_ops.RandomUniformInt(shape=[], minval=0, maxval=tf.int32.max)) if training else None
+            hidden = self.read(inputs, seed).hidden
             return {"hidden": hidden, "embedding": masked_mean(hidden, padding_mask(inputs))}
 
         return call

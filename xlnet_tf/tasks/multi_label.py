@@ -46,7 +46,13 @@ class MultiLabel(Labelling):
         if not (hints["labelled"] and "," in (options.label_column or "")):
             found = read_records(path, options, **hints)
             return dataclasses.replace(found, labels=found.labels and list(map(_split, found.labels)))
-        found = read_records(path, dataclasses.replace(options, label_column=None), **hints | {"labelled": False})
+        found = read_records(
+            path,
+            dataclasses.replace(options, label_column=None),
+            labelled=False,
+            pair=hints["pair"],
+            like=hints["like"],
+        )
         table = found.table
         columns = [find_column(table, name.strip(), "label_column") for name in str(options.label_column).split(",")]
         found.labels = [[] for _ in table.rows]
@@ -69,6 +75,12 @@ class MultiLabel(Labelling):
         marks = np.zeros((len(lists), len(self.settings.labels)), bool)
         marks[rows, ids] = True
         return {"label": marks}
+
+    def initialize_head(self, data: Prepared) -> None:
+        """Starts at the labels' frequencies. From even odds, the model would saturate its tanh to say "no" to all."""
+        if not self.linear.bias.numpy().any():
+            share = (data.examples.fields["label"].sum(axis=0) + 1) / (len(data.examples) + 2)
+            self.linear.bias.assign(np.log(share / (1 - share)))
 
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(batch["label"], tf.float32), logits), -1)

@@ -11,8 +11,12 @@ from xlnet_tf.data.batching import Batch, Data
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import LanguageModelHead, Logits, Summary
 from xlnet_tf.model.memory import Memory
-from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Signature, Tensors, cross_entropy
 from xlnet_tf.tasks.encoder import Encoder
+from xlnet_tf.tasks.language import CONTEXT, LanguageModel
+from xlnet_tf.text import blanks, layout
+
+_CANDIDATES = 5
 
 
 class HeldOut(NamedTuple):
@@ -23,7 +27,7 @@ class HeldOut(NamedTuple):
     batch_size: int
 
 
-class Pretraining(Encoder):
+class Pretraining(Encoder, LanguageModel):
     name = "pretraining"
     Settings: ClassVar[type] = PretrainConfig
     settings: PretrainConfig
@@ -47,9 +51,9 @@ class Pretraining(Encoder):
         shape = [rows, self.config.n_layer, mem_len, self.config.d_model]
         return {"mems": tf.zeros(shape), "mems_mask": tf.zeros([rows, mem_len])}
 
-    def logits(self, hidden: tf.Tensor) -> tf.Tensor:
-        """[B, Q, D] to float32 [B, Q, V]."""
-        return self.lm(self.backbone.embedding.logits(hidden))
+    @property
+    def objective(self) -> str:
+        return "causal" if self.config.attn_type == "uni" else self.settings.objective
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         s, ids = self.settings, batch["input_ids"]
@@ -93,3 +97,40 @@ class Pretraining(Encoder):
         if "pairs_right" in sums:
             results["eval_pair_accuracy"] = sums["pairs_right"] / sums["weight"]
         return results
+
+    def signatures(self, core: Core) -> dict[str, Signature]:
+        fills = self.objective != "causal" and "<eop>" in self.tokenizer.pieces
+        return super().signatures(core) | ({"fill": Signature(self.fill_first, {"text": TEXTS})} if fills else {})
+
+    def fill_first(self, text: tf.Tensor) -> Tensors:
+        """The best pieces for each text's first blank. With no blank, they are empty and have probability 0."""
+        special, whole, room = self.tokenizer.special, blanks.tokenize(self.tokenizer, text), self.max_length - 2
+        place = tf.where(tf.equal(whole.values, special.mask), layout.places(whole), 2**30)
+        first = tf.math.unsorted_segment_min(place, whole.value_rowids(), whole.nrows())
+        found = first < 2**30
+        # A long text keeps the tokens around its blank.
+        kept = layout.cut(
+            layout.cut(whole, tf.maximum(tf.where(found, first, 0) + (room + 1) // 2, room)), room, "tail"
+        )
+        row = layout.join(special, [kept], (layout.lengths(whole) > room) | layout.is_clipped(text))
+        batch = layout.pad(row)
+        ids = tf.pad(batch["input_ids"], [[0, 0], [0, 1]])  # an empty batch needs a width too
+        masked = tf.equal(ids, special.mask)
+        rank = tf.where(masked, tf.range(tf.shape(ids)[1]), CONTEXT)
+        targets = tf.argmax(tf.cast(masked, tf.int32), axis=1, output_type=tf.int32)[:, None]
+
+        def one(inputs: tuple[tf.Tensor, ...]) -> tf.Tensor:
+            """A row at a time, at its own length, so that a large batch needs little memory."""
+            ids, rank, target, length = inputs
+            real = tf.ones([1, length], tf.bool)
+            return self.logits_in_order(ids[None, :length], real, rank[None, :length], target[None])[0][0, 0]
+
+        spec = tf.TensorSpec([self.config.n_token])
+        logits = tf.map_fn(one, (ids, rank, targets, batch["length"]), fn_output_signature=spec, parallel_iterations=1)
+        log_probs, best = tf.math.top_k(tf.nn.log_softmax(logits) + self.ban(), _CANDIDATES)
+        pieces = self.tokenizer.detokenize(tf.RaggedTensor.from_tensor(tf.reshape(best, [-1, 1])))
+        return {
+            "candidates": tf.where(found[:, None], tf.reshape(pieces, [-1, _CANDIDATES]), ""),
+            "probabilities": tf.where(found[:, None], tf.exp(log_probs), 0.0),
+            "truncated": row.truncated,
+        }

@@ -205,5 +205,5 @@ class QuestionAnswering(Task):
 
 def token_span(span: tuple[int, int] | None, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
     """The first and last token that hold any of these characters; (-1, -1) if none does."""
-    holding = np.flatnonzero((ends > span[0]) & (starts < span[1]) & (ends > starts)) if span else []
+    holding: Any = np.flatnonzero((ends > span[0]) & (starts < span[1]) & (ends > starts)) if span else []
     return (holding[0], holding[-1]) if len(holding) else (-1, -1)

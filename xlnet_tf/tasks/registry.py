@@ -8,6 +8,8 @@ from xlnet_tf.data.named_tasks import NAMED_TASKS
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.classification import Classification
+from xlnet_tf.tasks.completion import Completion
+from xlnet_tf.tasks.contrastive import Contrastive
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.multi_label import MultiLabel
 from xlnet_tf.tasks.multiple_choice import MultipleChoice
@@ -26,6 +28,8 @@ _ALL: list[type[Task]] = [
     MultipleChoice,
     Tagging,
     QuestionAnswering,
+    Completion,
+    Contrastive,
 ]
 TASKS = {task.name: task for task in _ALL}
 

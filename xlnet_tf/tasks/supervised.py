@@ -95,19 +95,25 @@ class Supervised(Task):
     def prepare(self, records: Records, training: bool = False) -> Prepared: ...
 
     @abc.abstractmethod
-    def run(self, engine: Engine, data: Prepared) -> np.ndarray:
+    def run(self, engine: Engine, data: Prepared) -> Any:
         """The model's numbers for each record, which the next three read."""
 
     @abc.abstractmethod
-    def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]: ...
+    def results(self, numbers: Any, data: Prepared) -> dict[str, float]: ...
 
     @abc.abstractmethod
-    def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions: ...
+    def predictions(self, numbers: Any, data: Prepared) -> Predictions: ...
 
     @abc.abstractmethod
-    def review(self, numbers: np.ndarray, data: Prepared) -> Review: ...
+    def review(self, numbers: Any, data: Prepared) -> Review: ...
 
     # What they share
+
+    def initialize_head(self, data: Prepared) -> None:
+        """Lets the training data set where a fresh head starts."""
+
+    def check_evaluable(self, data: Prepared) -> None:
+        """Refuses, before any training, data that `results` could not score."""
 
     def evaluate(self, engine: Engine, data: Prepared) -> dict[str, float]:
         return self.results(self.run(engine, data), data)

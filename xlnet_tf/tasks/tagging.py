@@ -128,7 +128,7 @@ class Tagging(Supervised):
         """The alignment gives, for each word, the piece that covers its start (or -1) and whether it began earlier."""
         texts, word_starts = zip(*map(_join, records.inputs["words"]), strict=True)
         encode = tf.function(self.encode, [TEXTS], autograph=False)
-        parts, offsets, cut = [], [], 0
+        parts, offsets, cut = [], list[tuple](), 0
         for row, pieces in (encode(chunk["text"]) for chunk in chunks({"text": list(texts)})):
             parts.append(as_examples(row))
             offsets += zip(pieces.starts.to_list(), pieces.ends.to_list(), strict=True)

@@ -79,12 +79,20 @@ class Tokenizer:
     def compiled(self) -> tf.types.experimental.PolymorphicFunction:
         return tf.function(self.tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
-    def _normalized(self, texts: tf.Tensor) -> tf.Tensor:
+    def normalized(self, texts: tf.Tensor) -> tf.Tensor:
         return normalize.encode(normalize.normalize(texts, self.uncased, self.keep_accents)[0])
 
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """string [B] to int32 [B, None]."""
-        return self._commas.apply(self.op.tokenize(self._normalized(texts)))[0]
+        return self._commas.apply(self.op.tokenize(self.normalized(texts)))[0]
+
+    def detokenize(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        """The pieces joined up, in core ops."""
+        texts = tf.constant([piece.replace(WORD_START, " ") for piece in self.pieces])
+        joined = tf.strings.reduce_join(
+            ids.with_values(tf.gather(texts, tf.minimum(ids.values, len(self) - 1))), axis=1
+        )
+        return tf.strings.strip(tf.strings.regex_replace(joined, " +", " "))
 
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
         clean, source = normalize.normalize(texts, self.uncased, self.keep_accents)

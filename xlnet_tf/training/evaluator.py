@@ -23,9 +23,10 @@ class Evaluator:
         self, task: Task, devices: Devices, batch_size: int, progress: Callable[[int, int], None] = lambda *_: None
     ) -> None:
         require(batch_size >= 1, f"The batch size for evaluation and prediction must be at least 1, not {batch_size}.")
-        self.task, self.devices, self.batch_size, self.progress = task, devices, batch_size, progress
+        self.task, self.devices, self.progress = task, devices, progress
+        self.batch_size = -(-batch_size // devices.replicas) * devices.replicas
         self._outputs = tf.function(self._run_outputs, None if devices.static_shapes else [TOKENS], autograph=False)
-        self._summers: dict[Data, tuple[State, Callable]] = {}
+        self._summers: dict[int, tuple[State, Callable]] = {}
 
     def _run_outputs(self, batch: Batch) -> Tensors:
         return self.devices.gather(self.devices.run(self.task.outputs, batch))
@@ -34,7 +35,7 @@ class Evaluator:
         sequences = dataclasses.replace(examples, fields={}, group=None)
         order = np.argsort(-sequences.lengths, kind="stable")  # neighbours then need little padding
         widest, replicas, static = (int(sequences.lengths.max()), self.devices.replicas, self.devices.static_shapes)
-        results: dict[str, np.ndarray] = {}
+        results: dict[str, Any] = {}
         done = 0
         while done < len(order):
             width = widest if static else int(sequences.lengths[order[done]])
@@ -53,7 +54,7 @@ class Evaluator:
         return results
 
     def sums(self, data: Data, steps: int, batch_size: int, state: Callable[[int], Tensors]) -> dict[str, float]:
-        if data not in self._summers:
+        if batch_size not in self._summers:
             carried = State(self.devices, state(batch_size // self.devices.replicas))
 
             def replica_sums(batch: Batch) -> Tensors:
@@ -64,8 +65,8 @@ class Evaluator:
             def run(batch: Batch) -> Tensors:
                 return self.devices.gather(self.devices.run(replica_sums, batch))
 
-            self._summers[data] = carried, tf.function(run, autograph=False, reduce_retracing=True)
-        carried, function = self._summers[data]
+            self._summers[batch_size] = carried, tf.function(run, autograph=False, reduce_retracing=True)
+        carried, function = self._summers[batch_size]
         carried.restore({name: x.numpy() for name, x in state(batch_size).items()})
         totals: dict[str, Any] = collections.defaultdict(float)
         for step, batch in enumerate(data.batches(range(steps), self.devices.own_rows(batch_size)), 1):

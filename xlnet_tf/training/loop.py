@@ -111,8 +111,12 @@ class Loop:
         if self.devices.is_chief:
             checkpoints.discard_after(self.model_dir, p.step)
             self.history = History(self.model_dir, p.step or None)
-        if evaluate_first and self.evaluate and not p.step:
-            self._record_evaluation(self.evaluate())
+        if self.evaluate and not p.step and (evaluate_first or c.best_metric):
+            results = self.evaluate()
+            known = not c.best_metric or c.best_metric in results
+            require(known, f"--best_metric={c.best_metric} is not among this task's: {listing(results, 20)}.")
+            if evaluate_first:
+                self._record_evaluation(results)
         if p.step < c.train_steps and not self._out_of_patience():
             self._train()
         if p.best_step is not None:
@@ -191,7 +195,6 @@ class Loop:
     def _judge(self, results: dict[str, float]) -> None:
         self._record_evaluation(results)
         if metric := self.config.best_metric:
-            require(metric in results, f"--best_metric={metric} is not among this task's: {listing(results, 20)}.")
             p = self.progress
             if is_better(metric, results[metric], p.best_value):
                 p.best_step, p.best_value, p.stale = p.step, results[metric], 0

@@ -74,7 +74,7 @@ class AdamW:
         """Divides the summed gradients by their weight, clips them and takes a step."""
         c = self.config
         mean = tf.math.divide_no_nan(1.0, weight * self.loss_scale())
-        norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(g * mean)) for g in sums.values()]))
+        norm = tf.sqrt(tf.reduce_sum([tf.reduce_sum(tf.square(g * mean)) for g in sums.values()]))
         clipped = mean * c.clip / tf.maximum(norm, c.clip) if c.clip else mean
         finite = tf.math.is_finite(norm)
 

@@ -96,7 +96,7 @@ def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
     require(epsilon == 1e-12, f"{path} has layer_norm_eps {epsilon}, and XLNet's is fixed at 1e-12.")
     activation = values.get("ff_activation", "gelu")
     large = XLNetConfig.of_size("large")  # what transformers assumes for a missing key
-    ours = {key: values.get(key, getattr(large, key)) for key in _SHARED_KEYS} | {
+    ours: dict[str, Any] = {key: values.get(key, getattr(large, key)) for key in _SHARED_KEYS} | {
         "n_token": values.get("vocab_size", values.get("n_token")),
         # The released weights were trained with the tanh form, though the hub calls it "gelu".
         "ff_activation": "gelu" if activation in ("gelu_new", "gelu_fast", "gelu_pytorch_tanh") else activation,

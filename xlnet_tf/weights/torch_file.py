@@ -41,7 +41,7 @@ class _Storage(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(_DTYPES[self.kind])  # type: ignore[call-overload]
+        return np.dtype(_DTYPES[self.kind])
 
 
 class _Tensor(NamedTuple):

@@ -1,0 +1,91 @@
+"""A small instance of every registered task, with data to train on and texts to answer."""
+
+import functools
+import tempfile
+
+from tests.support import BAD, GOOD, Path, prose, random_task, reviews, write_csv, write_jsonl
+from xlnet_tf.data import corpus
+from xlnet_tf.data.batching import Shuffled
+from xlnet_tf.data.pretraining import PretrainingData
+from xlnet_tf.data.prose import TextOptions
+from xlnet_tf.data.rows import CorpusRows
+from xlnet_tf.data.squad import read_questions
+from xlnet_tf.data.tables import TableOptions
+from xlnet_tf.tasks.registry import TASKS
+
+SETTINGS = {
+    "encoder": {"max_seq_length": 48},
+    "pretraining": {"seq_len": 24, "mem_len": 16},
+    "classification": {"max_seq_length": 48, "labels": ("neg", "pos")},
+    "long_documents": {"max_seq_length": 8, "labels": ("neg", "pos"), "long_documents": True, "max_segments": 3},
+    "regression": {"max_seq_length": 48, "pair": True},
+    "multi_label": {"max_seq_length": 48, "labels": ("neg", "pos")},
+    "multiple_choice": {"max_seq_length": 48},
+    "tagging": {"max_seq_length": 48, "labels": ("B-bad", "B-good", "I-bad", "I-good", "O")},
+    "question_answering": {"max_seq_length": 32, "doc_stride": 8},
+    "completion": {"max_seq_length": 32, "max_completion_length": 6},
+    "contrastive": {"max_seq_length": 48},
+}
+NAMES = [*TASKS, "long_documents"]  # so a newly registered task fails here until it has its settings
+TRAINABLE = [name for name in NAMES if name != "encoder"]
+_scratch = functools.cache(tempfile.TemporaryDirectory)
+
+
+def make(name, **options):
+    return random_task(TASKS["classification" if name == "long_documents" else name], **SETTINGS[name] | options)
+
+
+def deciding_word(text):
+    return next(word for word in text.split() if word in GOOD + BAD)
+
+
+def write_data(name, folder, count=22):
+    rows, path = reviews(count), Path(folder) / f"{name}.jsonl"
+    if name == "pretraining":
+        path.with_suffix(".txt").write_text(prose(count * 20))
+        return path.with_suffix(".txt")
+    if name in ("classification", "long_documents", "multi_label"):
+        return write_csv(path.with_suffix(".csv"), rows)
+
+    def record(n, text, label):
+        word, tags = deciding_word(text), dict.fromkeys(GOOD, "B-good") | dict.fromkeys(BAD, "B-bad")
+        answers = [{"text": word, "answer_start": text.index(word)}] if label == "pos" else []
+        return {
+            "regression": {"text": text, "text_pair": word, "label": 1.5 * (label == "pos")},
+            "multiple_choice": {
+                "context": text,
+                "question": "it was _",
+                "options": ["bad", "good", "old"][: 2 + n % 3 // 2],
+                "label": "AB"[n % 2],
+            },
+            "tagging": {"tokens": text.split(), "tags": [tags.get(x, "O") for x in text.split()]},
+            "question_answering": {"id": n, "question": "was good", "context": text, "answers": answers},
+            "completion": {"prompt": text, "completion": f"very {word}"},
+            "contrastive": {"text": text, "text_pair": " ".join(text.split()[::-1])},
+        }[name]
+
+    return write_jsonl(path, [record(n, *row) for n, row in enumerate(rows)])
+
+
+def training_data(name, task, batch_size, count=22, one_width=True):
+    path = str(write_data(name, _scratch().name, count))
+    if name == "pretraining":
+        text = corpus.prepare([path], f"{_scratch().name}/corpus", task.tokenizer, TextOptions())
+        rows = CorpusRows(text, task.settings, task.tokenizer.special, batch_size, 0)
+        return PretrainingData(rows, task.settings, task.tokenizer, task.config.n_token, 0)
+    if name == "question_answering":
+        examples = task.training_examples(read_questions(path))
+    else:
+        examples = task.prepare(
+            task.read_file(path, TableOptions(), labelled=True, pair=None, like=None), True
+        ).examples
+    return Shuffled(examples, batch_size, 0, one_width=one_width)
+
+
+def request(task, texts):
+    """Inputs for `serving_default`, made of these texts."""
+    lists = {
+        "options": [[text, b"good", b"bad"] for text in texts],
+        "option_count": [2 + n % 2 for n in range(len(texts))],
+    }
+    return {name: lists.get(name, texts) for name in task.inputs()}

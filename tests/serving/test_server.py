@@ -1,0 +1,227 @@
+"""The client, against the built-in server and against TF Serving wherever there is one."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import threading
+import time
+
+import grpc
+import numpy as np
+import pytest
+import requests
+import tensorflow as tf
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+from tests import every_task, support
+from tests.support import close
+from xlnet_tf import Client, Model, XLNetError
+from xlnet_tf.serving.server import Server
+
+TEXTS = [text for text, _ in support.reviews(7)] + ["", "明天 Zoë"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Model(every_task.make("classification", labels=("neg", "好")))
+
+
+@pytest.fixture(scope="module")
+def export_dir(model, tmp_path_factory):
+    model.export(folder := tmp_path_factory.mktemp("export"))
+    return folder
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def builtin(export_dir):
+    with Server(str(export_dir), port=0, rest_port=0, max_request_bytes=2**16) as server:
+        yield f"127.0.0.1:{server.port}", f"http://127.0.0.1:{server.rest_port}"
+
+
+@pytest.fixture(scope="module", params=["builtin", "tensorflow_model_server"])
+def addresses(request, export_dir):
+    if request.param == "builtin":
+        yield request.getfixturevalue("builtin")
+        return
+    if not shutil.which(request.param):
+        pytest.skip("tensorflow_model_server is not on the PATH")
+    ports = free_port(), free_port()
+    process = support.start("serve", export_dir=export_dir, port=ports[0], rest_port=ports[1])
+    try:
+        for _ in range(240):
+            with contextlib.suppress(XLNetError), Client(f"127.0.0.1:{ports[0]}", retries=0) as client:
+                if client.status() == {1: "AVAILABLE"}:
+                    break
+            time.sleep(0.5)
+        yield f"127.0.0.1:{ports[0]}", f"http://127.0.0.1:{ports[1]}"
+    finally:
+        process.terminate()
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["grpc", "rest"])
+def test_the_client(addresses, model, kind):
+    with Client(addresses[kind], batch_size=4) as client:
+        assert client.status() == {1: "AVAILABLE"}
+        assert client.metadata()["tokens"]["inputs"] == dict.fromkeys(("input_ids", "length", "segment_ids"), "int32")
+        found, expected = client.predict(TEXTS), model.predict(TEXTS)
+        assert found["label"].tolist() == expected["label"].tolist()
+        close(found["logits"], expected["logits"])
+        pieces = client.predict(TEXTS, signature="tokenize")
+        assert [row[:n].tolist() for row, n in zip(*pieces.values(), strict=True)] == model.tokenizer.encode(TEXTS)
+        ids = [[*row, 4, 3] for row in model.tokenizer.encode(TEXTS)]
+        segments = [[0] * (len(row) - 1) + [2] for row in ids]
+        found = client.predict(signature="tokens", input_ids=ids, segment_ids=segments, length=list(map(len, ids)))
+        close(found["logits"], expected["logits"])
+        with pytest.raises(XLNetError, match="takes text, not question"):
+            client.predict(question=["Who?"])
+    with (
+        Client(addresses[kind], "other") as client,
+        pytest.raises(XLNetError, match="does not serve the model 'other'"),
+    ):
+        client.predict(TEXTS)
+
+
+@pytest.mark.parametrize("scheme", ["", "http://"])
+def test_a_server_that_is_down_or_silent(scheme):
+    with (
+        Client(f"{scheme}127.0.0.1:{free_port()}", retries=1) as client,
+        pytest.raises(XLNetError, match="No server answers"),
+    ):
+        client.status()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = Client(f"{scheme}127.0.0.1:{silent.getsockname()[1]}", timeout=0.3)
+        with client, pytest.raises(XLNetError, match=r"did not answer in 0\.3 s"):
+            client.status()
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+def test_the_cards_curl_line(addresses, export_dir, model):
+    line = re.search(r"curl .*", (export_dir / "README.md").read_text())[0].replace(
+        "http://localhost:8501", addresses[1]
+    )
+    reply = json.loads(subprocess.run(line, shell=True, capture_output=True, check=True).stdout)
+    close(reply["outputs"]["logits"], model.predict(["The ferry leaves at dawn."])["logits"])
+
+
+def test_a_bare_stub_and_rest_instances(addresses, model):
+    request = predict_pb2.PredictRequest(
+        model_spec={"name": "xlnet"}, inputs={"text": tf.make_tensor_proto(["good day"])}
+    )
+    with grpc.insecure_channel(addresses[0]) as channel:
+        reply = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=30)
+    close(reply.outputs["logits"].float_val, expected := model.predict(["good day"])["logits"][0])
+    for rows in (["good day"], [{"text": "good day"}], [{"b64": "Z29vZCBkYXk="}]):
+        reply = requests.post(
+            f"{addresses[1]}/v1/models/xlnet/versions/1:predict", json={"instances": rows}, timeout=30
+        )
+        close(reply.json()["predictions"][0]["logits"], expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        (b"{", 400),
+        (b"[" * 5000, 400),
+        (b'{"instances": [1]}', 400),
+        (b'{"instances": "text"}', 400),
+        (b'{"instances": [["a"], "b"]}', 400),
+        (b'{"instances": [{"text": "a"}, 3]}', 400),
+        (b'{"instances": [{"b64": "!"}]}', 400),
+        (b'{"inputs": {"other": ["a"]}}', 400),
+        (b'{"inputs": ["a"], "instances": ["a"]}', 400),
+        (b'{"inputs": ["a"], "signature_name": "none"}', 400),
+        (
+            b'{"signature_name": "tokens", "inputs": {"input_ids": [[1]], "segment_ids": [[0], [0]], "length": [1]}}',
+            400,
+        ),
+        (b'{"signature_name": "tokens", "inputs": {"input_ids": [[1e99]], "segment_ids": [[0]], "length": [1]}}', 400),
+        (b'{"instances": ["' + b"a" * 2**16 + b'"]}', 413),
+    ],
+    ids=range(13),
+)
+def test_a_bad_rest_request_gets_a_4xx(builtin, body, status):
+    reply = requests.post(f"{builtin[1]}/v1/models/xlnet:predict", body, timeout=30)
+    assert (reply.status_code, list(reply.json())) == (status, ["error"])
+
+
+def test_a_bad_grpc_request_gets_its_status(builtin):
+    claims_much = tf.make_tensor_proto(["a"])
+    claims_much.tensor_shape.dim[0].size = 2**40
+    codes = grpc.StatusCode
+    with grpc.insecure_channel(builtin[0]) as channel:
+        for tensor, code in (
+            (tf.make_tensor_proto([1]), codes.INVALID_ARGUMENT),
+            (tf.make_tensor_proto("a"), codes.INVALID_ARGUMENT),
+            (claims_much, codes.INVALID_ARGUMENT),
+            (tf.make_tensor_proto(["a" * 2**17]), codes.RESOURCE_EXHAUSTED),
+        ):
+            request = predict_pb2.PredictRequest(model_spec={"name": "xlnet"}, inputs={"text": tensor})
+            with pytest.raises(grpc.RpcError) as error:
+                prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=30)
+            assert error.value.code() == code
+
+
+def test_a_new_version_under_load_fails_no_request(export_dir, model, tmp_path):
+    shutil.copytree(export_dir / "1", tmp_path / "1")
+    newer, seen, stop = Model(every_task.make("classification", seed=1)), [], threading.Event()
+
+    def ask(address):
+        with Client(address, retries=0) as client:
+            while not stop.wait(0.02):
+                seen.append(None)
+                seen.append(client.predict(TEXTS[:1])["logits"])
+
+    with Server(str(tmp_path), port=0, rest_port=0) as server, Client(f"127.0.0.1:{server.port}") as client:
+        threads = [
+            threading.Thread(target=ask, args=[x]) for x in (client.address, f"http://127.0.0.1:{server.rest_port}")
+        ]
+        for thread in threads:
+            thread.start()
+        newer.export(tmp_path)
+        for _ in range(600):
+            if client.status() == {2: "AVAILABLE"}:
+                break
+            time.sleep(0.1)
+        time.sleep(0.3)
+        stop.set()
+        for thread in threads:
+            thread.join()
+    answers = [x for x in seen if x is not None]
+    assert len(answers) * 2 == len(seen)
+    matches = np.array(
+        [np.abs(np.array(answers) - x.predict(TEXTS[:1])["logits"]).max(axis=(1, 2)) < 1e-4 for x in (model, newer)]
+    )
+    assert matches.any(axis=0).all()
+    assert matches.any(axis=1).all()
+
+
+def test_the_query_command(builtin, model, command, tmp_path):
+    (tmp_path / "texts.txt").write_text("good day\nbad, old film\n")
+    lines = command("query", server=builtin[1], input_file=tmp_path / "texts.txt").splitlines()
+    close(
+        [json.loads(x)["logits"] for x in lines if x[0] == "{"], model.predict(["good day", "bad, old film"])["logits"]
+    )
+    assert "AVAILABLE" in command("query", "status", server=builtin[0])
+
+
+def test_serve_starts_the_official_server_where_there_is_one(export_dir, command, tmp_path, monkeypatch):
+    (program := tmp_path / "tensorflow_model_server").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def execv(_, arguments):
+        raise XLNetError("would run " + " ".join(arguments))
+
+    monkeypatch.setattr(os, "execv", execv)
+    assert f"would run {program} --model_name=xlnet --model_base_path={export_dir}" in command(
+        "serve", export_dir=export_dir, fails=True
+    )
+    assert "Name the folder above it" in command("serve", export_dir=export_dir / "1", fails=True)

@@ -1,0 +1,157 @@
+"""`xlnet-tf embed`, `fill`, `score` and `generate`: a model on `--text`, or on each text of `--input_file`."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from xlnet_tf import api, files
+from xlnet_tf.cli import console
+from xlnet_tf.cli.convert import load
+from xlnet_tf.cli.flags import Flags
+from xlnet_tf.config import from_mapping
+from xlnet_tf.data import decoding, prose
+from xlnet_tf.data.records import read_records
+from xlnet_tf.data.tables import TableOptions
+from xlnet_tf.errors import require
+from xlnet_tf.inference.generation import Sampling
+
+log = logging.getLogger(__name__)
+
+
+def _file_texts(flags: Flags) -> Iterator[str]:
+    """Text files and JSON Lines are streamed. Other tables are read whole."""
+    path, suffix = flags.input_file, decoding.suffix(flags.input_file)
+    if suffix in ("csv", "tsv", "json", "xlsx"):
+        found = read_records(path, from_mapping(TableOptions, flags.values), labelled=False, pair=False)
+        for n, text in enumerate(found.inputs["text"]):
+            require(text.strip(), f"{found.table.where(n)}: the text is empty.")
+        yield from found.inputs["text"]
+        return
+    with decoding.open_text(path, flags.encoding) as file:
+        count = empty = 0
+        for line in (
+            prose.json_texts(path, file, flags.text_column or "text") if suffix in ("jsonl", "ndjson") else file
+        ):
+            count, empty = count + 1, empty + (not line.strip())
+            if line.strip():
+                yield line.rstrip("\n")
+    require(count > empty, f"{path} is empty.")
+    if empty:
+        log.warning(f"{path}: {empty:,} empty texts were skipped, so they have no row in the output.")
+
+
+def _batches(flags: Flags, size: int) -> Iterator[list[str]]:
+    """Opens the input at once, so that a mistake in it is found before the model is loaded."""
+    require((flags.text is None) != (flags.input_file is None), "Give either --text or --input_file.")
+    require(flags.input_file or flags.text.strip(), "The text is empty.")
+    require(size >= 1, f"--batch_size must be at least 1, not {size}.")
+    texts = _file_texts(flags) if flags.input_file else iter([flags.text])
+    batches = iter(lambda: list(itertools.islice(texts, size)), [])
+    return itertools.chain([next(batches)], batches)
+
+
+def _embedded(flags: Flags, model: api.Model, texts: list[str]) -> Iterator[dict[str, Any]]:
+    vectors = model.embed(texts, layer=flags.layer, pooling=flags.pooling)
+    tokens = model.embed_tokens(texts, layer=flags.layer) if flags.tokens else None
+    for n, text in enumerate(texts):
+        line = {"text": text, "embedding": vectors[n].tolist()}
+        if tokens:
+            each = zip(tokens[n].pieces, tokens[n].offsets.tolist(), tokens[n].vectors.tolist(), strict=True)
+            line["tokens"] = [{"piece": piece, "start": at[0], "end": at[1], "embedding": x} for piece, at, x in each]
+        yield line
+
+
+def embed(flags: Flags) -> None:
+    to_array = (flags.output_file or "").endswith(".npy")
+    require(not (to_array and flags.tokens), "--tokens needs JSON Lines: an array has no room for them.")
+    batches, model, done = _batches(flags, 256), load(flags), 0
+
+    def write_header(file: Any) -> None:
+        # NumPy pads its header, so that it can be written again once the number of rows is known.
+        file.seek(0)
+        shape = (done, model.config.d_model)
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+
+    with contextlib.ExitStack() as stack:
+        if flags.output_file:
+            out = stack.enter_context(open(stack.enter_context(files.publishing(flags.output_file)), "wb"))
+            shows_bar = flags.input_file and console.is_terminal()
+            update = stack.enter_context(console.bar("Embedding", _line_count(flags) if shows_bar else None))
+        if to_array:
+            write_header(out)
+        for texts in batches:
+            if to_array:
+                out.write(model.embed(texts, layer=flags.layer, pooling=flags.pooling).astype("<f4").tobytes())
+            elif flags.output_file:
+                out.writelines(json.dumps(line).encode() + b"\n" for line in _embedded(flags, model, texts))
+            else:
+                for line in _embedded(flags, model, texts):
+                    if flags.json or flags.tokens:
+                        console.show_json(line)
+                    else:
+                        print(" ".join(f"{x:.6g}" for x in line["embedding"]))
+            done += len(texts)
+            if flags.output_file:
+                update(done)
+        if to_array:
+            write_header(out)
+    if flags.output_file:
+        log.info(f"Wrote {done:,} vectors to {flags.output_file}.")
+
+
+def _line_count(flags: Flags) -> int | None:
+    if decoding.suffix(flags.input_file) in ("json", "xlsx"):
+        return None
+    with decoding.open_text(flags.input_file, flags.encoding) as file:
+        return sum(bool(line.strip()) for line in file)
+
+
+def fill(flags: Flags) -> None:
+    batches, model = _batches(flags, 1), load(flags)
+    for [text] in batches:
+        found = model.fill(text, top_k=flags.top_k, beam_size=flags.beam_size, max_pieces=flags.max_pieces)
+        if flags.json:
+            console.show_json({"text": text, "candidates": [candidate._asdict() for candidate in found]})
+        else:
+            console.show_table(("Probability", "Text"), [(f"{x.probability:.4g}", x.text) for x in found])
+
+
+def score(flags: Flags) -> None:
+    batches, model = _batches(flags, 1), load(flags)
+    for [text] in batches:
+        [found] = model.score([text], orders=flags.orders, seed=flags.seed)
+        if flags.json:
+            console.show_json({"text": text, **found._asdict()})
+            continue
+        summary = (
+            f"log-likelihood {found.log_likelihood:.3f}  tokens {found.token_count}  perplexity {found.perplexity:.2f}"
+        )
+        print(f"{summary}  {console.printable(text[:60])}")
+        if flags.tokens:
+            console.show_table(
+                ("Piece", "Log-probability"), list(zip(found.pieces, found.token_log_probs, strict=True))
+            )
+
+
+def generate(flags: Flags) -> None:
+    options = dataclasses.asdict(from_mapping(Sampling, flags.values | ({"temperature": 0.0} if flags.greedy else {})))
+    batches, model = _batches(flags, flags.batch_size), load(flags)
+    if flags.text is not None and not flags.json:
+        pieces = model.generate_stream(flags.text, **options)
+        first = next(pieces, "")
+        for piece in itertools.chain([first.lstrip() if model.task == "completion" else flags.text + first], pieces):
+            print(console.printable(piece), end="", flush=True)
+        return print()
+    for n, prompts in enumerate(batches):
+        options["seed"] = None if flags.seed is None else flags.seed + n
+        for prompt, text in zip(prompts, model.generate(prompts, batch_size=flags.batch_size, **options), strict=True):
+            if flags.json:
+                console.show_json({"prompt": prompt, "text": text})
+            else:
+                print(console.printable(text if model.task == "completion" else prompt + text))

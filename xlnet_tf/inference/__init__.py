@@ -1,0 +1,1 @@
+"""Using a model on raw text: embeddings, blanks, likelihoods and generation."""

@@ -1,0 +1,36 @@
+"""Checking the texts that a caller gives, and padding their ids."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from xlnet_tf.errors import require
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.language import LanguageModel
+
+
+def checked(texts: Iterable[str]) -> list[str]:
+    require(not isinstance(texts, str), "Give a list of texts: put the one text in a list.")
+    texts = list(texts)
+    for n, text in enumerate(texts):
+        require(isinstance(text, str), f"Text {n + 1} is a {type(text).__name__}, not a str.")
+        require(text.strip(), f"Text {n + 1} is empty.")
+    return texts
+
+
+def padded(rows: Sequence[Sequence[int]], filler: int = 0, width: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The rows padded on the right, and their lengths."""
+    length = np.array([len(row) for row in rows], np.int32)
+    ids = np.full((len(rows), max(width, length.max())), filler, np.int32)
+    ids[np.arange(ids.shape[1]) < length[:, None]] = np.concatenate(rows)
+    return ids, length
+
+
+def language_model(task: Task, purpose: str, *objectives: str) -> LanguageModel:
+    require(
+        isinstance(task, LanguageModel),
+        f"A model for {task.name} has no language-model head, so it cannot {purpose}. Use a pretrained model.",
+    )
+    assert isinstance(task, LanguageModel)
+    require(task.objective in objectives, f"A model pretrained with the {task.objective} objective cannot {purpose}.")
+    return task
