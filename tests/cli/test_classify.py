@@ -186,7 +186,10 @@ def test_every_task_trains_evaluates_and_predicts(command, tmp_path, name, metri
         "do_eval",
         "do_predict",
         **flags | {"train_steps": 200},
-        warmup_steps=20, init_std=0.15, dropout=0, dropatt=0,
+        warmup_steps=20,
+        init_std=0.15,
+        dropout=0,
+        dropatt=0,
     )
     assert read_json(tmp_path / "run/eval_results.json")[metric] > 0.9
     found, model = table(tmp_path / "run/predictions.csv"), xlnet_tf.load(tmp_path / "run")

@@ -181,7 +181,7 @@ def test_limits(tmp_path):
 
 
 def test_labels_that_differ_only_in_spelling_are_one():
-    typed = ["Pos", "pos ", "Pos", "NEG", "1", "1.0", "1", "007", "very  good", "Very good"]
+    typed = ["Pos", "pos. ", "Pos", "NEG", "1", "1.0", "1", "007", "very  good", "Very good"]
     known = labels.collect_labels(typed, "a.csv")
     assert known == ("007", "1", "NEG", "Pos", "very  good")
     assert labels.label_ids(typed, known, str).tolist() == [3, 3, 3, 2, 1, 1, 1, 0, 4, 4]
@@ -189,7 +189,7 @@ def test_labels_that_differ_only_in_spelling_are_one():
 
 
 def test_decimal_commas(tmp_path):
-    rows = read(tmp_path, "a.csv", "text;score\ngood, fine day;4,5\nbad day;1,25\n")
+    rows = read(tmp_path, "a.csv", "text;score\ngood, fine day;4,5\nbad day;1,25\nTotal;5,75\n")
     assert labels.label_numbers([score for _, score in rows], str).tolist() == [4.5, 1.25]
     for cells, message in (
         (["1,250", "3"], "mark thousands"),

@@ -31,7 +31,7 @@ def test_the_2019_choice_head(name):
 
 
 def test_each_option_is_read_alone(tmp_path, tokenizer):
-    content = "passage,question,A,B,C,answer\nthe day,it was _ and _,good,bad,old,b\nthe film,it was,new,long,,A\n"
+    content = "passage,question,B,A,C,answer\nthe day,it was _ and _,bad,good,old,b\nthe film,it was,long,new,,A\n"
     records = read(read_choices, tmp_path, "a.csv", content)
     assert records.labels == [1, 0]
     batch = every_task.make("multiple_choice").prepare(records).examples.batch(np.arange(2), 24)

@@ -191,7 +191,7 @@ def test_every_kind_of_file(tmp_path, capfd):
         tmp_path,
         nested(
             answer("several", ("good", 2), ("good day", 2)),
-            answer("moved", ("bad", 0)),
+            answer("moved", ("bad", float("nan"))),
             answer("near", ("day", 19)),
             answer("twice", ("day", 90)),
             answer("absent", ("fine", 2)),

@@ -55,6 +55,7 @@ def from_table(table: Table, options: TableOptions, *, labelled: bool) -> Record
         ]
     else:
         columns = [n for n, name in enumerate(keys) if _OPTION.fullmatch(name)]
+        columns.sort(key=lambda n: (len(keys[n]), keys[n]))  # answer A means column A, wherever that stands
     known = f"Its columns: {listing(table.names, 20)}."
     require(columns, f"{table.path}: name the options, with --option_columns. {known}")
     context = column(options.text_column, "text_column", _CONTEXTS)

@@ -19,6 +19,7 @@ Where = Callable[[int], str]
 @functools.lru_cache(maxsize=2**16)
 def label_key(label: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    text = re.sub(r"(?<=\w)[.。]$", "", text)
     return re.sub(r"^(-?\d+)[.,]0{1,2}$|^(-?\d+)\.0+$", r"\1\2", text)
 
 

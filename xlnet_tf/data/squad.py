@@ -46,8 +46,8 @@ def _answers(value: Any) -> list[tuple[Any, Any]]:
 
 def _locate(context: str, text: str, start: Any) -> tuple[int | None, bool]:
     """Where the answer stands, if that is clear; and whether the file's offset said so."""
-    start = int(start) if isinstance(start, float) or (isinstance(start, str) and start.isdecimal()) else start
-    stated = start + len(text) - len(text.lstrip()) if isinstance(start, int) and start >= 0 else None
+    start = int(float(start)) if re.fullmatch(r"\d{1,12}(\.0*)?", str(start)) else None
+    stated = None if start is None else start + len(text) - len(text.lstrip())
     text = text.strip()
     if stated is not None and context.startswith(text, stated):
         return stated, True

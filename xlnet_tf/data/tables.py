@@ -1,6 +1,7 @@
 """The one reader for tables. Every cell stays the text that was typed."""
 
 import itertools
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -142,7 +143,22 @@ def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[
             row[:] = row[:width] + [""] * (width - len(row))
     if short:
         notes.append(f"{short:,} short rows filled with empty cells")
+    if len(rows) > 2 and _is_total(rows):
+        notes.append(f"a total on {unit} {lines[-1]} skipped")
+        rows, lines = rows[:-1], lines[:-1]
     return Table(path, titles, rows, lines, unit, notes)
+
+
+def _is_total(rows: list[list[Any]]) -> bool:
+    """Whether the last row is a spreadsheet's: the word for it, and then only its columns' sums."""
+    word, *rest = [(n, cell) for n, cell in enumerate(rows[-1]) if cell] or [(0, "")]
+    if not (rest and key(str(word[1])).rstrip(":") in ("total", "totals", "sum", "grand_total", "合计", "总计")):
+        return False
+
+    def value(cell: Any) -> float:
+        return float(cell.replace(",", ".")) if is_number(cell) else math.nan
+
+    return all(math.isclose(value(cell), sum(value(row[n]) for row in rows[:-1]), rel_tol=1e-3) for n, cell in rest)
 
 
 def _filled(row: list[str]) -> int:

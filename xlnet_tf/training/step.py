@@ -74,7 +74,8 @@ class TrainStep:
         self.state.write(state)
         sums["numbers"]["stop"] = stop  # so that all workers stop at the same step
         if self.devices.replicas > 1:
-            sums = context.all_reduce(tf.distribute.ReduceOp.SUM, sums)
+            # The identity gives each value a device, which a function's outputs lack and the all-reduce needs.
+            sums = context.all_reduce(tf.distribute.ReduceOp.SUM, tf.nest.map_structure(tf.identity, sums))
         numbers = sums["numbers"]
         return numbers | self._apply(sums["gradients"], numbers["weight"], step)
 
