@@ -202,9 +202,7 @@ def server() -> None:
         with concurrent.futures.ThreadPoolExecutor(16) as clients:
             seconds = [x for x in clients.map(ask, range(5000)) if x]
         rate, (median, p99) = 5000 / (time.perf_counter() - began), np.percentile(seconds, [50, 99]) * 1000
-    print(
-        f"all right; {rate:.0f} requests/s; median {median:.0f} ms, p99 {p99:.0f} ms; resident GB by request: {resident}"
-    )
+    print(f"all right; {rate:.0f} requests/s; median {median:.0f} ms, p99 {p99:.0f} ms; GB by request: {resident}")
 
 
 CHECKS: dict[str, Callable[[], None]] = {check.__name__: check for check in (memory, corpus, rows, questions, server)}

@@ -202,7 +202,8 @@ REUSE = """
 import json, sys
 import tensorflow as tf, tensorflow_text
 model = tf.saved_model.load(sys.argv[1])
-batch = {"input_ids": tf.constant([[20, 30, 40, 4, 3]]), "segment_ids": tf.constant([[0, 0, 0, 0, 2]]), "length": tf.constant([5])}
+batch = {"input_ids": [[20, 30, 40, 4, 3]], "segment_ids": [[0, 0, 0, 0, 2]], "length": [5]}
+batch = {name: tf.constant(value) for name, value in batch.items()}
 before = model(batch)["embedding"]
 with tf.GradientTape() as tape:
     first = model(batch, training=True)["embedding"]
@@ -213,7 +214,8 @@ for variable, gradient in zip(model.trainable_variables, gradients):
     variable.assign_sub(0.01 * gradient)
 moved = float(tf.norm(before - model(batch)["embedding"]))
 assert "xlnet_tf" not in sys.modules
-print(json.dumps([before.numpy().tolist(), differs, moved, [float(tf.norm(g)) for g in gradients], len(model.variables)]))
+norms = [float(tf.norm(gradient)) for gradient in gradients]
+print(json.dumps([before.numpy().tolist(), differs, moved, norms, len(model.variables)]))
 """
 
 

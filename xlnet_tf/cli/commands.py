@@ -118,7 +118,8 @@ _CLASSIFY = Command(
             Flag(
                 "task_type",
                 str,
-                "classification (the default), regression, multi_label, multiple_choice, tagging, completion or contrastive.",
+                "classification (the default), regression, multi_label, multiple_choice, tagging, completion "
+                "or contrastive.",
             ),
             Flag("is_regression", False, "The same as --task_type=regression."),
             Flag(

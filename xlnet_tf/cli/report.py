@@ -71,7 +71,7 @@ def _confusion(labels: list[str], counts: np.ndarray) -> str:
         )
         rows.append(f"<th>{_text(label, 30)}</th>{''.join(cells)}")
     table = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<p>A row for each true label, and a column for each prediction.</p><div class="wide"><table>{table}</table></div>'
+    return f'<p>Rows are true labels; columns are predictions.</p><div class="wide"><table>{table}</table></div>'
 
 
 def _mistakes(records: Records, review: Review, shown: list[str]) -> str:

@@ -68,7 +68,7 @@ class Filler:
         require(max_pieces >= 1, f"max_pieces must be at least 1, not {max_pieces}.")
         require(
             count <= MAX_BLANKS and max_pieces**count <= MAX_LAYOUTS,
-            f"Too many blanks: at most {MAX_BLANKS}, and max_pieces to the power of their number at most {MAX_LAYOUTS}.",
+            f"Too many blanks: at most {MAX_BLANKS}, and max_pieces ** blanks at most {MAX_LAYOUTS}.",
         )
         ids = np.append(
             blanks.tokenize(tokenizer, as_strings([text])).values, [tokenizer.special.sep, tokenizer.special.cls]

@@ -182,7 +182,7 @@ class XLNet(keras.Model):
         g: tf.Tensor,
         r: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor | None]:
-        """Equations 7 and 8: both streams attend to the memory and the content stream of the layer below."""
+        """Both streams attend to the memory and the content stream of the layer below."""
         block, biases = self.block(n)
         h_seed, g_seed = split(seed, 2)
         if reversed_rows is not None:

@@ -89,7 +89,7 @@ def _unzip(path: str) -> str:
             size = sum(member.file_size for member in archive.infolist())
             require(
                 size <= min(_MOST_UNZIPPED, shutil.disk_usage(target).free),
-                f"{path} unzips to {size / 2**30:.1f} GB, too much for {target}. Unzip it yourself, and name the folder.",
+                f"{path} unzips to {size / 2**30:.1f} GB, too much for {target}. Unzip it, and name the folder.",
             )
             archive.extractall(target)
     except (zipfile.BadZipFile, zlib.error, EOFError):

@@ -1,0 +1,65 @@
+"""The docs' examples run, and their flags and links exist."""
+
+import re
+import runpy
+
+import pytest
+
+from tests import every_task
+from tests.support import ROOT
+from xlnet_tf import Model
+from xlnet_tf.cli.commands import COMMANDS
+from xlnet_tf.serving.server import Server
+
+PAGES = [*ROOT.glob("README*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+OTHER_PROGRAMS_FLAGS = {
+    "logdir",
+    "model_config_file",
+    "enable_batching",
+    "batching_parameters_file",
+    "xla_cpu_compilation_enabled",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
+    """On small stand-ins for the demo's models."""
+    monkeypatch.chdir(tmp_path)
+    every_task.make("pretraining").save("runs/demo/pretrained/model")
+    (classifier := every_task.make("classification")).save("runs/demo/classifier/model")
+    code = "\n".join(blocks(page, "python"))
+    if "localhost:8500" in code:
+        Model(classifier).export("export")
+        request.addfinalizer((server := Server("export", port=0, rest_port=0)).close)
+        code = code.replace("localhost:8500", f"127.0.0.1:{server.port}")
+    exec(compile(code, page, "exec"), {})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_flags_and_links_exist(page):
+    text = page.read_text()
+    known = {name for command in COMMANDS.values() for name in command.parse([]).values} | {"help", "flagfile"}
+    flags = set(re.findall(r"(?<![\w-])--([a-z_]+)", text)) - OTHER_PROGRAMS_FLAGS
+    assert {flag for flag in flags if not {flag, flag.removeprefix("no")} & known} == set()
+
+    for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if command := re.match(r"xlnet-tf (\w+)", line):
+            own = {*COMMANDS[command[1]].parse([]).values, "flagfile"}
+            assert set(re.findall(r" --([a-z_]+)", line)) <= own, line
+
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", text):
+        path, _, anchor = target.partition("#")
+        linked = page.parent / path if path else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], target
+
+
+def test_the_picture_of_the_masks_is_current():
+    assert runpy.run_path(ROOT / "docs/draw_masks.py")["draw"]() == (ROOT / "docs/masks.svg").read_text()
