@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from xlnet_tf import cli
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core's share, and idle threads spin
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 cli.start_tensorflow()
 
 from tests import support  # noqa: E402

@@ -1,6 +1,7 @@
 import csv
 import html.parser
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -156,6 +157,31 @@ def test_a_mistake_gets_a_short_message_before_any_training(command, tmp_path, m
     output = command("classify", **QUICK | {"train_file": "train.csv", "model_dir": "run"} | flags, fails=True)
     assert message in output.splitlines()[-1]
     assert not (tmp_path / "run/train_log.jsonl").exists()
+
+
+def test_a_model_remembers_its_columns_and_its_held_out_part(command, tmp_path):
+    path = write_csv(
+        tmp_path / "a.csv", [(text, "the same old words", x) for text, x in reviews(40)], ("Title", "body", "Mood")
+    )
+    flags = QUICK | {"train_file": path, "text_column": "title", "label_column": "mood", "train_steps": 2}
+    command("classify", "do_eval", **flags, seed=3, model_dir=tmp_path / "run")
+    results, later = read_json(tmp_path / "run/eval_results.json"), {"model_dir": tmp_path / "run", "train_file": path}
+    assert "text: Title, label: Mood" in command("classify", "do_eval", **later)
+    assert read_json(tmp_path / "run/eval_results.json") == results
+    (tmp_path / "new.csv").write_text('Title\ngood day\n""\nbad day\n')
+    assert "Wrote 3 predictions" in command("classify", "do_predict", **later, predict_file=tmp_path / "new.csv")
+
+    # With nothing held out. Neither a new source nor a loss of its checkpoints may replace this model.
+    flags = flags | {"model_dir": tmp_path / "all", "init_checkpoint": tmp_path / "run"}
+    command("classify", **flags)
+    assert "init_checkpoint was" in command(
+        "classify", **flags | {"init_checkpoint": tmp_path / "run/checkpoints/step-2"}, fails=True
+    )
+    shutil.rmtree(tmp_path / "all/checkpoints")
+    assert "training would replace it" in command("classify", **flags, fails=True)
+    assert "needs an --eval_file" in command(
+        "classify", "do_eval", **later | {"model_dir": tmp_path / "all"}, fails=True
+    )
 
 
 def test_a_head_that_was_never_trained_predicts_nothing(command, tmp_path):

@@ -40,6 +40,8 @@ def test_from_raw_text_through_a_small_model_to_an_export(command, text, tmp_pat
     assert "already prepared" in command(
         "prepare", input_glob=text, save_dir=tmp_path / "corpus", vocab_size=80, uncased=True
     )
+    command("prepare", input_glob=support.ROOT / "LICENSE", save_dir=tmp_path / "corpus", split="dev", vocab_size=200)
+    assert (tmp_path / "corpus/dev/corpus.json").exists()
     small = {"model_size": "tiny", "share_layers": True, "embedding_size": 8, "train_steps": 5, "xla": False}
     command("pretrain", **small, corpus_dir=tmp_path / "corpus", model_dir=tmp_path / "first")
     first = xlnet_tf.load(tmp_path / "first")

@@ -161,7 +161,8 @@ def test_an_ids_export_needs_no_text_ops(tmp_path):
     "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "classification")) for x in every_task.NAMES]
 )
 def test_a_compiled_export_gives_the_same(name, tmp_path):
-    task, batch = every_task.make(name), tokens(11, 30)
+    length = {"classification": {}, "pretraining": {}, "long_documents": {}}.get(name, {"max_seq_length": 32})
+    task, batch = every_task.make(name, config={"n_layer": 1}, **length), tokens(11, 30)  # few shapes to compile
     path = export.export(task, str(tmp_path), xla=True)
     assert any(node.attr["_XlaMustCompile"].b for node in nodes(path) if "_XlaMustCompile" in node.attr)
     assert "--xla_cpu_compilation_enabled=true" in (tmp_path / "compose.yaml").read_text()

@@ -61,6 +61,7 @@ def test_several_labels_in_a_cell_or_in_columns(tmp_path):
     expected = [["joy", "fear"], [], ["fear"]]
     assert labels('text,labels\na b,"joy,fear"\nc d,\ne f,fear\n') == expected
     assert labels("text,labels\na b,\"['joy', 'fear']\"\nc d,[]\ne f,['fear']\n") == expected
+    assert labels("text,labels\na b,['joy' 'fear']\nc d,[]\ne f,[ fear]\n") == expected
     assert labels("text,joy,fear\na b,1,1.0\nc d,0,\ne f,0,TRUE\n", label_column="joy,fear") == expected
 
 
@@ -85,6 +86,14 @@ def test_conll_and_the_alignment_of_tags(tmp_path, tokenizer):
     ]
     with pytest.raises(XLNetError, match="line 2: 1 fields"):
         read(read_tagged, tmp_path, "a.conll", "good O\nday\n")
+
+
+def test_sentences_in_a_table_or_a_line_each_are_not_conll(tmp_path):
+    table = read(read_tagged, tmp_path, "a.tsv", "tokens\ttags\ngood day\tB-a O\nold film\tO O\n")
+    assert table.labels == [["B-a", "O"], ["O", "O"]]
+    (tmp_path / "a.txt").write_text("明天见\n去Oslo\n房间\n")
+    found = read_tagged(str(tmp_path / "a.txt"), TableOptions(), labelled=False)
+    assert found.inputs["words"] == [["明", "天", "见"], ["去", "Oslo"], ["房", "间"]]
 
 
 def test_entities_by_conlls_rules():

@@ -125,7 +125,7 @@ def test_rewriting_dates(command, tmp_path):
         "learning_rate": 0.003,
         "max_completion_length": 12,
     }
-    command("classify", "do_train", "do_eval", **flags, task_type="completion")
+    command("classify", "do_train", "do_eval", **flags, task_type="completion", init_std=0.1, dropout=0, dropatt=0)
     print(results := read_json(tmp_path / "run/eval_results.json"))
     assert results["eval_exact_match"] >= 0.95
     assert xlnet_tf.load(tmp_path / "run").generate(["May 17, 2003"], temperature=0) == ["2003-05-17"]

@@ -64,7 +64,9 @@ def test_recomputation_gives_the_same_gradients_under_dropout(name):
 @pytest.mark.parametrize("name", every_task.TRAINABLE)
 def test_the_whole_step_compiles_with_static_shapes(name):
     """What a TPU would be given: micro-batches, recomputation and the update, in one XLA program."""
-    steps = [make_step(every_task.make(name, recompute=x), accumulation_steps=2) for x in (False, True)]
+    thorough = name in ("pretraining", "classification", "question_answering")  # the rest is the loop's, not the task's
+    tasks = [every_task.make(name, recompute=x, config={"n_layer": 1 + thorough}) for x in (False, thorough)]
+    steps = [make_step(task, accumulation_steps=1 + thorough) for task in tasks]
     [batch] = batches(name, steps[0].task, 1)
     whole = tf.function(
         lambda x: steps[1].replica_step(x, tf.constant(0), tf.constant(0.0)), jit_compile=True, autograph=False

@@ -53,7 +53,10 @@ def _check(flags: Flags) -> None:
         for name, action in (("eval_file", "do_eval"), ("predict_file", "do_predict")):
             if flags.values[name] and not flags.values[action]:
                 log.warning(f"--{name} is not read without --{action}.")
-    require(flags.model_dir or not flags.eval_all_ckpt, "--eval_all_ckpt needs a --model_dir.")
+    require(
+        (flags.model_dir and flags.do_eval) or not flags.eval_all_ckpt,
+        "--eval_all_ckpt needs --do_eval and a --model_dir.",
+    )
 
 
 def _head(flags: Flags) -> str | None:
@@ -78,8 +81,11 @@ def _task_class(job: Job) -> type[Supervised]:
     return _TASKS[name or "classification"]
 
 
-def _read(job: Job, cls: type[Supervised], pair: bool | None) -> dict[str, Records]:
-    """The records for each of "train", "eval" and "predict" that was asked for."""
+def _read(job: Job, cls: type[Supervised], pair: bool | None, notes: dict[str, Any]) -> dict[str, Records]:
+    """The records for each of "train", "eval" and "predict" that was asked for.
+
+    `notes` has the columns and the held-out part that the model was trained with, and gains them in training.
+    """
     flags, found = job.flags, dict[str, Records]()
     wanted = [use for use in ("train", "eval", "predict") if flags.values[f"do_{use}"]]
     if flags.task_name:
@@ -94,16 +100,21 @@ def _read(job: Job, cls: type[Supervised], pair: bool | None) -> dict[str, Recor
 
     options = from_mapping(TableOptions, flags.values)
     held_out = "eval" in wanted and not flags.eval_file
+    like = {role: name for role, name in notes.get("columns", {}).items() if not flags.values.get(f"{role}_column")}
     for use in ("train", "eval", "predict"):
         if flags.values[f"{use}_file"] and (use in wanted or (use == "train" and held_out)):
-            like = next(iter(found.values()), None)
-            pair = "text_pair" in like.inputs if like else pair
-            found[use] = cls.read_file(
-                flags.values[f"{use}_file"], options, labelled=use != "predict", pair=pair, like=like
-            )
+            path = flags.values[f"{use}_file"]
+            records = found[use] = cls.read_file(path, options, labelled=use != "predict", pair=pair, like=like)
+            if len(found) == 1:
+                pair, like = "text_pair" in records.inputs, records.columns if records.table.header else {}
+    if flags.do_train:
+        notes["columns"] = like
+        notes["held_out"] = [flags.eval_fraction, flags.seed] if held_out else None
     if held_out:
+        part = notes.get("held_out", [flags.eval_fraction, flags.seed])
+        require(part, "The model was trained on all of its training file, so evaluating it needs an --eval_file.")
         whole = found["whole"] = found["train"]
-        found["train"], found["eval"] = whole.hold_out(flags.eval_fraction, flags.seed, cls.strata(whole))
+        found["train"], found["eval"] = whole.hold_out(part[0], part[1], cls.strata(whole))
         log.info(f"Holding out {len(found['eval']):,} of the {len(whole):,} rows for evaluation.")
     return found
 
@@ -163,10 +174,12 @@ def run(flags: Flags) -> None:
         cls, config = _task_class(job), job.fine_tuning_config()
         predict_dir = job.predict_dir() if flags.do_predict else ""
         stored = registry.stored_settings(job.source) if job.source and job.source.task["name"] == cls.name else {}
-        records = _read(job, cls, flags.given.get("pair", None if flags.do_train else stored.get("pair")))
+        notes = {} if flags.do_train else dict(stored.get("trained_on", {}))
+        records = _read(job, cls, flags.given.get("pair", None if flags.do_train else stored.get("pair")), notes)
         settings = _settings(job, cls, stored, records)
         tokenizer = job.tokenizer(lambda: records["train"].texts())
         task = job.build(cls, config, tokenizer, settings)
+        task.trained_on = notes
         # All files are checked before any training starts.
         data = {use: task.prepare(records[use], use == "train") for use in records if flags.values.get(f"do_{use}")}
         if flags.do_eval:

@@ -12,6 +12,7 @@ _PRETRAIN = Command(
             *shared.TEXT_FILES,
             Flag("corpus_dir", str, "A corpus from `xlnet-tf prepare`; or, with --input_glob, where to prepare one."),
             Flag("record_info_dir", str, "Folders of 2019 records, with commas between, in place of text."),
+            Flag("record_cores", int, "The TPU cores that bi_data records were made for. By default 1, or 8 on a TPU."),
             Flag("eval_glob", str, "Held-out text. By default the corpus's last 2%, up to 65,536 tokens."),
             Flag("do_train", bool, "Train. On by default, where there is text to train on."),
             Flag("do_eval", True, "Measure the held-out loss, first and last and at --eval_steps."),
@@ -217,7 +218,10 @@ _PREPARE = Command(
             Flag("num_task", 1, "How many processes share the work. They need a given vocabulary."),
             Flag("task", 0, "Which of them this is, from 0."),
         ],
-        "From 2019": [Flag("from_raw_text", True, "Turn off for lines of ids with spaces between.")],
+        "From 2019": [
+            Flag("from_raw_text", True, "Turn off for lines of ids with spaces between."),
+            Flag("split", ("train", "dev", "test"), "dev and test go to a folder of that name inside --save_dir."),
+        ],
     },
     [
         *(Flag(name, bool, _AT_TRAINING) for name in ("use_tpu", "bi_data")),
@@ -225,7 +229,6 @@ _PREPARE = Command(
             Flag(name, int, _AT_TRAINING)
             for name in "bsz_per_host num_core_per_host seq_len reuse_len mask_alpha mask_beta num_predict".split()  # noqa: SIM905
         ),
-        Flag("split", str, "give each split its own --save_dir"),
         Flag("pass_id", int, shared.NUM_PASSES.help),
     ],
 )

@@ -1,6 +1,7 @@
 """`xlnet-tf convert`."""
 
 import logging
+import os
 
 from xlnet_tf import api
 from xlnet_tf.cli.flags import Flags
@@ -19,6 +20,8 @@ def load(flags: Flags) -> api.Model:
 def run(flags: Flags) -> None:
     require(flags.output_dir, "Name the folder to write, with --output_dir.")
     check_replaceable(flags.output_dir)
+    same = os.path.realpath(flags.output_dir) == os.path.realpath(flags.init_checkpoint)
+    require(not same, "--output_dir would replace the source. Choose another folder.")
     model = load(flags)
     model.save(flags.output_dir, flags.format)
     log.info(f"Wrote {flags.output_dir}: a {flags.format} model folder for {model.task}.")

@@ -34,7 +34,7 @@ MODEL = [
 TRAINING = [
     Flag("model_dir", str, "Where the model, checkpoints and logs go. The same command resumes there."),
     Flag("train_steps", 1000, "Steps to train for."),
-    Flag("epochs", float, "Passes over the data, in place of --train_steps."),
+    Flag("epochs", float, "Passes over the data. It overrides --train_steps."),
     Flag("train_batch_size", 8, "Rows in a step, over all devices."),
     Flag("learning_rate", 1e-5, "The peak rate."),
     Flag("warmup_steps", 0, "Steps over which the rate rises from 0."),

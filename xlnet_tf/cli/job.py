@@ -46,7 +46,6 @@ class Job(contextlib.ExitStack):
         self.flags, self.head = flags, head
         self.checkpoint: str | None = None
         require(not (flags.init_checkpoint and flags.model_size), "Give --init_checkpoint or --model_size, not both.")
-        require(not {"epochs", "train_steps"} <= set(flags.given), "Give --epochs or --train_steps, not both.")
         require(flags.epochs is None or 0 < flags.epochs < math.inf, "--epochs must be above 0.")
         require(flags.model_dir or not flags.do_train, "Training needs a --model_dir to write to.")
         require((flags.num_core_per_host or 1) > 0, "--num_core_per_host must be at least 1.")
@@ -68,6 +67,11 @@ class Job(contextlib.ExitStack):
                     self.enter_context(checkpoints.locked(flags.model_dir))
                 folder.check_replaceable(os.path.join(flags.model_dir, MODEL))
                 self.checkpoint = checkpoints.newest(flags.model_dir)
+                require(
+                    self.checkpoint or not folder.is_folder(os.path.join(flags.model_dir, MODEL)),
+                    f"{flags.model_dir} has a model but no checkpoint to resume from, and training would replace it. "
+                    "Choose a new --model_dir; to train on from that model, pass it as --init_checkpoint.",
+                )
             self.source = self._find_source()
         except BaseException:
             self.close()
@@ -199,6 +203,8 @@ class Job(contextlib.ExitStack):
         }
         config = from_mapping(TrainConfig, flags.values | changes)
         loop = Loop(task, data, config, self.devices, flags.model_dir, evaluate)
+        if flags.init_checkpoint:
+            loop.progress.fixed["init_checkpoint"] = flags.init_checkpoint.rstrip("/")
         if self.checkpoint:
             loop.resume(self.checkpoint)
         elif metric and self.source and task.config.d_model < 512 and "learning_rate" not in flags.given:

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 def run(flags: Flags) -> None:
     require(flags.input_glob and flags.save_dir, "Give the text, as --input_glob, and a --save_dir to write to.")
+    if flags.split != "train":
+        flags.set(save_dir=os.path.join(flags.save_dir, flags.split))
     paths, options = prose.find_files(flags.input_glob), from_mapping(prose.TextOptions, flags.values)
     text = {"uncased": flags.uncased, "keep_accents": flags.keep_accents}
     if given := flags.spiece_model_file or flags.sp_path:

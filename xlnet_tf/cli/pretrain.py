@@ -132,7 +132,9 @@ def run(flags: Flags) -> None:
             if corpus:
                 rows = CorpusRows(corpus, settings, task.tokenizer.special, batch_size, flags.seed)
             else:
-                cores = flags.num_core_per_host or 8 if job.devices.static_shapes else 1
+                cores = flags.record_cores or ((flags.num_core_per_host or 8) if job.devices.static_shapes else 1)
+                if settings.bi_data:
+                    log.info(f"With --record_cores={cores}, the second half of each core's rows count as reversed.")
                 rows = LegacyRows(flags.record_info_dir, settings, batch_size, task.config.n_token, cores)
             data = PretrainingData(rows, settings, tokenizer, task.config.n_token, flags.seed)
             job.train(task, data, rows.steps_per_epoch, evaluate)

@@ -85,6 +85,8 @@ def run(flags: Flags) -> None:
     require(flags.train_file or not flags.do_train, "--do_train needs a --train_file.")
     require(flags.predict_file or not flags.do_predict, "--do_predict needs a --predict_file.")
     require(flags.eval_file or flags.predict_file or not flags.do_eval, "--do_eval needs an --eval_file.")
+    if (flags.eval_file or flags.predict_file) and not (flags.do_eval or flags.do_predict):
+        log.warning("--eval_file and --predict_file are not read without --do_eval or --do_predict.")
     with Job(flags, head="squad") as job:
         config = job.fine_tuning_config()
         predict_dir = job.predict_dir() if flags.do_predict else ""

@@ -1,13 +1,17 @@
 """Tagged sentences: CoNLL's word a line, or JSON with a list of words and a list of tags."""
 
 import re
+from collections.abc import Callable
 
 from xlnet_tf.data import decoding, records, tables
 from xlnet_tf.data.records import Records
 from xlnet_tf.data.tables import Table, TableOptions, key
+from xlnet_tf.data.targets import UNSPACED
 from xlnet_tf.errors import listing, require
 
 _WORDS, _TAGS = (("tokens", "words", "text"), ("tags", "ner_tags", "labels", "label", "ner", "upos", "pos_tags"))
+
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
 def is_conll(path: str) -> bool:
@@ -48,23 +52,32 @@ def _read_columns(path: str, text: str, options: TableOptions, labelled: bool) -
 
 
 def read_tagged(path: str, options: TableOptions, *, labelled: bool) -> Records:
-    """Unlabelled text may also come as any table, and is then split at spaces."""
+    """Unlabelled text may also come as any table, and is then split at spaces, and Chinese into characters."""
     if decoding.suffix(path) not in ("json", "jsonl", "ndjson", "csv", "xlsx"):
         text = decoding.read_text(path, options.encoding)
-        lines = decoding.split_lines(text[:20000])[:-1] or [text]
-        if labelled or is_conll(path) or len({len(line.split()) for line in lines if line.strip()}) == 1 < len(lines):
+        lines = [line.split() for line in decoding.split_lines(text[:20000].strip())[:-1] or [text]]
+        has_header = any(key(cell) in _WORDS for cell in lines[0]) and len(lines) > 1 and len(lines[1]) > len(lines[0])
+        # Unlabelled, only sentences parted by empty lines, with even fields, are likelier CoNLL than a text a line.
+        even = (
+            [] in lines[:200]
+            and len({len(line) for line in lines if line}) == 1
+            and all(len(x[0]) < 30 for x in lines if x)
+        )
+        if is_conll(path) or (not has_header if labelled else even):
             table = _read_columns(path, text, options, labelled)
             return Records(table, {"words": table.column(0)}, table.column(1) if labelled else None).announce()
     table = tables.read_table(path, options)
     keys = [key(name) for name in table.names]
 
-    def lists(given: str | None, flag: str, usual: tuple[str, ...]) -> tuple[str, list[list[str]]]:
+    def lists(
+        given: str | None, flag: str, usual: tuple[str, ...], split: Callable = str.split
+    ) -> tuple[str, list[list[str]]]:
         name = given or next((name for name in usual if name in keys), "1" * (len(keys) == 1))
         require(name, f"{path}: name the column, with --{flag}. Its columns: {listing(table.names, 20)}.")
         n = records.find_column(table, name, flag)
-        return table.names[n], [cell.split() if isinstance(cell, str) else cell for cell in table.column(n)]
+        return table.names[n], [split(cell) if isinstance(cell, str) else cell for cell in table.column(n)]
 
-    name, words = lists(options.text_column, "text_column", _WORDS)
+    name, words = lists(options.text_column, "text_column", _WORDS, str.split if labelled else _WORD.findall)
     found = Records(table, {"words": words}, None, {"words": name})
     if labelled:
         found.columns["tags"], found.labels = lists(options.label_column, "label_column", _TAGS)

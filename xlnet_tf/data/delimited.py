@@ -19,6 +19,7 @@ class Grid(NamedTuple):
     rows: list[list]
     lines: list[int]  # where each row starts
     form: str  # in words
+    explicit: bool = False  # whether a row of empty cells was written on purpose, and so counts
 
 
 def is_blank(row: list) -> bool:
@@ -73,7 +74,7 @@ def _read_quoted(path: str, text: str, separator: str) -> Grid:
             f"{path}, line {lines[-1]}: a field starts with a quote that is not closed at its end. "
             "Mend it, or pass --quoting=none if quotes are ordinary characters in this file."
         ) from None
-    return Grid(rows, lines[:-1], SEPARATORS.get(separator, repr(separator)))
+    return Grid(rows, lines[:-1], SEPARATORS.get(separator, repr(separator)), explicit=max(map(len, rows)) == 1)
 
 
 def _read_bare(path: str, text: str, separator: str | None) -> Grid:

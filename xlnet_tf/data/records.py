@@ -99,18 +99,18 @@ def _looks(table: Table, column: int) -> str:
 
 
 def choose_columns(
-    table: Table, options: TableOptions, *, labelled: bool, pair: bool | None, like: Records | None = None
+    table: Table, options: TableOptions, *, labelled: bool, pair: bool | None, like: dict[str, str] | None = None
 ) -> dict[str, int]:
     """The column for each role. `pair` says whether there must be two texts; None takes what the file has.
 
-    A second file follows `like`, the first, where it has the same column names.
+    `like` has the header name of each role in an earlier file, which is followed where this file has it too.
     """
     keys = [key(name) for name in table.names]
     given = {"text": options.text_column, "text_pair": options.text_pair_column}
     given["label"] = options.label_column if labelled else None
     chosen = {}
     for role, name in given.items():
-        earlier = like.columns.get(role, "") if like and like.table.header and table.header else ""
+        earlier = like.get(role, "") if like and table.header else ""
         if earlier and keys.count(key(earlier)) == 1 and (labelled or role != "label"):
             chosen[role] = keys.index(key(earlier))
         elif name:
@@ -162,7 +162,7 @@ def from_columns(table: Table, columns: dict[str, int]) -> Records:
 
 
 def read_records(
-    path: str, options: TableOptions, *, labelled: bool, pair: bool | None = None, like: Records | None = None
+    path: str, options: TableOptions, *, labelled: bool, pair: bool | None = None, like: dict[str, str] | None = None
 ) -> Records:
-    table = tables.read_table(path, options)
+    table = tables.read_table(path, options, (like or {}).values())
     return from_columns(table, choose_columns(table, options, labelled=labelled, pair=pair, like=like))

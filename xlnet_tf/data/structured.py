@@ -64,7 +64,7 @@ def read_json_table(path: str, text: str) -> tuple[Grid, str]:
         require(isinstance(record, dict), f"{path}, {unit} {line}: each row must be a JSON object.")
     header = list(dict.fromkeys(key for _, record in records for key in record))
     rows = [[_cell(record.get(key)) for key in header] for _, record in records]
-    return Grid([header, *rows], [0, *(line for line, _ in records)], form), unit
+    return Grid([header, *rows], [0, *(line for line, _ in records)], form, explicit=True), unit
 
 
 def _from_columns(table: dict[str, Any]) -> list[dict[str, Any]] | None:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +25,25 @@ PAIR_NAMES = [
     ("question1", "question2"),
     ("premise", "hypothesis"),
     ("question", "sentence"),
+    ("passage", "question"),
+    ("context", "question"),
+    ("query", "passage"),
     ("prompt", "completion"),
 ]
 LABEL_NAMES = {"label", "labels", "gold_label", "标签"}
-WEAKER_LABEL_NAMES = {"class", "category", "target", "sentiment", "score", "rating", "answer", "类别", "分类", "情感"}
+WEAKER_LABEL_NAMES = {
+    "class",
+    "category",
+    "target",
+    "sentiment",
+    "score",
+    "rating",
+    "similarity",
+    "answer",
+    "类别",
+    "分类",
+    "情感",
+}
 _KNOWN = TEXT_NAMES | LABEL_NAMES | WEAKER_LABEL_NAMES | {*itertools.chain(*PAIR_NAMES), "index", "id"}
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -87,28 +103,30 @@ def is_number(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def read_table(path: str, options: TableOptions) -> Table:
+def read_table(path: str, options: TableOptions, expected: Iterable[str] = ()) -> Table:
+    """`expected` are more names that mark a header."""
+    given = options.names() | set(map(key, expected))
     if files.gfile.isdir(path):
         return from_grid(path, structured.read_class_folders(path, options.encoding), "file", True)
     data, suffix = decoding.read_unzipped(path), decoding.suffix(path)
     require(not data.startswith(b"\xd0\xcf\x11\xe0"), f"{path} is an old or locked Excel file. Save it as xlsx or CSV.")
     if data.startswith(b"PK\x03\x04"):
         grid = structured.read_xlsx(path, data, options.sheet)
-        return from_grid(path, grid, "row", options.header, options.names())
+        return from_grid(path, grid, "row", options.header, given)
     text, encoding = decoding.decode(path, data, options.encoding)
     del data
     require(text.strip(), f"{path} is empty.")
     if suffix in ("json", "jsonl", "ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
         grid, unit = structured.read_json_table(path, text)
         return from_grid(path, grid._replace(form=f"{encoding}, {grid.form}"), unit, True)
-    names = _KNOWN | options.names()
+    names = _KNOWN | given
     grid = delimited.split(path, text.rstrip("\x1a"), suffix, options.separator, options.quoting, names)
-    return from_grid(path, grid._replace(form=f"{encoding}, {grid.form}"), "line", options.header, options.names())
+    return from_grid(path, grid._replace(form=f"{encoding}, {grid.form}"), "line", options.header, given)
 
 
 def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[str] | None = None) -> Table:
     """Finds the header, and sets aside titles and empty rows, saying so."""
-    kept = [n for n, row in enumerate(grid.rows) if not is_blank(row)]
+    kept = [n for n, row in enumerate(grid.rows) if (row if grid.explicit else not is_blank(row))]
     require(kept, f"{path} is empty.")
     notes = [grid.form]
     if empty := kept[-1] - kept[0] + 1 - len(kept):

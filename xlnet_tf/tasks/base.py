@@ -76,6 +76,7 @@ class Task(abc.ABC):
         recompute: bool = False,
     ) -> None:
         self.config, self.settings, self.optional_tokenizer = config, settings, tokenizer
+        self.trained_on: dict[str, Any] = {}  # notes on the training file, stored with the model
         self.backbone = XLNet(config, recompute=recompute, dtype=precision)
         self.heads = self.make_heads(precision)
 
@@ -161,7 +162,7 @@ class Task(abc.ABC):
         return copy
 
     def description(self) -> dict[str, Any]:
-        return {"name": self.name, **dataclasses.asdict(self.settings)}
+        return {"name": self.name, **dataclasses.asdict(self.settings), "trained_on": self.trained_on}
 
     def load(self, source: Source, *, may_be_fresh: bool) -> None:
         source.load_into(self.weights, may_be_fresh=may_be_fresh, skip=self.foreign_weights(source.task))

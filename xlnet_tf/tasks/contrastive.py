@@ -43,7 +43,10 @@ class Contrastive(Supervised, Encoder):
     def read_file(cls, path: str, options: tables.TableOptions, **hints: Any) -> Records:
         """Pairs to train on need no scores."""
         table = tables.read_table(path, options)
-        labelled = hints["labelled"] and len(table.names) > 2
+        named = {*map(tables.key, table.names)} & (tables.LABEL_NAMES | tables.WEAKER_LABEL_NAMES)
+        labelled = hints["labelled"] and bool(
+            options.label_column or named or (not table.header and len(table.names) > 2)
+        )
         return readers.from_columns(
             table, readers.choose_columns(table, options, labelled=labelled, pair=True, like=hints["like"])
         )

@@ -43,7 +43,9 @@ class Encoder(Task):
     def reusable(self) -> Callable:
         def call(inputs: Batch, training: Any = False) -> Tensors:
             # The raw op, because `tf.random` would write this process's global seed into the export.
-            seed = make_seed(tf.raw_ops.RandomUniformInt(shape=[], minval=0, maxval=tf.int32.max)) if training else None
+            seed = (
+                make_seed(tf.raw_ops.RandomUniformInt(shape=[1], minval=0, maxval=2**31 - 1)[0]) if training else None
+            )
             hidden = self.read(inputs, seed).hidden
             return {"hidden": hidden, "embedding": masked_mean(hidden, padding_mask(inputs))}
 

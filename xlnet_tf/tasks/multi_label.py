@@ -27,10 +27,12 @@ class MultiLabelSettings(LabellingSettings):
 
 
 def _split(cell: str | list[str]) -> list[str]:
-    """From `a,b`, `a; b`, `a|b`, a JSON list, or a Python list as pandas writes it."""
-    if isinstance(cell, str):
-        listed = cell.strip().startswith("[") and cell.strip().endswith("]")
-        cell = [x.strip(" '\"" * listed) for x in re.split(r"[,;|，；、]", cell.strip()[1:-1] if listed else cell)]
+    """From `a,b`, `a; b`, `a|b`, a JSON list, or a Python or NumPy list as pandas writes it."""
+    if isinstance(cell, str) and (listed := re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.DOTALL)):
+        quoted = [match[2] for match in re.finditer(r"(['\"])(.*?)\1", listed[1])]
+        cell = quoted or listed[1].split("," if "," in listed[1] else None)
+    elif isinstance(cell, str):
+        cell = re.split(r"[,;|，；、]", cell)
     return [label for label in cell if label.strip()]
 
 

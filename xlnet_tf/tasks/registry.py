@@ -52,5 +52,6 @@ def restore(source: Source, changes: dict[str, Any] | None = None, text: dict[st
     require(not unknown, f"A model for {name} has no setting {listing(unknown)}.")
     settings: Any = from_mapping(cls.Settings, stored_settings(source) | (changes or {}))
     task = cls(source.config, source.tokenizer(**text or {}), settings)
+    task.trained_on = source.task.get("trained_on", {})
     task.load(source, may_be_fresh=False)
     return task

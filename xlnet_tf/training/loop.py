@@ -74,6 +74,7 @@ class Loop:
     def _fixed(self) -> dict[str, Any]:
         settings = dataclasses.asdict(self.task.config) | self.task.description() | self.data.identity()
         settings["task"] = settings.pop("name")
+        settings.pop("trained_on", None)
         if tokenizer := self.task.optional_tokenizer:
             settings["vocabulary"] = f"{len(tokenizer)} pieces with checksum {zlib.crc32(tokenizer.proto):08x}"
             settings |= {"uncased": tokenizer.uncased, "keep_accents": tokenizer.keep_accents}
@@ -97,7 +98,9 @@ class Loop:
         checkpoints.restore(checkpoint, self.step)
         changes = _differences(stored.schedule, self.progress.schedule)
         log.info(f"Resuming from step {stored.step:,}." + f" The schedule has changed: {changes}." * bool(changes))
-        self.progress = dataclasses.replace(stored, fixed=self.progress.fixed, schedule=self.progress.schedule)
+        self.progress = dataclasses.replace(
+            stored, fixed=stored.fixed | self.progress.fixed, schedule=self.progress.schedule
+        )
         self.resumed_from = self._saved = stored.step
 
     def run(self, evaluate_first: bool = False) -> None:

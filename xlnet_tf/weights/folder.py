@@ -77,6 +77,10 @@ def check_replaceable(folder: str) -> None:
     require(files.gfile.isdir(folder) or not files.gfile.exists(folder), f"{folder} is a file, not a folder.")
     others = sorted(set(files.list_folder(folder)) - ours)
     require(not others, f"{folder} holds other files, such as {others[:1]}. Choose a new or empty folder.")
+    if files.gfile.exists(path := os.path.join(folder, CONFIG)):
+        found = files.read_json(path)
+        ours_or_hubs = "format_version" in found or found.get("model_type") == "xlnet"
+        require(ours_or_hubs, f"{folder} holds a model that is no XLNet. Choose a new or empty folder.")
 
 
 def open_folder(folder: str) -> Source:
