@@ -66,7 +66,7 @@ def read_tagged(path: str, options: TableOptions, *, labelled: bool) -> Records:
         if is_conll(path) or (not has_header if labelled else even):
             table = _read_columns(path, text, options, labelled)
             return Records(table, {"words": table.column(0)}, table.column(1) if labelled else None).announce()
-    table = tables.read_table(path, options)
+    table = tables.read_table(path, options, _WORDS + _TAGS)
     keys = [key(name) for name in table.names]
 
     def lists(
