@@ -175,6 +175,8 @@ def test_embed():
         (lambda: pretrained().generate(["a"], top_p=1.5), "top_p must be"),
         (lambda: pretrained().generate(["a"], temperature=-1), "temperature must be"),
         (lambda: pretrained().generate(["a"], max_new_tokens=10**6), "4,096 tokens together"),
+        (lambda: pretrained().generate(["a"], do_sample=True), "no setting do_sample"),
+        (lambda: pretrained().predict([("a", "b")]), "text must hold one value for each row"),
         (lambda: pretrained("causal").fill("<mask>"), "causal objective cannot fill"),
         (lambda: pretrained("masked").generate(["a"]), "masked objective cannot generate"),
         (lambda: Model(every_task.make("classification")).score(["a"]), "no language-model head"),

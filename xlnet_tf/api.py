@@ -22,7 +22,6 @@ from xlnet_tf.serving import export, protocol
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.completion import Completion
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights import folder, huggingface
 from xlnet_tf.weights.sources import open_source
@@ -70,6 +69,9 @@ class Model:
         specs = self._task.inputs()
         inputs = protocol.checked_inputs(inputs if text is None else {"text": text, **inputs}, set(specs))
         tensors = {name: tf.constant(protocol.from_lists(inputs[name], x.dtype), x.dtype) for name, x in specs.items()}
+        for name, x in tensors.items():
+            each = "a list of texts" if specs[name].shape.rank == 2 else "one value"
+            require(x.shape.rank == specs[name].shape.rank, f"{name} must hold {each} for each row.")
         return {name: protocol.readable(x.numpy()) for name, x in self._answer(**tensors).items()}
 
     def _tool(self, kind: Callable[..., T], *arguments: Any) -> T:
@@ -94,22 +96,23 @@ class Model:
         """Each text's likelihood: from left to right, or as the mean over `orders` sampled orders."""
         return self._tool(Scorer).score(texts, orders, seed)
 
-    def generate(self, prompts: Iterable[str], *, batch_size: int = 8, **sampling: Any) -> list[str]:
+    def generate(self, prompts: Iterable[str], *, batch_size: int = 8, first: int = 0, **sampling: Any) -> list[str]:
         """What follows each prompt, without the prompt.
 
         `sampling` is any of max_new_tokens, temperature (0 is greedy), top_k, top_p, repetition_penalty, seed, filler
         and mode. In mode "frozen" the prompt is read once and cached; in "exact" all is read again for each token.
+        A prompt's random numbers depend on the seed and on its number, which counts from `first`.
         """
         require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.")
-        settings, generator, prompts, texts = Sampling(**sampling), self._tool(Generator), checked(prompts), []
-        for start in range(0, len(prompts), batch_size):
-            steps = list(generator.stream(batch := prompts[start : start + batch_size], settings, start))
-            texts += ["".join(step[n] for step in steps) for n in range(len(batch))]
-        return [text.strip() for text in texts] if self.task == Completion.name else texts
+        settings, prompts = Sampling.of(sampling), checked(prompts)
+        starts = range(0, len(prompts), batch_size)
+        return [
+            x for n in starts for x in self._tool(Generator).complete(prompts[n : n + batch_size], settings, first + n)
+        ]
 
     def generate_stream(self, prompt: str, **sampling: Any) -> Iterator[str]:
         """As `generate`, for one prompt, a piece at a time."""
-        return (piece for [piece] in self._tool(Generator).stream(checked([prompt]), Sampling(**sampling)))
+        return (piece for [piece] in self._tool(Generator).stream(checked([prompt]), Sampling.of(sampling)))
 
     def save(self, path: Path, format: str = "native") -> None:
         """Writes a model folder: ours, or with `format="huggingface"` one that transformers opens."""

@@ -36,7 +36,7 @@ def padded(rng, rows, width, left):
 
 @given(seeds, st.integers(0, 6), st.sampled_from(["bi", "uni"]))
 def test_a_row_depends_on_neither_its_neighbours_nor_its_padding(seed, extra, attn_type):
-    rng, xlnet = np.random.default_rng(seed), model(attn_type=attn_type, mem_len=6)
+    rng, xlnet = np.random.default_rng(seed), model(attn_type=attn_type, mem_len=6, same_length=seed % 2 == 1)
     memory, alone_memory, backwards = None, None, rng.random(3) < 0.5
     for _ in range(2):  # the second segment reads the memory of the first
         rows = [rng.integers(9, 99, rng.integers(1, 9)) for _ in range(3)]
@@ -111,6 +111,11 @@ def test_a_seed_fixes_dropout_and_no_seed_draws_afresh():
     ids = np.arange(9, 19)[None]
     np.testing.assert_array_equal(model()(ids, seed=make_seed(1)).hidden, model()(ids, seed=make_seed(1)).hidden)
     assert not np.allclose(model()(ids, training=True).hidden, model()(ids, training=True).hidden)
+
+
+def test_float_ids_survive_half_precision():
+    half, ids = XLNet(micro_config(n_token=2000), dtype="mixed_bfloat16"), np.array([[1001, 1999]])
+    np.testing.assert_array_equal(half(ids.astype(np.float32)).hidden, half(ids).hidden)
 
 
 def test_half_precision_keeps_long_distances_apart():

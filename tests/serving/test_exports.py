@@ -1,6 +1,7 @@
 """The contract with TF Serving, for every registered task."""
 
 import pickle
+import shutil
 import subprocess
 import sys
 import time
@@ -180,11 +181,14 @@ def test_versions_count_up_and_the_files_beside_them_parse(tmp_path, monkeypatch
     assert (tmp_path / "batching.config").read_text() == "# mine"
     assert '\n    ["<b>neg</b>", "pos"]\n' in (tmp_path / "README.md").read_text()
 
+    shutil.rmtree(tmp_path / "8")
+    assert export.export(task, str(tmp_path), "ids").endswith("/9")  # a number is never used twice
+
     real = Servable.predict
     monkeypatch.setattr(Servable, "predict", lambda *x: {name: value + 1 for name, value in real(*x).items()})
     with pytest.raises(XLNetError, match="not published"):
         export.export(task, str(tmp_path), "ids")
-    assert sorted(x.name for x in tmp_path.iterdir() if x.is_dir()) == ["7", "8"]
+    assert sorted(x.name for x in tmp_path.iterdir() if x.is_dir()) == ["7", "9"]
 
 
 @pytest.mark.slow

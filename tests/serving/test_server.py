@@ -186,7 +186,15 @@ def test_a_new_version_under_load_fails_no_request(export_dir, model, tmp_path):
         ]
         for thread in threads:
             thread.start()
-        newer.export(tmp_path)
+        # As a slow copy would bring it: first without the end of its weights.
+        newer.export(tmp_path / "elsewhere")
+        data = next(tmp_path.glob("elsewhere/1/variables/*.data-*"))
+        whole = data.read_bytes()
+        data.write_bytes(whole[:100])
+        (tmp_path / "elsewhere/1").rename(tmp_path / "2")
+        time.sleep(2)
+        assert client.status() == {1: "AVAILABLE"}
+        (tmp_path / "2/variables" / data.name).write_bytes(whole)
         for _ in range(600):
             if client.status() == {2: "AVAILABLE"}:
                 break

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import json
 import logging
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -70,6 +71,9 @@ def _embedded(flags: Flags, model: api.Model, texts: list[str]) -> Iterator[dict
 def embed(flags: Flags) -> None:
     to_array = (flags.output_file or "").endswith(".npy")
     require(not (to_array and flags.tokens), "--tokens needs JSON Lines: an array has no room for them.")
+    if output := flags.output_file:
+        same = flags.input_file and os.path.realpath(output) == os.path.realpath(flags.input_file)
+        require(not (same or files.gfile.isdir(output)), f"--output_file {output} is a folder, or the input itself.")
     batches, model, done = _batches(flags, 256), load(flags), 0
 
     def write_header(file: Any) -> None:
@@ -149,8 +153,8 @@ def generate(flags: Flags) -> None:
             print(console.printable(piece), end="", flush=True)
         return print()
     for n, prompts in enumerate(batches):
-        options["seed"] = None if flags.seed is None else flags.seed + n
-        for prompt, text in zip(prompts, model.generate(prompts, batch_size=flags.batch_size, **options), strict=True):
+        texts = model.generate(prompts, batch_size=flags.batch_size, first=n * flags.batch_size, **options)
+        for prompt, text in zip(prompts, texts, strict=True):
             if flags.json:
                 console.show_json({"prompt": prompt, "text": text})
             else:

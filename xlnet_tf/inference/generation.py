@@ -1,14 +1,14 @@
 """Continuing a prompt, one token at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import at_least, one_of
-from xlnet_tf.errors import require
+from xlnet_tf.errors import listing, require
 from xlnet_tf.inference.texts import checked, language_model, padded
 from xlnet_tf.model import decoding
 from xlnet_tf.tasks.base import Task
@@ -43,6 +43,13 @@ class Sampling:
         at_least(self, 0, "temperature", "top_k", *["seed"] * (self.seed is not None))
         one_of(self, "mode", "frozen", "exact")
         require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "Sampling":
+        known = [field.name for field in fields(cls)]
+        unknown = [name for name in settings if name not in known]
+        require(not unknown, f"There is no setting {listing(unknown)}. There are: {listing(known)}.")
+        return cls(**settings)
 
 
 def choose(logits: np.ndarray, seen: list[int], sampling: Sampling, rng: np.random.Generator) -> int:
@@ -85,6 +92,11 @@ class Generator:
         *prompts, filler = tokenizer.encode([*texts, usual if sampling.filler is None else sampling.filler])
         rows = [[*filler, tokenizer.special.eod, *ids] if len(ids) < SHORT_PROMPT else list(ids) for ids in prompts]
         return rows, prompts, [tokenizer.special.eod]
+
+    def complete(self, texts: list[str], sampling: Sampling, first: int) -> list[str]:
+        steps = list(self.stream(texts, sampling, first))
+        found = ["".join(step[n] for step in steps) for n in range(len(texts))]
+        return [text.strip() for text in found] if isinstance(self.task, Completion) else found
 
     def stream(self, texts: Iterable[str], sampling: Sampling, first: int = 0) -> Iterator[list[str]]:
         """At each step, the text that each prompt gains. `first` numbers the first prompt, for its random numbers."""

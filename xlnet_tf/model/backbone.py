@@ -35,6 +35,7 @@ class XLNet(keras.Model):
 
     def __init__(self, config: XLNetConfig, *, recompute: bool = False, **kwargs: Any) -> None:
         super().__init__(**{"name": "xlnet", **kwargs})
+        self.autocast = False  # ids given as floats must not be rounded to half precision
         self.config = config
         self.recompute = recompute
         self._stored_positions: Callable[..., list[tf.Tensor]] | None = None
@@ -235,7 +236,6 @@ def _recomputed(layer: Callable, weights: list[keras.Variable], *inputs: tf.Tens
         with keras.StatelessScope(list(zip(weights, tensors[len(inputs) :], strict=True))):
             return layer(*tensors[: len(inputs)])[:2]
 
-    # Under a mixed policy these are already rounded to the type that their layers would cast them to.
     return tf.recompute_grad(run)(*inputs, *(tf.cast(tf.convert_to_tensor(w), tf.float32) for w in weights))
 
 

@@ -43,7 +43,8 @@ def make_view(
     if config.attn_type == "uni":
         barred |= j > i
         if config.same_length:
-            barred |= (i - j > memory) & (memory > 0)  # with no memory, that rule would bar every other token
+            held = tf.reduce_sum(tf.cast(memory_mask, tf.int32), axis=1)[:, None, None]
+            barred |= (i - j > held) & (held > 0)  # with no memory, that rule would bar every other token
     if sees_self:
         barred &= tf.not_equal(i, j)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from typing import Any
 
@@ -11,6 +12,7 @@ from xlnet_tf.serving.protocol import DEFAULT_MODEL, DEFAULT_SIGNATURE, GRPC_POR
 IMAGE = "tensorflow/serving:2.20.0"
 XLA_FLAG = "--xla_cpu_compilation_enabled=true"
 BATCHING = "batching.config"
+_CARDS = ("README.md", "MODEL_CARD.md")  # the second, where the first is the user's own
 _HOME = f"/models/{DEFAULT_MODEL}"
 
 _MODELS = f"""\
@@ -22,10 +24,11 @@ model_config_list {{
   }}
 }}
 """
+# max_batch_size also limits one request. A large batch is safe, since the export works through it in chunks.
 _BATCHING = """\
-max_batch_size { value: 32 }
+max_batch_size { value: 1024 }
 batch_timeout_micros { value: 2000 }
-max_enqueued_batches { value: 128 }
+max_enqueued_batches { value: 16 }
 num_batch_threads { value: 2 }
 pad_variable_length_inputs: true
 """
@@ -84,6 +87,13 @@ def _card(version: int, task: dict[str, Any], functions: dict[str, Any], example
     return "\n".join(lines) + "\n"
 
 
+def last_version(export_dir: str) -> int:
+    """The number on the card, which outlasts a version that was deleted to roll back."""
+    paths = filter(files.gfile.exists, (os.path.join(export_dir, name) for name in _CARDS))
+    found = (re.match(rb"# XLNet for \w+, version (\d+)", files.read_bytes(path)) for path in paths)
+    return max((int(match[1]) for match in found if match), default=0)
+
+
 def write(
     export_dir: str, version: int, task: dict[str, Any], functions: dict[str, Any], example: dict[str, Any], xla: bool
 ) -> None:
@@ -94,7 +104,7 @@ def write(
     for name, text in {"models.config": _MODELS, BATCHING: _BATCHING, "compose.yaml": _compose(xla)}.items():
         if not files.gfile.exists(os.path.join(export_dir, name)):
             files.write_text(os.path.join(export_dir, name), text)
-    card = os.path.join(export_dir, "README.md")
+    card = os.path.join(export_dir, _CARDS[0])
     if files.gfile.exists(card) and not files.read_bytes(card).startswith(b"# XLNet for "):
-        card = os.path.join(export_dir, "MODEL_CARD.md")
+        card = os.path.join(export_dir, _CARDS[1])
     files.write_text(card, _card(version, task, functions, example, xla))

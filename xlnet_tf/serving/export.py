@@ -99,7 +99,7 @@ def _write(task: Task, folder: str, text: bool, xla: bool) -> dict[str, Any]:
 def export(task: Task, export_dir: str, inputs: str = "text", xla: bool = False) -> str:
     """Writes the next version under `export_dir`, and returns its path. The task must be float32, on one device."""
     require(inputs in ("text", "ids"), f"export_inputs must be text or ids, not {inputs!r}.")
-    version = max(versions(export_dir), default=0) + 1
+    version = max([*versions(export_dir), deployment.last_version(export_dir)]) + 1
     path = os.path.join(export_dir, str(version))
     try:
         with files.publishing(path, last="saved_model.pb", replace=False) as staged:

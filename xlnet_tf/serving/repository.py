@@ -79,7 +79,7 @@ class Servable:
 class Repository:
     def __init__(self, export_dir: str, name: str) -> None:
         self.export_dir, self.name = export_dir, name
-        self._failed: set[int] = set()
+        self._failed: object = None
         self._current = self._load(newest_version(export_dir))
 
     def _load(self, version: int) -> Servable:
@@ -94,13 +94,17 @@ class Repository:
     def refresh(self) -> None:
         """The old version answers until the new one is loaded and warm."""
         newest = max(versions(self.export_dir), default=self._current.version)
-        whole = files.gfile.exists(os.path.join(self.export_dir, str(newest), "saved_model.pb"))
-        if whole and newest != self._current.version and newest not in self._failed:
+        if newest == self._current.version:
+            return
+        # One that fails may still be being copied, so it is tried again once its files have changed.
+        paths = files.gfile.glob([os.path.join(self.export_dir, str(newest), x) for x in ("*.pb", "variables/*")])
+        state = (newest, sorted((path, files.gfile.stat(path).length) for path in paths))
+        if len(paths) > 2 and state != self._failed:
             try:
                 self._current = self._load(newest)
                 log.info(f"Now serving version {newest}.")
             except XLNetError as error:
-                self._failed.add(newest)
+                self._failed = state
                 log.warning(f"{error} Version {self._current.version} stays.")
 
     def find(self, name: str, version: int | None) -> Servable:

@@ -66,7 +66,8 @@ class Server(contextlib.ExitStack):
 
         def watch() -> None:
             while not stopped.wait(1):
-                self.models.refresh()
+                with contextlib.suppress(tf.errors.OpError):  # a file may vanish while it is looked at
+                    self.models.refresh()
 
         rpc.start()
         for target in (rest.serve_forever, watch):

@@ -70,6 +70,9 @@ def decode(texts: tf.Tensor, pieces: Pieces, tags: tf.Tensor, labels: Sequence[s
     wanted = tf.not_equal(kind, "")
     last = tf.concat([begins[1:], tf.ones_like(begins[:1])], axis=0)
     start, end = layout.keep_where(starts, begins & wanted), layout.keep_where(ends, last & wanted)
+    # Each span gets its own copy of its text, so first drop what lies beyond the last piece.
+    read = tf.maximum(tf.math.unsorted_segment_max(ends.values, ends.value_rowids(), ends.nrows()), 0)
+    texts = layout.characters(texts, tf.zeros_like(read), read)
     text = layout.characters(tf.gather(texts, start.value_rowids()), start.values, end.values)
     return {
         "entities": start.with_values(text).to_tensor(),

@@ -34,6 +34,12 @@ class ChoiceSettings(LabellingSettings):
         require(not self.long_documents, "--long_documents does not go with multiple choice.")
 
 
+def _tail(texts: tf.Tensor, most_bytes: int = 8192) -> tf.Tensor:
+    """Bounds the text that a long option makes in a question of many blanks."""
+    size = tf.strings.length(texts)
+    return tf.strings.substr(texts, tf.maximum(size - most_bytes, 0), size)
+
+
 def _with_option(question: tf.Tensor, option: tf.Tensor) -> tf.Tensor:
     """The option in place of every `_`, or else after the question."""
     parts = tf.strings.split(question, "_")
@@ -64,7 +70,7 @@ class MultipleChoice(Labelling):
         s, room = self.settings, self.settings.max_seq_length - 3
         distinct, which = tf.unique(inputs["context"])
         passage = tf.gather(self.tokenizer.tokenize(layout.clip(distinct)), which)
-        short = (tf.strings.substr(inputs[name], 0, 4096) for name in ("question", "option"))
+        short = (_tail(inputs[name]) for name in ("question", "option"))
         whole = self.tokenizer.tokenize(layout.clip(_with_option(*short)))
         answer = layout.cut(whole, min(s.max_qa_length, room), "tail")
         kept = layout.cut(passage, room - layout.lengths(answer), s.keep)

@@ -44,7 +44,8 @@ def is_hub_name(location: str) -> bool:
     """`owner/name`, unless it looks more like a mistyped local path."""
     owner = location.partition("/")[0]
     named = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*|xlnet-[\w-]+", location, re.ASCII)
-    return bool(named) and not os.path.exists(owner) and not re.search(r"\.(zip|ckpt(-\d+)?)$", location)
+    local = os.path.exists(owner) and not location.startswith("xlnet/xlnet-")  # a 2019 clone is called xlnet
+    return bool(named) and not local and not re.search(r"\.(zip|ckpt(-\d+)?)$", location)
 
 
 def download(name: str) -> str:
