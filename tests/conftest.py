@@ -8,6 +8,8 @@ from xlnet_tf import cli
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core's share, and idle threads spin
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# Optimising machine code is most of the time that a test's small model takes to compile, and it runs for a moment only.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 cli.start_tensorflow()
 
 from tests import support  # noqa: E402

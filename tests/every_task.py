@@ -5,7 +5,6 @@ import tempfile
 
 from tests.support import BAD, GOOD, Path, prose, random_task, reviews, write_csv, write_jsonl
 from xlnet_tf.data import corpus
-from xlnet_tf.data.batching import Shuffled
 from xlnet_tf.data.pretraining import PretrainingData
 from xlnet_tf.data.prose import TextOptions
 from xlnet_tf.data.rows import CorpusRows
@@ -67,7 +66,7 @@ def write_data(name, folder, count=22):
     return write_jsonl(path, [record(n, *row) for n, row in enumerate(rows)])
 
 
-def training_data(name, task, batch_size, count=22, one_width=True):
+def training_data(name, task, batch_size, count=22, parts=None):
     path = str(write_data(name, _scratch().name, count))
     if name == "pretraining":
         text = corpus.prepare([path], f"{_scratch().name}/corpus", task.tokenizer, TextOptions())
@@ -79,7 +78,7 @@ def training_data(name, task, batch_size, count=22, one_width=True):
         examples = task.prepare(
             task.read_file(path, TableOptions(), labelled=True, pair=None, like=None), True
         ).examples
-    return Shuffled(examples, batch_size, 0, one_width=one_width)
+    return task.training_data(examples, batch_size, 0, parts)
 
 
 def request(task, texts):

@@ -91,7 +91,7 @@ def test_text_or_lengths_that_cannot_work(command, tmp_path, content, flags, mes
 
 @pytest.mark.slow
 def test_the_demo(tmp_path):
-    output = support.finish(support.start("demo", output_dir=tmp_path))
+    output = support.finish(support.start("demo", env={"XLA_FLAGS": ""}, output_dir=tmp_path))
     assert read_json(tmp_path / "classifier/eval_results.json")["eval_accuracy"] >= 0.75
     assert "networking" in output.partition("Probability")[2]
     pretrained_on = set((tmp_path / "data/corpus.txt").read_text().splitlines())

@@ -15,8 +15,8 @@ from xlnet_tf.data.pretraining import PretrainingData
 from xlnet_tf.data.rows import CorpusRows
 
 pytestmark = pytest.mark.slow
-COMPILED = MICRO | {
-    "xla": True,
+QUICK = MICRO | {
+    "n_layer": 2,
     "dropout": 0,
     "dropatt": 0,
     "learning_rate": 0.004,
@@ -30,7 +30,7 @@ def pretrain_on_ids(command, folder, sentences, **flags):
     (folder / "ids.txt").write_text("\n".join(" ".join(map(str, ids)) for ids in sentences))
     text = {"input_glob": folder / "ids.txt", "sp_path": support.VOCABULARY, "save_dir": folder / "corpus"}
     command("prepare", "nofrom_raw_text", "nouse_eod", **text)
-    command("pretrain", **COMPILED | flags, corpus_dir=folder / "corpus", model_dir=folder / "run")
+    command("pretrain", **QUICK | flags, corpus_dir=folder / "corpus", model_dir=folder / "run")
     return read_json(folder / "run/eval_results.json")["eval_loss"]
 
 
@@ -93,7 +93,7 @@ def test_a_deciding_word_up_to_ten_windows_back(command, tmp_path):
             words[rng.randrange(10 * 14)] = rng.choice(GOOD if n % 2 else BAD)
             yield " ".join(words), n % 2
 
-    flags = COMPILED | {
+    flags = QUICK | {
         "train_file": write_csv(tmp_path / "a.csv", documents(2000)),
         "eval_file": write_csv(tmp_path / "b.csv", documents(400)),
     }
@@ -120,6 +120,7 @@ def test_rewriting_dates(command, tmp_path):
     }
     flags |= {
         "model_size": "tiny",
+        "xla": False,
         "vocab_size": 200,
         "train_steps": 1200,
         "learning_rate": 0.003,
@@ -137,11 +138,12 @@ def test_contrastive_training_raises_spearman(command, shared, tmp_path):
         "model_size": "tiny",
         "vocab_size": 4000,
         "uncased": True,
+        "xla": False,
         "max_seq_length": 40,
         "do_train": True,
         "do_eval": True,
     }
-    command("classify", **flags, train_steps=1, learning_rate=0, xla=False, model_dir=tmp_path / "untrained")
+    command("classify", **flags, train_steps=1, learning_rate=0, model_dir=tmp_path / "untrained")
     command("classify", **flags, epochs=5, model_dir=tmp_path / "trained")
     before, after = (read_json(tmp_path / x / "eval_results.json")["eval_spearmanr"] for x in ("untrained", "trained"))
     print(f"dev Spearman {before:.3f} before, {after:.3f} after")

@@ -23,7 +23,7 @@ STEADY = MICRO | {
 def job(name, folder):
     path = every_task.write_data(name, folder, 23)  # so that the last batch of an epoch is uneven
     if name == "pretraining":
-        return "pretrain", STEADY | {"input_glob": path, "seq_len": 24, "mem_len": 16}
+        return "pretrain", STEADY | {"input_glob": path, "n_layer": 2, "seq_len": 24, "mem_len": 16}
     if name == "classification":
         return "classify", STEADY | {
             "train_file": path,

@@ -11,17 +11,19 @@ from tests import every_task
 from tests.support import close, micro_config
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Examples, Shuffled
+from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.optimizer import AdamW, learning_rate
 from xlnet_tf.training.step import TrainStep
 
 CONFIG = TrainConfig(train_batch_size=8, learning_rate=1e-3, xla=False)
+ONE_DEVICE = Devices(tf.distribute.OneDeviceStrategy("/cpu:0"))
 NO_DROPOUT = {"dropout": 0, "dropatt": 0}
 
 
 def make_step(task, **changes):
-    return TrainStep(task, dataclasses.replace(CONFIG, **changes), Devices(tf.distribute.OneDeviceStrategy("/cpu:0")))
+    return TrainStep(task, dataclasses.replace(CONFIG, **changes), ONE_DEVICE)
 
 
 def batches(name, task, count):
@@ -35,8 +37,25 @@ def losses(step, batches):
 @pytest.mark.parametrize("name", ["pretraining", "classification", "question_answering", "tagging"])
 def test_micro_batches_change_nothing(name):
     tasks = [every_task.make(name, config=NO_DROPOUT) for _ in range(2)]
-    data = batches(name, tasks[0], 20)
-    close(losses(make_step(tasks[0]), data), losses(make_step(tasks[1], accumulation_steps=4), data))
+    data = every_task.training_data(name, tasks[0], 8, parts=4)
+    parted = TrainStep(tasks[1], dataclasses.replace(CONFIG, accumulation_steps=4), ONE_DEVICE, data.varying)
+    close(losses(parted, data.batches(range(20), range(8))), losses(make_step(tasks[0]), batches(name, tasks[0], 20)))
+
+
+@pytest.mark.parametrize(
+    "name", ["classification", "multiple_choice", "tagging", "question_answering", "contrastive", "mean_summary"]
+)
+def test_packing_changes_no_loss_or_gradient(name):
+    name, options = ("classification", {"summary_type": "mean"}) if name == "mean_summary" else (name, {})
+    task = every_task.make(name, config=NO_DROPOUT, **options)
+    data = every_task.training_data(name, task, 8)
+    *_, plain = data.batches(range(data.steps_per_epoch), range(8))  # the last has filler rows
+    data.packs, data.shapes = True, [Shape(3, 256)]
+    *_, packed = data.batches(range(data.steps_per_epoch), range(8))
+    step = make_step(task)
+    found, expected = (step.gradients(tf.nest.map_structure(tf.constant, x), {}, None)[0] for x in (packed, plain))
+    assert packed["packing"].max() > 0
+    tf.nest.map_structure(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-4, atol=1e-4), found, expected)
 
 
 def test_several_steps_in_one_call_change_nothing():

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import importlib
 import logging
 import os
@@ -105,13 +106,24 @@ def _held_stderr() -> Iterator[None]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """TensorFlow's import leaves very many objects and little garbage. Each collection would visit them all."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def start_tensorflow() -> None:
     """Imports it quietly, unless TF_CPP_MIN_LOG_LEVEL asks for its messages."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    with _held_stderr():
+    with _held_stderr(), _uncollected() if "tensorflow" not in sys.modules else contextlib.nullcontext():
         import tensorflow as tf
 
         tf.config.list_physical_devices()

@@ -10,7 +10,6 @@ from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data import conll, named_tasks
-from xlnet_tf.data.batching import Shuffled
 from xlnet_tf.data.labels import label_key
 from xlnet_tf.data.records import Records
 from xlnet_tf.data.tables import TableOptions
@@ -189,12 +188,7 @@ def run(flags: Flags) -> None:
 
         if flags.do_train:
             task.initialize_head(data["train"])
-            batches = Shuffled(
-                data["train"].examples,
-                job.settle_batch(True),
-                flags.seed,
-                one_width=job.devices.static_shapes or task.one_width,
-            )
+            batches = job.shuffled(task, data["train"].examples)
             engine = Evaluator(task, job.devices, flags.eval_batch_size)
             evaluate = functools.partial(task.evaluate, engine, data["eval"]) if flags.do_eval else None
             job.train(task, batches, batches.steps_per_epoch, evaluate, metric)

@@ -16,7 +16,7 @@ from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.watch import watching
 from xlnet_tf.config import SIZES, TrainConfig, XLNetConfig, from_mapping
-from xlnet_tf.data.batching import Data
+from xlnet_tf.data.batching import Data, Examples, Shuffled
 from xlnet_tf.errors import require
 from xlnet_tf.serving import export
 from xlnet_tf.tasks.base import Task
@@ -26,6 +26,7 @@ from xlnet_tf.training import checkpoints
 from xlnet_tf.training.devices import DeviceConfig, connect
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.loop import Loop
+from xlnet_tf.training.step import micro_batches
 from xlnet_tf.weights import folder, tf1
 from xlnet_tf.weights.model_dir import MODEL
 from xlnet_tf.weights.source import Source
@@ -177,6 +178,11 @@ class Job(contextlib.ExitStack):
             )
             flags.set(train_batch_size=batch)
         return flags.train_batch_size
+
+    def shuffled(self, task: Task, examples: Examples) -> Shuffled:
+        size = self.settle_batch(True)
+        parts = micro_batches(size, self.flags.accumulation_steps, self.devices)
+        return task.training_data(examples, size, self.flags.seed, None if self.devices.static_shapes else parts)
 
     def train(
         self,

@@ -8,7 +8,6 @@ from xlnet_tf import files
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data.batching import Shuffled
 from xlnet_tf.data.squad import Question, read_questions
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.question_answering import Answers, AnswerSettings, Features, QuestionAnswering
@@ -27,7 +26,7 @@ def _train(job: Job, task: QuestionAnswering, questions: list[Question], scored:
     flags, home = job.flags, os.path.join(job.flags.model_dir, MODEL)
     examples = task.training_examples(questions)
     log.info(f"{len(examples):,} windows to train on.")
-    batches = Shuffled(examples, job.settle_batch(True), flags.seed, one_width=job.devices.static_shapes)
+    batches = job.shuffled(task, examples)
     engine = Evaluator(task, job.devices, flags.predict_batch_size)
     earlier = folder.open_folder(home).task.get("null_threshold") if folder.is_folder(home) else None
     evaluate = functools.partial(task.evaluate, engine, scored) if scored else None

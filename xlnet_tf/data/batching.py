@@ -9,7 +9,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from xlnet_tf.data import shapes
+
 Batch = dict[str, Any]  # arrays with the rows on axis 0
+_SAMPLED_STEPS = 200
 
 
 class Data(Protocol):
@@ -54,12 +57,15 @@ class Examples:
     def sequences_of(self, indices: np.ndarray) -> np.ndarray:
         return indices if self.group is None else indices[:, None] * self.group + np.arange(self.group)
 
+    def lengths_of(self, indices: np.ndarray) -> np.ndarray:
+        length = self.lengths[self.sequences_of(np.maximum(indices, 0))].astype(np.int32)
+        length[indices < 0] = 1
+        return length
+
     def batch(self, indices: np.ndarray, width: int) -> Batch:
         """Pads on the right. Index -1 is a filler row of one token, with `weight` 0."""
-        real, indices = indices >= 0, np.maximum(indices, 0)
+        real, length, indices = indices >= 0, self.lengths_of(indices), np.maximum(indices, 0)
         sequences = self.sequences_of(indices)
-        length = self.lengths[sequences].astype(np.int32)
-        length[~real] = 1
         inside = np.arange(width) < length[..., None]
         at = (self.starts[sequences][..., None] + np.arange(width)) * inside
         batch = {name: (values[at] * inside).astype(np.int32) for name, values in self.tokens.items()}
@@ -71,11 +77,6 @@ class Examples:
         for values in (self.lengths, *self.tokens.values(), *self.fields.values()):
             total = zlib.crc32(np.ascontiguousarray(values).data, total)
         return total
-
-
-def bucket_widths(longest: int, shortest: int = 32) -> list[int]:
-    """Few widths, since XLA compiles each: powers of two, and then the longest."""
-    return [*(2**n for n in range(shortest.bit_length() - 1, 32) if 2**n * 1.25 <= longest), longest]
 
 
 class InOrder:
@@ -96,19 +97,31 @@ class InOrder:
 
 
 class Shuffled:
-    """Each epoch is a new order of all the examples. Its last batch is made up with filler rows."""
+    """Each epoch is a new order of all the examples. Its last batch is made up with filler rows.
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int, *, one_width: bool = False) -> None:
+    A step's examples are chosen first, and then given a shape, so the shapes change no loss or gradient.
+    """
+
+    def __init__(self, examples: Examples, batch_size: int, seed: int) -> None:
         self.examples, self.batch_size, self.seed = examples, batch_size, seed
         self.steps_per_epoch = math.ceil(len(examples) / batch_size)
-        longest = -(-int(examples.lengths.max()) // 8) * 8
-        self.widths = [longest] if one_width else bucket_widths(longest)
-        self.varying = tuple(examples.tokens) if len(self.widths) > 1 else ()
+        self.shapes = [shapes.Shape(batch_size, shapes.round_up(examples.lengths.max()))]
+        self.parts, self.packs = 1, False
+        self.varying: tuple[str, ...] = ()
+
+    def tightened(self, parts: int, d_model: int, may_pack: bool) -> "Shuffled":
+        """In place of one shape, a few that hold less padding. `parts` is the number of micro-batches in a step."""
+        self.parts = parts
+        sample = np.stack([self._lengths(chosen) for chosen in self._chosen(range(_SAMPLED_STEPS))])
+        self.shapes, self.packs = shapes.plan(sample, self.examples.lengths.max(), d_model, may_pack)
+        if len(set(self.shapes)) > 1:
+            self.varying = (*self.examples.tokens, "packing")
+        return self
 
     def identity(self) -> dict[str, Any]:
         return {"training data": f"{len(self.examples)} examples with checksum {self.examples.checksum():08x}"}
 
-    def batches(self, steps: range, rows: range) -> Iterator[Batch]:
+    def _chosen(self, steps: range) -> Iterator[np.ndarray]:
         order: np.ndarray = np.empty(0)
         for step in steps:
             epoch, place = divmod(step, self.steps_per_epoch)
@@ -116,7 +129,20 @@ class Shuffled:
                 order = np.random.RandomState([self.seed, epoch]).permutation(len(self.examples))
                 order = np.pad(order, (0, -len(order) % self.batch_size), constant_values=-1)
                 order = order.reshape(-1, self.batch_size)
-            chosen = order[place]
-            longest = self.examples.lengths[self.examples.sequences_of(chosen[chosen >= 0])].max()
-            width = next(width for width in self.widths if width >= longest)
-            yield self.examples.batch(chosen[rows.start : rows.stop], width)
+            yield order[place]
+
+    def _lengths(self, chosen: np.ndarray) -> np.ndarray:
+        return self.examples.lengths_of(chosen).reshape(self.parts, -1)
+
+    def batches(self, steps: range, rows: range) -> Iterator[Batch]:
+        own = slice(rows.start, rows.stop)
+        for chosen in self._chosen(steps):
+            lengths = self._lengths(chosen)
+            for shape in (shape for shape in self.shapes if shape.width >= lengths.max()):
+                if not self.packs:
+                    yield self.examples.batch(chosen[own], shape.width)
+                    break
+                if (starts := shapes.pack(lengths, shape)) is not None:
+                    starts = starts.reshape(*self.examples.sequences_of(chosen).shape, shape.rows)
+                    yield self.examples.batch(chosen[own], shape.width) | {"packing": starts[own]}
+                    break

@@ -57,8 +57,9 @@ def choose(logits: np.ndarray, seen: list[int], sampling: Sampling, rng: np.rand
     logits[seen] = np.where(logits[seen] > 0, logits[seen] / penalty, logits[seen] * penalty)
     if not sampling.temperature:
         return int(logits.argmax())
-    best = np.argsort(-logits, kind="stable")[: sampling.top_k or None]
-    shares = np.cumsum(np.exp((logits[best] - logits[best[0]]) / sampling.temperature))
+    ranked = sampling.top_k or sampling.top_p < 1
+    best = np.argsort(-logits, kind="stable")[: sampling.top_k or None] if ranked else np.flatnonzero(logits > -np.inf)
+    shares = np.cumsum(np.exp((logits[best] - logits.max()) / sampling.temperature))
     shares = shares[: np.searchsorted(shares, sampling.top_p * shares[-1]) + 1]
     return int(best[np.searchsorted(shares, rng.random() * shares[-1])])
 

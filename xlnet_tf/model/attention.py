@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
 from xlnet_tf.model.dropout import Seed, dropout, split
 from xlnet_tf.model.masks import View
-from xlnet_tf.model.parts import Layer
+from xlnet_tf.model.parts import Dense, FromHeads, Layer, ToHeads, sizes
 from xlnet_tf.model.positions import align_with_keys
 
 
@@ -41,11 +40,14 @@ class Attention(Layer):
     """Scaled multi-head attention, with its output projection and layer norm."""
 
     def build(self, _: None) -> None:
-        width, heads = (None, self.config.d_model), (self.config.n_head, None, self.config.d_head)
-        self.q, self.k, self.v = (self.einsum(name, "bld,dnh->bnlh", width, heads) for name in "qkv")
-        self.o = self.einsum("o", "bnlh,dnh->bld", heads, width)
+        self.q, self.k, self.v = (self.projection(ToHeads, name) for name in "qkv")
+        self.o = self.projection(FromHeads, "o")
         self.norm = self.layer_norm()
         self.scale = self.config.d_head**-0.5
+
+    def projection(self, kind: type[Dense], name: str) -> Dense:
+        c = self.config
+        return kind(c, (c.d_model, c.n_head, c.d_head), dtype=self.dtype_policy, name=name)
 
     def keys(self, content: tf.Tensor) -> Keys:
         return Keys(self.k(content), self.v(content))
@@ -74,17 +76,14 @@ class RelativeAttention(Attention):
     def build(self, _: None) -> None:
         super().build(None)
         c = self.config
-        self.r: keras.Layer = self.einsum("r", "bld,dnh->bnlh", (None, c.d_model), (c.n_head, None, c.d_head))
+        self.r = self.projection(ToHeads, "r")
         self.seg_embed = self.weight("seg_embed", 2, c.n_head, c.d_head)
 
     def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
         q_content, q_position, q_segment = ((q + bias[:, None]) * self.scale for bias in biases)
         content = tf.matmul(q_content, keys.k, transpose_b=True)
-        if keys.r is not None and keys.r.shape[0] == 1:
-            by_distance = tf.einsum("bnqh,nrh->bnqr", q_position, keys.r[0])
-        else:
-            by_distance = tf.matmul(q_position, keys.r, transpose_b=True)
-        scores = content + align_with_keys(by_distance, view.rows, tf.shape(keys.k)[2])
+        by_distance = tf.matmul(q_position, keys.r, transpose_b=True)
+        scores = content + align_with_keys(by_distance, view.rows, sizes(keys.k)[2])
         if view.other_segment is None:
             return scores
         # Softmax ignores what is added to a whole row, so only the difference of the two embeddings counts.

@@ -48,11 +48,14 @@ def advance(model: XLNet, cache: Cache, token: tf.Tensor) -> tuple[tf.Tensor, Ca
     x, rows = model.embedding.tokens(token[:, None]), at
     if model.config.attn_type == "bi":
         x, rows = tf.concat([x, model.embedding.queries(at)], axis=1), tf.concat([at, at + 1], axis=1)
-    view, here = View(rows, (place > at)[:, None, None], None), tf.equal(place, at)[:, None, :, None]
+    view = View(rows, (place > at)[:, None, None], None)
+    row, head = tf.meshgrid(tf.range(tf.size(token)), tf.range(model.config.n_head), indexing="ij")
+    here = tf.stack([row, head, at + 0 * head], axis=-1)[:, :, None]
     layers = []
     for n, old in enumerate(cache.layers):
         block, biases = model.block(n)
         new = block.rel_attn.keys(x[:, :1])
-        layers.append(Keys(tf.where(here, new.k, old.k), tf.where(here, new.v, old.v), old.r))
+        k, v = tf.tensor_scatter_nd_update(old.k, here, new.k), tf.tensor_scatter_nd_update(old.v, here, new.v)
+        layers.append(Keys(k, v, old.r))
         x, _ = block(x, keys=layers[-1], view=view, biases=biases.read(), seed=None)
     return x[:, -1:], Cache(tuple(layers), cache.length + 1)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from xlnet_tf.model.parts import Layer
+from xlnet_tf.model.parts import Layer, product
 
 
 class Embedding(Layer):
@@ -14,8 +14,9 @@ class Embedding(Layer):
 
     def tokens(self, ids: tf.Tensor) -> tf.Tensor:
         """The content stream's first state, [B, L, D]."""
-        x = tf.cast(tf.gather(self.table.value, ids), self.compute_dtype)
-        return x if self.projection is None else tf.einsum("ble,ed->bld", x, tf.cast(self.projection, x.dtype))
+        # Once a variable itself has been gathered from, TensorFlow copies all of it at every later read.
+        x = tf.cast(tf.gather(tf.convert_to_tensor(self.table.value), ids), self.compute_dtype)
+        return x if self.projection is None else product(x, self.projection)
 
     def queries(self, targets: tf.Tensor) -> tf.Tensor:
         """The query stream's first state, [B, P, D]: the same vector for every target."""
@@ -24,5 +25,5 @@ class Embedding(Layer):
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """e(x)ᵀg for every piece, [B, Q, V]."""
         if self.projection is not None:
-            x = tf.einsum("bqd,ed->bqe", x, tf.cast(self.projection, x.dtype))
-        return tf.einsum("bqe,ve->bqv", x, tf.cast(self.table, x.dtype))
+            x = product(x, self.projection, transposed=True)
+        return product(x, self.table, transposed=True)

@@ -32,7 +32,7 @@ class Summary(Layer):
             self.summary_bias = self.weight("summary_bias", width)
             self.attention = Attention(self.config, dtype=self.dtype_policy, name="attn")
         if self.project:
-            self.projection = self.dense("projection", width, width, activation="tanh")
+            self.projection = self.dense("projection", width, width)
 
     def rows(self, padding_mask: tf.Tensor) -> tf.Tensor | None:
         """The one position, [B, 1], that the backbone must compute; None if all are read."""
@@ -53,7 +53,7 @@ class Summary(Layer):
             view = View(None, ~padding_mask[:, None, None], None)
             keys = self.attention.keys(hidden)
             hidden, _ = self.attention(query, keys=keys, view=view, seed=attention_seed, residual=False)
-        summary = self.projection(hidden) if self.project else hidden
+        summary = tf.tanh(self.projection(hidden)) if self.project else hidden
         return dropout(summary[:, 0], self.config.dropout, output_seed)
 
 

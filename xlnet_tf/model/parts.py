@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from xlnet_tf.config import XLNetConfig
 
@@ -25,22 +26,59 @@ class Layer(keras.Layer):
     def weight(self, name: str, *shape: int) -> keras.Variable:
         return self.add_weight(name=name, shape=shape, initializer=initializer(self.config))
 
-    def dense(self, name: str, inputs: int, outputs: int, bias: bool = True, **kwargs: Any) -> keras.Layer:
-        """For [B, L, inputs]. Keras's Dense would form its kernel's gradient for each row, and then sum."""
-        kwargs["bias_axes"] = "o" if bias else None
-        return self.einsum(name, "bli,io->blo", (None, inputs), (None, outputs), **kwargs)
-
-    def einsum(self, name: str, equation: str, inputs: tuple, outputs: tuple, **kwargs: Any) -> keras.Layer:
-        """The shapes leave out the first axis."""
-        kwargs |= {"kernel_initializer": initializer(self.config), "dtype": self.dtype_policy}
-        layer = keras.layers.EinsumDense(equation, outputs, name=name, **kwargs)
-        layer.build((None, *inputs))
-        return layer
+    def dense(self, name: str, inputs: int, outputs: int, bias: bool = True) -> "Dense":
+        return Dense(self.config, (inputs, outputs), bias, dtype=self.dtype_policy, name=name)
 
     def layer_norm(self) -> keras.Layer:
         layer = keras.layers.LayerNormalization(epsilon=1e-12, dtype=self.dtype_policy, name="layer_norm")
         layer.build((None, None, self.config.d_model))
         return layer
+
+
+class Dense(Layer):
+    """x W + b. Keras's own would form the kernel's gradient for each row of the batch apart, and then sum."""
+
+    def __init__(self, config: XLNetConfig, shape: tuple[int, ...], bias: bool = False, **kwargs: Any) -> None:
+        self.kernel_shape, self.use_bias = shape, bias
+        super().__init__(config, **kwargs)
+
+    def build(self, _: None) -> None:
+        self.kernel = self.weight("kernel", *self.kernel_shape)
+        if self.use_bias:
+            self.bias = self.add_weight(name="bias", shape=self.kernel_shape[1:], initializer="zeros")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return product(x, self.kernel, self.bias if self.use_bias else None)
+
+
+class ToHeads(Dense):
+    """bld,dnh->bnlh"""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(product(x, self.kernel), [0, 2, 1, 3])
+
+
+class FromHeads(Dense):
+    """bnlh,dnh->bld"""
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return product(tf.transpose(x, [0, 2, 1, 3]), self.kernel, transposed=True)
+
+
+def product(x: tf.Tensor, kernel: Any, bias: Any = None, transposed: bool = False) -> tf.Tensor:
+    """Each position of [B, L, ...] times a kernel, as one product of two matrices: the form that runs fastest."""
+    matrix = tf.reshape(tf.cast(kernel, x.dtype), [kernel.shape[0], -1])
+    y = tf.matmul(tf.reshape(x, [-1, matrix.shape[transposed]]), matrix, transpose_b=transposed)
+    y = y if bias is None else tf.nn.bias_add(y, tf.cast(bias, x.dtype))
+    return tf.reshape(y, [*sizes(x)[:2], *(kernel.shape[:1] if transposed else kernel.shape[1:])])
+
+
+def sizes(x: tf.Tensor) -> list[Any]:
+    """The shape, in plain numbers where they are known."""
+    known = x.shape.as_list()
+    if None not in known:
+        return known
+    return [found if size is None else size for size, found in zip(known, tf.unstack(tf.shape(x)), strict=True)]
 
 
 def named_weights(layer: keras.Layer) -> dict[str, keras.Variable]:

@@ -7,6 +7,7 @@ to keys 0 to K - 1 are K neighbouring entries: those from L - i on, for the quer
 import tensorflow as tf
 
 from xlnet_tf.config import XLNetConfig
+from xlnet_tf.model.parts import sizes
 
 
 def position_table(config: XLNetConfig, keys: tf.Tensor, length: tf.Tensor, both_ways: bool) -> tf.Tensor:
@@ -25,7 +26,7 @@ def align_with_keys(scores: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) 
 
     `rows`, [B, Q], is each query's place in the segment. None means all the places, in order.
     """
-    batch, heads, queries, distances = tf.unstack(tf.shape(scores))
+    batch, heads, queries, distances = sizes(scores)
     if rows is None:
         # Reading the matrix with rows one entry shorter moves each row one step further than the last.
         flat = tf.reshape(scores, [batch, heads, queries * distances])[:, :, queries:]

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.model.dropout import Seed, dropout
-from xlnet_tf.model.parts import Layer
+from xlnet_tf.model.parts import Layer, product
 
 
 def _log_softmax(logits: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
@@ -23,7 +23,7 @@ class SpanHead(Layer):
         self.end_hidden = self.dense("end_hidden", 2 * width, width)
         self.norm = self.layer_norm()
         self.end = self.dense("end", width, 1)
-        self.answer_hidden = self.dense("answer_hidden", 2 * width, width, activation="tanh")
+        self.answer_hidden = self.dense("answer_hidden", 2 * width, width)
         self.answer = self.dense("answer", width, 1, bias=False)
 
     def start_log_probs(self, hidden: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
@@ -34,8 +34,8 @@ class SpanHead(Layer):
         """[B, S, L], for each of the `starts`, [B, S]."""
         # The dense layer over [token, start token], taken in halves, so that the tokens pass through it only once.
         of_token, of_start = tf.split(tf.convert_to_tensor(self.end_hidden.kernel), 2)
-        tokens = tf.einsum("bld,de->ble", hidden, of_token) + self.end_hidden.bias
-        start_tokens = tf.einsum("bsd,de->bse", tf.gather(hidden, starts, batch_dims=1), of_start)
+        tokens = product(hidden, of_token, self.end_hidden.bias)
+        start_tokens = product(tf.gather(hidden, starts, batch_dims=1), of_start)
         features = tf.tanh(tokens[:, None] + start_tokens[:, :, None])
         shape = tf.shape(features)
         logits = self.end(self.norm(tf.reshape(features, [-1, shape[2], self.config.d_model])))
@@ -45,4 +45,4 @@ class SpanHead(Layer):
         """[B], from the start-weighted mean and the state at `cls`, [B]."""
         mean = tf.matmul(tf.exp(start_log_probs)[:, None], hidden)
         features = self.answer_hidden(tf.concat([mean, tf.gather(hidden, cls[:, None], batch_dims=1)], axis=-1))
-        return self.answer(dropout(features, self.config.dropout, seed))[:, 0, 0]
+        return self.answer(dropout(tf.tanh(features), self.config.dropout, seed))[:, 0, 0]

@@ -2,10 +2,16 @@
 
 import tensorflow as tf
 
-from xlnet_tf.data.batching import Batch, bucket_widths
+from xlnet_tf.data.batching import Batch
 from xlnet_tf.tasks.base import TOKENS, Task, Tensors, padding_mask
 
 _CHUNK_TOKENS = 1024
+_SPARE = 48 * 768**2  # one more chunk costs a model of width 768 about as much as 48 tokens of padding
+
+
+def bucket_widths(longest: int) -> list[int]:
+    """Few widths, since XLA compiles each: powers of two, and then the longest."""
+    return [*(2**n for n in range(5, 32) if 2**n * 1.25 <= longest), longest]
 
 
 def compiled_shapes(task: Task) -> list[tuple[int, int]]:
@@ -41,9 +47,12 @@ class ChunkedCore:
         self.task, self.xla = task, xla
         self.outputs = tf.function(task.outputs, [TOKENS], jit_compile=xla, autograph=False)
 
-    def _shape(self, longest: tf.Tensor, left: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _shape(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The next chunk's rows and width, from the lengths that are left, longest first."""
+        longest, left = lengths[0], tf.size(lengths)
         if not self.xla:
-            return tf.minimum(left, tf.maximum(_CHUNK_TOKENS // longest, 1)), longest
+            padding = tf.cumsum(longest - lengths[: tf.maximum(_CHUNK_TOKENS // longest, 1)])
+            return tf.reduce_sum(tf.cast(padding <= _SPARE // self.task.config.d_model**2, tf.int32)), longest
         widths = bucket_widths(self.task.max_length)
         bucket = tf.minimum(tf.searchsorted(widths, longest[None])[0], len(widths) - 1)
         width, full = tf.gather(widths, bucket), tf.gather([_full_rows(width) for width in widths], bucket)
@@ -55,10 +64,11 @@ class ChunkedCore:
     def __call__(self, batch: Batch) -> Tensors:
         count, whole_width = tf.unstack(tf.shape(batch["input_ids"]))
         order = tf.argsort(batch["length"], direction="DESCENDING", stable=True)
+        lengths = tf.gather(batch["length"], order)
         specs = self.outputs.get_concrete_function().structured_outputs
 
         def next_chunk(n: tf.Tensor, done: tf.Tensor, parts: dict) -> tuple:
-            rows, width = self._shape(batch["length"][order[done]], count - done)
+            rows, width = self._shape(lengths[done:])
             chosen = tf.gather(order, tf.minimum(done + tf.range(rows), count - 1))
             chunk = {name: tf.gather(batch[name], chosen) for name in TOKENS}
             outputs = self.outputs({name: x if name == "length" else _fit_width(x, width) for name, x in chunk.items()})

@@ -12,10 +12,11 @@ import tensorflow as tf
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
-from xlnet_tf.data.batching import Batch, Data, Examples
+from xlnet_tf.data.batching import Batch, Data, Examples, Shuffled
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.model.backbone import XLNet, XLNetOutput
 from xlnet_tf.model.dropout import Seed
+from xlnet_tf.model.packing import Packing
 from xlnet_tf.model.parts import named_weights
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Tokenizer
@@ -64,6 +65,7 @@ class Task(abc.ABC):
     name: ClassVar[str]
     Settings: ClassVar[type]  # a frozen dataclass, stored in the model folder
     per_token: ClassVar[tuple[str, ...]] = ()  # the outputs that have the tokens on axis 1
+    packs: ClassVar[bool] = True  # whether the loss reaches the backbone through `read` alone, which allows packing
     free_settings: ClassVar[tuple[str, ...]] = ()  # those that training does not read, so a resumed run may change
 
     def __init__(
@@ -149,10 +151,20 @@ class Task(abc.ABC):
         return {name: w for layer in (self.backbone, *self.heads) for name, w in named_weights(layer).items()}
 
     def read(self, batch: Batch, seed: Seed, **options: Any) -> XLNetOutput:
-        """The backbone on a batch of TOKENS."""
-        segments, real = batch["segment_ids"], padding_mask(batch)
-        options = {"mem_len": 0} | options
-        return self.backbone(batch["input_ids"], segment_ids=segments, padding_mask=real, seed=seed, **options)
+        """The backbone on a batch of TOKENS. Of a packed batch's output, only `hidden` has the batch's own rows."""
+        ids, segments, options = batch["input_ids"], batch["segment_ids"], {"mem_len": 0, "seed": seed} | options
+        if "packing" not in batch:
+            return self.backbone(ids, segment_ids=segments, padding_mask=padding_mask(batch), **options)
+        packing, unpack = Packing(batch["packing"], batch["length"], tf.shape(ids)[1]), Packing.unpack
+        if options.get("rows") is not None:
+            options["rows"], unpack = packing.pack_queries(options["rows"]), Packing.unpack_queries
+        output = self.backbone(packing.pack(ids), packing.pack(segments), perm_mask=packing.mask(), **options)
+        return output._replace(hidden=unpack(packing, output.hidden))
+
+    def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
+        """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
+        data = Shuffled(examples, batch_size, seed)
+        return data.tightened(parts, self.config.d_model, self.packs) if parts else data
 
     def plain_copy(self) -> "Task":
         """The same model in float32, outside any strategy."""
@@ -184,7 +196,8 @@ def padding_mask(batch: Batch) -> tf.Tensor:
 
 def flatten_groups(batch: Batch) -> Batch:
     """From examples of several sequences each, [B, G, ...], to a batch of TOKENS."""
-    return {name: tf.reshape(batch[name], tf.concat([[-1], tf.shape(batch[name])[2:]], 0)) for name in TOKENS}
+    names = [name for name in (*TOKENS, "packing") if name in batch]
+    return {name: tf.reshape(batch[name], tf.concat([[-1], tf.shape(batch[name])[2:]], 0)) for name in names}
 
 
 def weighted_loss(losses: tf.Tensor, batch: Batch) -> Loss:

@@ -42,6 +42,7 @@ class Completion(Supervised, LanguageModel):
     """A row is `prompt <sep> <cls>`; in training `completion <sep>` follows, marked as segment 1."""
 
     name = "completion"
+    packs = False
     Settings: ClassVar[type] = CompletionSettings
     metric = "eval_f1"
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import at_least, one_of
-from xlnet_tf.data.batching import Batch
+from xlnet_tf.data.batching import Batch, Examples, Shuffled
 from xlnet_tf.data.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed, split
@@ -69,7 +69,6 @@ class Labelling(Supervised):
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         s = self.settings
-        self.one_width = s.long_documents  # the loop over segments stops early, so padding costs nothing
         self.summary = Summary(self.config, s.summary_type, s.use_summ_proj, dtype=precision)
         self.linear = Logits(self.config, len(s.labels) or 1)
         return [self.summary, self.linear]
@@ -77,6 +76,10 @@ class Labelling(Supervised):
     @property
     def reach(self) -> int:
         return self.max_length * (2 if self.settings.long_documents else 1)
+
+    def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
+        # The loop over a long document's segments stops early, so padding costs it nothing.
+        return super().training_data(examples, batch_size, seed, None if self.settings.long_documents else parts)
 
     def foreign_weights(self, source_task: dict[str, Any]) -> Collection[str]:
         return foreign_logits(self, source_task)

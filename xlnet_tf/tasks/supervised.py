@@ -72,7 +72,6 @@ class Review(NamedTuple):
 
 class Supervised(Task):
     metric: ClassVar[str] = "eval_accuracy"  # what the best checkpoint is best by
-    one_width = False  # whether training batches all have one width
 
     # What each task provides
 

@@ -35,19 +35,25 @@ def cut(ids: tf.RaggedTensor, most: tf.Tensor | int, keep: str = "head") -> tf.R
     """At most `most` ids of each row: its head, its tail, or both, with a quarter from the head."""
     most = tf.minimum(lengths(ids), most)
     head = {"head": most, "tail": most * 0, "both": most // 4}[keep]
-    head_end, tail_start = (tf.gather(x, ids.value_rowids()) for x in (head, lengths(ids) - (most - head)))
-    place = places(ids)
-    return keep_where(ids, (place < head_end) | (place >= tail_start))
+    start, end = ids.row_splits[:-1], ids.row_splits[1:]
+    head, tail = tf.cast(head, start.dtype), tf.cast(most - head, start.dtype)
+    runs = tf.ragged.range(*(tf.reshape(tf.stack(x, 1), [-1]) for x in ((start, end - tail), (start + head, end))))
+    return tf.RaggedTensor.from_row_splits(tf.gather(ids.values, runs.values), runs.row_splits[::2], validate=False)
 
 
 def join(special: SpecialIds, parts: list[tf.RaggedTensor], truncated: tf.Tensor) -> Row:
     """The parts, each closed by `<sep>`, and then `<cls>`."""
-    ones = tf.ones_like(lengths(parts[0]))[:, None]
-    ids, segments = [], []
-    for n, part in enumerate(parts):
-        ids += [part, ones * special.sep]
-        segments += [part.with_values(tf.fill(tf.shape(part.values), n)), ones * n]
-    return Row(tf.concat([*ids, ones * special.cls], 1), tf.concat([*segments, ones * CLS_SEGMENT], 1), truncated)
+    # Each token is sent to its place, since a ragged `concat` takes hundreds of ops.
+    sizes = [lengths(part) for part in parts]
+    splits = tf.pad(tf.cumsum(tf.add_n(sizes) + len(parts) + 1), [[1, 0]])
+    at, ones, runs = splits[:-1], tf.ones_like(sizes[0]), []
+    for n, (part, size) in enumerate(zip(parts, sizes, strict=True)):
+        runs += [(tf.ragged.range(at, at + size).values, part.values, n), (at + size, ones * special.sep, n)]
+        at += size + 1
+    runs.append((at, ones * special.cls, CLS_SEGMENT))
+    where, ids, segments = zip(*((to, ids, tf.fill(tf.shape(ids), n)) for to, ids, n in runs), strict=True)
+    rows = tf.RaggedTensor.from_row_splits(tf.dynamic_stitch(where, ids), tf.cast(splits, tf.int64), validate=False)
+    return Row(rows, rows.with_values(tf.dynamic_stitch(where, segments)), truncated)
 
 
 def fit(special: SpecialIds, parts: list[tf.RaggedTensor], length: int, keep: str = "head") -> Row:

@@ -134,7 +134,7 @@ class Loop:
         steps = range(self.progress.step, c.train_steps)
         batches = self.data.batches(steps, self.devices.own_rows(c.train_batch_size))
         for done, batch in enumerate(batches, steps.start + 1):
-            if waiting and waiting[0]["input_ids"].shape != batch["input_ids"].shape:
+            if waiting and any(waiting[0][name].shape != x.shape for name, x in batch.items()):
                 yield waiting
                 waiting = []
             waiting.append(batch)

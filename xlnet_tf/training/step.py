@@ -22,14 +22,20 @@ def batch_spec(batch: Batch, varying: tuple[str, ...]) -> dict[str, tf.TensorSpe
     }
 
 
+def micro_batches(batch_size: int, accumulation_steps: int, devices: Devices) -> int:
+    require(accumulation_steps >= 1, f"--accumulation_steps must be at least 1, not {accumulation_steps}.")
+    parts = devices.replicas * accumulation_steps
+    require(
+        batch_size % parts == 0,
+        f"--train_batch_size={batch_size} cannot be split evenly over {devices.replicas} devices and "
+        f"{accumulation_steps} accumulation steps. Make it a multiple of {parts}.",
+    )
+    return parts
+
+
 class TrainStep:
     def __init__(self, task: Task, config: TrainConfig, devices: Devices, varying: tuple[str, ...] = ()) -> None:
-        parts = devices.replicas * config.accumulation_steps
-        require(
-            config.train_batch_size % parts == 0,
-            f"--train_batch_size={config.train_batch_size} cannot be split evenly over {devices.replicas} devices and "
-            f"{config.accumulation_steps} accumulation steps. Make it a multiple of {parts}.",
-        )
+        parts = micro_batches(config.train_batch_size, config.accumulation_steps, devices)
         self.task, self.config, self.devices, self.varying = task, config, devices, varying
         self.micro_rows = config.train_batch_size // parts
         with devices.strategy.scope():

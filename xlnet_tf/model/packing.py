@@ -1,0 +1,51 @@
+"""Reading several short sequences in each row, so that little of a batch is padding.
+
+A mask keeps them apart, and positions are relative, so each gets the states that it would have alone.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def most_in_a_row(sequences: Any, rows: Any) -> Any:
+    """Bounded, so that a last layer that reads one position of each sequence has few queries."""
+    return 2 * ((sequences + rows - 1) // rows)
+
+
+class Packing:
+    """Moves between [B, L], a sequence in each row, and [R, L], with fewer rows.
+
+    `starts`, [B, R], is the place where a sequence starts in the row that holds it, and -1 for the other rows.
+    """
+
+    def __init__(self, starts: tf.Tensor, length: tf.Tensor, width: tf.Tensor) -> None:
+        held = tf.cast(starts >= 0, tf.int32)
+        self.width, (count, self.rows) = width, tf.unstack(tf.shape(starts))
+        self.row, self.start = tf.reduce_sum(held * tf.range(self.rows), 1), tf.reduce_max(starts, 1)
+        self.slots = most_in_a_row(count, self.rows)
+        self.slot = self.row * self.slots + tf.reduce_sum(held * tf.cumsum(held, exclusive=True), 1)
+        place = tf.range(width) - starts[..., None]
+        inside = (starts[..., None] >= 0) & (place >= 0) & (place < length[:, None, None])
+        source = tf.range(count)[:, None, None] * width + place
+        self.source = tf.reduce_max(tf.where(inside, source, -1), 0)  # [R, L], each token's index in [B * L]
+
+    def pack(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(x, [-1]), tf.maximum(self.source, 0))
+
+    def mask(self) -> tf.Tensor:
+        """As `perm_mask`. The padding counts as one more sequence."""
+        sequence = self.source // self.width
+        return tf.not_equal(sequence[:, :, None], sequence[:, None, :])
+
+    def unpack(self, hidden: tf.Tensor) -> tf.Tensor:
+        places = tf.minimum(self.start[:, None] + tf.range(self.width), self.width - 1)
+        return tf.gather_nd(hidden, tf.stack([self.row[:, None] + 0 * places, places], axis=-1))
+
+    def pack_queries(self, places: tf.Tensor) -> tf.Tensor:
+        """From one place in each sequence, [B, 1], to those places in each row."""
+        flat = tf.scatter_nd(self.slot[:, None], self.start + places[:, 0], [self.rows * self.slots])
+        return tf.reshape(flat, [self.rows, self.slots])
+
+    def unpack_queries(self, hidden: tf.Tensor) -> tf.Tensor:
+        return tf.gather_nd(hidden, tf.stack([self.row, self.slot % self.slots], axis=-1))[:, None]
