@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow test-full lint
+.PHONY: setup demo test test-slow test-full lint bench
 
 setup: .venv/installed
 
@@ -23,6 +23,10 @@ test-slow: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 test-full: test test-slow
+
+bench: setup
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt --editable ".[bench]"
+	$(BIN)/python -m benchmarks.speed $(WORK)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ VOCABULARY = FIXTURES / "spiece.model"
 MICRO_CONFIG = FIXTURES / "micro_config.json"
 REFERENCES = ["gelu_untied", "relu_tied"]
 # From random weights, with the test vocabulary, and without the seconds that compiling or a second layer takes.
-MICRO = {"model_config_path": MICRO_CONFIG, "n_layer": 1, "spiece_model_file": VOCABULARY, "xla": False}
+MICRO = {"model_config_path": FIXTURES / "one_layer_config.json", "spiece_model_file": VOCABULARY, "xla": False}
 
 GOOD, BAD = ["good", "fine", "great"], ["bad", "poor", "awful"]
 FILLER = "the a film story day house river we they saw had was very quite and then old new long".split()  # noqa: SIM905

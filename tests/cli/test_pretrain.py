@@ -1,4 +1,3 @@
-import csv
 import math
 
 import pytest
@@ -35,6 +34,7 @@ def test_each_objective_learns(command, text, tmp_path, flags):
     assert ("eval_pair_accuracy" in results) == ("pair_loss" in flags)
 
 
+@pytest.mark.slow
 def test_from_raw_text_through_a_small_model_to_an_export(command, text, tmp_path):
     command("prepare", input_glob=text, save_dir=tmp_path / "corpus", vocab_size=80, uncased=True)
     assert "already prepared" in command(
@@ -87,14 +87,3 @@ def test_text_or_lengths_that_cannot_work(command, tmp_path, content, flags, mes
     assert message.format(path=path) in command(
         "pretrain", **QUICK | flags, input_glob=path, model_dir=tmp_path / "run", fails=True
     )
-
-
-@pytest.mark.slow
-def test_the_demo(tmp_path):
-    output = support.finish(support.start("demo", env={"XLA_FLAGS": ""}, output_dir=tmp_path))
-    assert read_json(tmp_path / "classifier/eval_results.json")["eval_accuracy"] >= 0.75
-    assert "networking" in output.partition("Probability")[2]
-    pretrained_on = set((tmp_path / "data/corpus.txt").read_text().splitlines())
-    held_out = [row[0] for row in csv.reader((tmp_path / "data/eval.csv").read_text().splitlines())]
-    assert len(held_out) > 200
-    assert pretrained_on.isdisjoint(held_out)

@@ -28,6 +28,7 @@ TEXTS = [
     b"old river " * 60,
     b"a",
 ]
+QUICK_TASKS = ("classification", "pretraining", "question_answering", "tagging")
 # tensorflow-text's ops that TF Serving links and that need no ICU data.
 TEXT_OPS = {"SentencepieceOp", "SentencepieceTokenizeOp", "SentencepieceTokenizeWithOffsetsOp"}
 
@@ -91,7 +92,9 @@ def real_tokens_only(task, outputs, batch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the C loader is found by its Linux name")
-@pytest.mark.parametrize("name", every_task.NAMES)
+@pytest.mark.parametrize(
+    "name", [x if x in QUICK_TASKS else pytest.param(x, marks=pytest.mark.slow) for x in every_task.NAMES]
+)
 def test_the_contract(name, tmp_path):
     task = every_task.make(name)
     path = export.export(task, str(tmp_path / "export"))
@@ -224,6 +227,7 @@ print(json.dumps([before.numpy().tolist(), differs, moved, norms, len(model.vari
 """
 
 
+@pytest.mark.slow
 def test_another_program_can_train_through_a_pretrained_export(tmp_path):
     task = every_task.make("pretraining")
     embedding, differs, moved, norms, count = support.python(REUSE, export.export(task, str(tmp_path)))

@@ -170,6 +170,7 @@ def test_a_bad_grpc_request_gets_its_status(builtin):
             assert error.value.code() == code
 
 
+@pytest.mark.slow
 def test_a_new_version_under_load_fails_no_request(export_dir, model, tmp_path):
     shutil.copytree(export_dir / "1", tmp_path / "1")
     newer, seen, stop = Model(every_task.make("classification", seed=1)), [], threading.Event()

@@ -16,7 +16,7 @@ from xlnet_tf.data.rows import CorpusRows
 
 pytestmark = pytest.mark.slow
 QUICK = MICRO | {
-    "n_layer": 2,
+    "model_config_path": support.MICRO_CONFIG,
     "dropout": 0,
     "dropatt": 0,
     "learning_rate": 0.004,

@@ -127,6 +127,7 @@ def test_a_tpu_that_is_not_there(tmp_path):
     assert output.startswith("Error: The TPU 'local' cannot be used")
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_names_the_flags():
     import tensorflow as tf
 

@@ -109,6 +109,7 @@ def test_a_full_disk_and_a_wild_loss_harm_no_checkpoint(command, classify, monke
     assert weights(run) == before
 
 
+@pytest.mark.slow
 def test_a_model_dir_that_is_no_local_path(command, classify, monkeypatch):
     """TensorFlow's ram:// goes through the code that gs:// does, but appends where a bucket replaces."""
     copy = files.gfile.copy

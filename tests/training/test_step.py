@@ -36,7 +36,7 @@ def losses(step, batches):
 
 @pytest.mark.parametrize("name", ["pretraining", "classification", "question_answering", "tagging"])
 def test_micro_batches_change_nothing(name):
-    tasks = [every_task.make(name, config=NO_DROPOUT) for _ in range(2)]
+    tasks = [every_task.make(name, config=NO_DROPOUT | {"n_layer": 1 + (name == "pretraining")}) for _ in range(2)]
     data = every_task.training_data(name, tasks[0], 8, parts=4)
     parted = TrainStep(tasks[1], dataclasses.replace(CONFIG, accumulation_steps=4), ONE_DEVICE, data.varying)
     close(losses(parted, data.batches(range(20), range(8))), losses(make_step(tasks[0]), batches(name, tasks[0], 20)))
@@ -56,6 +56,13 @@ def test_packing_changes_no_loss_or_gradient(name):
     found, expected = (step.gradients(tf.nest.map_structure(tf.constant, x), {}, None)[0] for x in (packed, plain))
     assert packed["packing"].max() > 0
     tf.nest.map_structure(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-4, atol=1e-4), found, expected)
+
+
+def test_a_step_without_xla_always_rounds_alike():
+    step = make_step(task := every_task.make("pretraining", config={"n_layer": 1}))
+    [batch], state = batches("pretraining", task, 1), task.initial_state(8)
+    run = tf.function(lambda *x: tf.nest.flatten(step._gradients(*x)), autograph=False)
+    assert len({b"".join(x.numpy().tobytes() for x in run(batch, state, make_seed(1))) for _ in range(500)}) == 1
 
 
 def test_several_steps_in_one_call_change_nothing():

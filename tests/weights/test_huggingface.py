@@ -103,6 +103,7 @@ assert not {"torch", "transformers"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_hub_name_through_the_real_client(saved, tmp_path):
     (model, home), fetched = saved, []
     (home / "pytorch_model.bin").write_bytes(b"not needed")

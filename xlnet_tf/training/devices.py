@@ -40,12 +40,12 @@ class Devices:
         self.replicas = strategy.num_replicas_in_sync
         self.is_chief = worker == 0
         self.static_shapes = isinstance(strategy, tf.distribute.TPUStrategy)
+        self.kind = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
 
     def describe(self) -> str:
-        kind = tf.DeviceSpec.from_string(self.strategy.extended.worker_devices[0]).device_type
         if self.replicas == 1:
-            return f"the {kind}"
-        return f"{self.replicas} {kind} devices" + f" of {self.workers} workers" * (self.workers > 1)
+            return f"the {self.kind}"
+        return f"{self.replicas} {self.kind} devices" + f" of {self.workers} workers" * (self.workers > 1)
 
     def own_rows(self, batch_size: int) -> range:
         share = batch_size // self.workers

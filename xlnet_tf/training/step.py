@@ -1,5 +1,6 @@
 """One training step: sum over micro-batches and replicas, divide once, clip, update."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,17 @@ def batch_spec(batch: Batch, varying: tuple[str, ...]) -> dict[str, tf.TensorSpe
         name: tf.TensorSpec([*x.shape[:-1], None] if name in varying else x.shape, tf.as_dtype(x.dtype))
         for name, x in batch.items()
     }
+
+
+def one_op_at_a_time(function: Callable) -> Callable:
+    """A CPU's AddN starts from whichever input is free to be overwritten, so its rounding depends on what ran first."""
+    traced = tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+
+    def call(*arguments: Any) -> Any:
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return traced(*arguments)
+
+    return call
 
 
 def micro_batches(batch_size: int, accumulation_steps: int, devices: Devices) -> int:
@@ -43,6 +55,8 @@ class TrainStep:
         self.state = State(devices, task.initial_state(config.train_batch_size // devices.replicas))
         # Compiled apart, because the all-reduce stands between them. A TPU compiles the whole step anyway.
         self._gradients = tf.function(self.gradients, jit_compile=config.xla, autograph=False)
+        if devices.kind == "CPU" and not config.xla:
+            self._gradients = one_op_at_a_time(self.gradients)
         self._apply = tf.function(self.optimizer.apply, jit_compile=config.xla, autograph=False)
         self._compiled: Any = None
 

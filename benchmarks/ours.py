@@ -1,0 +1,128 @@
+"""Our side: the real export in a Session, as TF Serving runs it, and the real training loop."""
+
+from pathlib import Path
+from typing import Any
+
+from xlnet_tf import cli
+
+cli.start_tensorflow()
+
+import numpy as np  # noqa: E402
+import tensorflow as tf  # noqa: E402
+
+import xlnet_tf  # noqa: E402
+from benchmarks import workloads  # noqa: E402
+from benchmarks.turns import Turns  # noqa: E402
+from benchmarks.workloads import Workload  # noqa: E402
+from xlnet_tf.config import TrainConfig  # noqa: E402
+from xlnet_tf.data import corpus  # noqa: E402
+from xlnet_tf.data.batching import Data, Examples  # noqa: E402
+from xlnet_tf.data.named_tasks import read_split  # noqa: E402
+from xlnet_tf.data.pretraining import PretrainingData  # noqa: E402
+from xlnet_tf.data.prose import TextOptions  # noqa: E402
+from xlnet_tf.data.rows import CorpusRows  # noqa: E402
+from xlnet_tf.serving.repository import Servable  # noqa: E402
+from xlnet_tf.tasks.base import Task  # noqa: E402
+from xlnet_tf.tasks.classification import Classification  # noqa: E402
+from xlnet_tf.tasks.pretraining import Pretraining  # noqa: E402
+from xlnet_tf.training.devices import DeviceConfig, connect  # noqa: E402
+from xlnet_tf.training.loop import Loop, Observer  # noqa: E402
+
+
+def base(cls: type[Task], recompute: bool = False, **settings: Any) -> Any:
+    tf.keras.utils.set_random_seed(0)
+    tokenizer = xlnet_tf.Tokenizer(workloads.VOCABULARY)
+    return cls(xlnet_tf.XLNetConfig(), tokenizer, cls.Settings(**settings), recompute=recompute)
+
+
+def classifier(length: int = 512, recompute: bool = False) -> Classification:
+    return base(Classification, recompute, labels=("0", "1"), max_seq_length=length)
+
+
+def set_up(side: str, folder: Path) -> None:
+    model = xlnet_tf.Model(classifier())
+    if side == "ours-for-peers":
+        model.save(folder / side, "huggingface")
+    else:
+        model.export(folder / side, xla=side == "ours-xla")
+
+
+def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    servable, ids = Servable(str(folder / side / "1")), workloads.random_ids(work.rows, work.length)
+    inputs = {"input_ids": ids, "segment_ids": ids * 0, "length": np.full(work.rows, work.length, np.int32)}
+    flops = work.rows * workloads.classifier_flops(work.length)
+    turns.take(
+        lambda x: {"logits": servable.predict("tokens", x)["logits"].tolist(), "flops": flops}, [inputs] * work.turns
+    )
+
+
+def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    servable, tokenizer = Servable(str(folder / side / "1")), xlnet_tf.Tokenizer(workloads.VOCABULARY)
+    batches = [
+        (np.array(texts, object), sum(workloads.classifier_flops(len(ids) + 2) for ids in tokenizer.encode(texts)))
+        for texts, _ in workloads.sst2("dev", work)
+    ]
+
+    def answer(batch: tuple) -> dict[str, Any]:
+        return {"logits": servable.predict("", {"text": batch[0]})["logits"].tolist(), "flops": batch[1]}
+
+    turns.take(answer, batches, warm_up=3)
+
+
+class Stepper(Observer):
+    """Ends a turn after each step of the loop."""
+
+    def __init__(self, turns: Turns, flops: list[int], warm_up: int) -> None:
+        self.turns, self.flops, self.warm_up = turns, flops, warm_up
+
+    def on_step(self, step: int, loss: float, tokens_per_second: float) -> None:
+        self.turns.end(warm_up=step <= self.warm_up, flops=self.flops[(step - 1) % len(self.flops)])
+
+
+def train(task: Task, data: Data, work: Workload, folder: Path, stepper: Stepper) -> None:
+    config = TrainConfig(train_steps=10**6, train_batch_size=work.rows, weight_decay=0.01)
+    loop = Loop(task, data, config, connect(DeviceConfig()), str(folder / "run"), observer=stepper)
+    stepper.turns.start()
+    loop.run()
+
+
+def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    task, ids = classifier(work.length, side == "ours-recompute"), workloads.random_ids(work.rows, work.length).ravel()
+    labels = {"label": np.arange(work.rows, dtype=np.int32) % 2}
+    examples = Examples({"input_ids": ids, "segment_ids": ids * 0}, np.full(work.rows, work.length), labels)
+    stepper = Stepper(turns, [3 * work.rows * workloads.classifier_flops(work.length)], 1)
+    train(task, task.training_data(examples, work.rows, 0), work, folder, stepper)
+
+
+def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    """The first steps of a real run, twice: once to compile their shapes, and once to be timed."""
+    task = classifier(work.length)
+    examples = task.prepare(read_split("sst-2", str(workloads.SST_2), "train", labelled=True), True).examples
+    data = task.training_data(examples, work.rows, 0)
+    first_steps = data.batches
+    data.batches = lambda _, rows: (batch for _ in "12" for batch in first_steps(range(work.turns), rows))
+    lengths = [batch["length"].tolist() for batch in first_steps(range(work.turns), range(work.rows))]
+    flops = [3 * sum(map(workloads.classifier_flops, step)) for step in lengths]
+    train(task, data, work, folder, Stepper(turns, flops, work.turns))
+
+
+def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    shape = {"mem_len": workloads.MEMORY, "reuse_len": workloads.REUSE, "num_predict": workloads.TARGETS}
+    task = base(Pretraining, seq_len=work.length, perm_size=workloads.REUSE, **shape)
+    text = corpus.prepare(
+        sorted(map(str, workloads.BOOKS.glob("*.md"))), str(folder / "corpus"), task.tokenizer, TextOptions()
+    )
+    rows = CorpusRows(text, task.settings, task.tokenizer.special, work.rows, 0)
+    data = PretrainingData(rows, task.settings, task.tokenizer, task.config.n_token, 0)
+    train(task, data, work, folder, Stepper(turns, [workloads.pretraining_flops(work.rows, work.length)], 1))
+
+
+def generate(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    model = xlnet_tf.Model(base(Pretraining))
+
+    def write(prompt: str) -> dict[str, Any]:
+        pieces = list(model.generate_stream(prompt, max_new_tokens=workloads.NEW_TOKENS, temperature=0))
+        assert len(pieces) == workloads.NEW_TOKENS
+        return {"flops": workloads.generation_flops(work.length)}
+
+    turns.take(write, [workloads.prompt(work.length)] * work.turns)

@@ -1,0 +1,129 @@
+"""The peers, at their best ordinary settings: transformers on PyTorch, and that model in ONNX Runtime."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks import workloads
+from benchmarks.turns import Turns
+from benchmarks.workloads import Workload
+
+WEIGHTS = "ours-for-peers"
+# PyTorch's fused kernel for the 2019 activation, and no memory that the work does not ask for.
+FAST = {"ff_activation": "gelu_pytorch_tanh", "use_mems_eval": False, "mem_len": None}
+
+
+def classifier(folder: Path) -> torch.nn.Module:
+    return transformers.XLNetForSequenceClassification.from_pretrained(folder / WEIGHTS, **FAST)
+
+
+def language_model(folder: Path, **changes: Any) -> torch.nn.Module:
+    return transformers.XLNetLMHeadModel(transformers.XLNetConfig.from_pretrained(folder / WEIGHTS, **FAST | changes))
+
+
+def tokenizer(folder: Path) -> Callable[[list[str]], dict[str, torch.Tensor]]:
+    """Pads each batch to its own longest text."""
+    loaded = transformers.AutoTokenizer.from_pretrained(folder / WEIGHTS)
+    return lambda texts: dict(loaded(texts, padding=True, return_token_type_ids=True, return_tensors="pt"))
+
+
+def full_rows(rows: int, length: int) -> dict[str, torch.Tensor]:
+    ids = torch.tensor(workloads.random_ids(rows, length)).long()
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "token_type_ids": torch.zeros_like(ids)}
+
+
+def set_up(side: str, folder: Path) -> None:
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = classifier(folder)
+
+        def forward(self, ids: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:
+            return self.model(ids, attention_mask=mask, token_type_ids=segments).logits
+
+    inputs = full_rows(2, 16)
+    axes = {name: {0: "rows", 1: "length"} for name in inputs}
+    torch.onnx.export(
+        Logits().eval(), (*inputs.values(),), folder / side, input_names=list(inputs), dynamic_axes=axes, dynamo=False
+    )
+
+
+def logits(side: str, folder: Path) -> Callable[[dict[str, torch.Tensor]], dict[str, Any]]:
+    if side == "transformers":
+        model = classifier(folder)
+        return torch.inference_mode()(lambda inputs: {"logits": model(**inputs).logits.tolist()})
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(folder / side, options)
+    return lambda inputs: {"logits": session.run(None, {k: x.numpy() for k, x in inputs.items()})[0].tolist()}
+
+
+def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    turns.take(logits(side, folder), [full_rows(work.rows, work.length)] * work.turns)
+
+
+def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    run, encode = logits(side, folder), tokenizer(folder)
+    turns.take(lambda batch: run(encode(batch[0])), workloads.sst2("dev", work))
+
+
+def trainer(model: torch.nn.Module) -> Callable[[dict[str, Any]], Any]:
+    optimizer = torch.optim.AdamW(model.train().parameters(), 1e-5, fused=True)
+
+    def step(inputs: dict[str, Any]) -> Any:
+        output = model(**inputs)
+        output.loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        return output.mems
+
+    return step
+
+
+def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    inputs = full_rows(work.rows, work.length) | {"labels": torch.arange(work.rows) % 2}
+    turns.take(trainer(classifier(folder)), [inputs] * work.turns)
+
+
+def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    step, encode = trainer(classifier(folder)), tokenizer(folder)
+    turns.take(step, [encode(x) | {"labels": torch.tensor(labels)} for x, labels in workloads.sst2("train", work)])
+
+
+def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    """Its batch is made beforehand, since transformers has no input pipeline with memory."""
+    model = language_model(folder, mem_len=workloads.MEMORY, reuse_len=workloads.REUSE, bi_data=True)
+    step, rng, inputs = trainer(model), np.random.default_rng(0), full_rows(work.rows, work.length)
+    targets = np.sort(rng.permutation(work.length)[: workloads.TARGETS])
+    order = np.full(work.length, -1)
+    order[targets] = rng.permutation(len(targets))
+    del inputs["attention_mask"]
+    inputs |= {
+        "perm_mask": torch.tensor((order[:, None] <= order) & (order >= 0)).float().repeat(work.rows, 1, 1),
+        "target_mapping": torch.eye(work.length)[targets].repeat(work.rows, 1, 1),
+        "labels": inputs["input_ids"][:, targets],
+        "mems": [torch.zeros(workloads.MEMORY, work.rows, workloads.WIDTH)] * workloads.LAYERS,
+        "use_mems": True,
+    }
+    turns.take(lambda _: inputs.update(mems=step(inputs)), range(work.turns))
+
+
+def generate(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    """Greedy, with the memory as its cache, through the model's own `prepare_inputs_for_generation`."""
+    model, encode = language_model(folder).eval(), tokenizer(folder)
+
+    @torch.inference_mode()
+    def write(prompt: str) -> None:
+        ids, mems = encode([prompt])["input_ids"][:, :-2], None
+        for _ in range(workloads.NEW_TOKENS):
+            output = model(**model.prepare_inputs_for_generation(ids, use_mems=True, mems=mems))
+            ids, mems = torch.cat([ids, output.logits.argmax(-1)], 1), output.mems
+
+    turns.take(write, [workloads.prompt(work.length)] * work.turns)

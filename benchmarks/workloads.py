@@ -1,0 +1,78 @@
+"""What is timed, and the inputs that every side gets."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+DATA = Path(os.environ.get("XLNET_TF_TEST_DATA", "")) / "data"
+VOCABULARY = DATA / "xlnet_cased_L-12_H-768_A-12/spiece.model"
+SST_2 = DATA / "glue/SST-2"
+BOOKS = DATA / "text_en_books"
+
+LAYERS, WIDTH, INNER, PIECES = 12, 768, 3072, 32000
+MEMORY, REUSE, TARGETS, NEW_TOKENS = 384, 256, 85, 64
+
+
+class Workload(NamedTuple):
+    kind: str  # the function that runs it, in ours.py and in peers.py
+    rows: int
+    length: int
+    turns: int
+    sides: tuple[str, ...] = ("ours", "transformers")
+
+
+_SERVED = ("ours", "ours-xla", "transformers", "onnxruntime")
+WORKLOADS = {
+    "serve-8x128": Workload("serve", 8, 128, 7, _SERVED),
+    "serve-2x512": Workload("serve", 2, 512, 7, _SERVED),
+    "serve-1x32": Workload("serve", 1, 32, 21, _SERVED),
+    "serve-1x128": Workload("serve", 1, 128, 15, _SERVED),
+    "predict-sst2": Workload("predict", 32, 128, 27, ("ours", "transformers", "onnxruntime")),
+    "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", "transformers")),
+    "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 8),
+    "pretrain-2x512": Workload("pretrain", 2, 512, 3),
+    "generate-256+64": Workload("generate", 1, 256, 3),
+}
+
+
+def random_ids(rows: int, length: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(20, PIECES, (rows, length), np.int32)
+
+
+def sst2(split: str, work: Workload) -> list[tuple[list[str], list[int]]]:
+    """A batch for each turn: dev in the file's order, and train at random."""
+    rows = [line.split("\t") for line in (SST_2 / f"{split}.tsv").read_text().splitlines()[1:]]
+    order = np.random.default_rng(0).permutation(len(rows)) if split == "train" else np.arange(len(rows))
+    batches = order[: work.turns * work.rows].reshape(work.turns, -1)
+    return [([rows[n][0] for n in batch], [int(rows[n][1]) for n in batch]) for batch in batches]
+
+
+def prompt(tokens: int) -> str:
+    """Each of these words is one piece."""
+    return " ".join(np.random.default_rng(0).choice(["the", "river", "was", "old", "and", "we", "saw", "it"], tokens))
+
+
+def layer_flops(queries: int, keys: int) -> int:
+    """The products that some query rows need in one layer, once the keys, values and positions are there."""
+    return queries * 2 * WIDTH * (2 * WIDTH + 2 * INNER + 3 * keys)
+
+
+def classifier_flops(length: int) -> int:
+    """The forward products that one text cannot do without. Positions are left out, as inference stores them."""
+    return LAYERS * length * 4 * WIDTH**2 + (LAYERS - 1) * layer_flops(length, length) + layer_flops(1, length)
+
+
+def pretraining_flops(rows: int, length: int) -> int:
+    """Forward and backward. Memory and positions need a gradient for their weights only."""
+    keys = length + MEMORY
+    streams = (LAYERS - 1) * layer_flops(length, keys) + LAYERS * layer_flops(TARGETS, keys)
+    both_ways = rows * (streams + LAYERS * length * 4 * WIDTH**2 + TARGETS * 2 * WIDTH * PIECES)
+    return 3 * both_ways + 2 * LAYERS * (rows * MEMORY * 4 + 2 * (keys + length) * 2) * WIDTH**2
+
+
+def generation_flops(length: int) -> int:
+    keys = length + NEW_TOKENS // 2
+    token = LAYERS * (layer_flops(2, keys) + 4 * WIDTH**2) + 2 * WIDTH * PIECES
+    return classifier_flops(length) + NEW_TOKENS * token
