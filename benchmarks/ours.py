@@ -102,6 +102,8 @@ def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> Non
     first_steps = data.batches
     data.batches = lambda _, rows: (batch for _ in "12" for batch in first_steps(range(work.turns), rows))
     lengths = [batch["length"].tolist() for batch in first_steps(range(work.turns), range(work.rows))]
+    theirs = [[len(ids) + 2 for ids in task.tokenizer.encode(texts)] for texts, _ in workloads.sst2("train", work)]
+    assert lengths == theirs, "the peer must train on the same texts"
     flops = [3 * sum(map(workloads.classifier_flops, step)) for step in lengths]
     train(task, data, work, folder, Stepper(turns, flops, work.turns))
 

@@ -1,4 +1,4 @@
-"""The peers, at their best ordinary settings: transformers on PyTorch, and that model in ONNX Runtime."""
+"""The peers, with their best ordinary settings: transformers on PyTorch, and that model in ONNX Runtime."""
 
 from collections.abc import Callable
 from pathlib import Path

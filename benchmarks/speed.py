@@ -1,6 +1,6 @@
 """Times xlnet-tf beside transformers and ONNX Runtime, at Base size in float32.
 
-    python -m benchmarks.speed [--folder=DIR] [WORKLOAD...]
+    python -m benchmarks.speed [WORKLOAD...]
 
 Each side has a process of its own, and they take turns, so that the machine's noise falls on all alike.
 Needs Linux, the `bench` extra, and XLNET_TF_TEST_DATA for the public data.
@@ -55,7 +55,7 @@ class Side:
 
 
 def set_up(sides: tuple[str, ...], folder: Path) -> None:
-    """Every side gets the same weights. What is in the folder already is kept."""
+    """One classifier, in the form that each side loads."""
     for made in ("ours-for-peers", *sides):
         if made != "transformers" and not (folder / made).exists():
             side = Side(made, "set-up", folder)
@@ -66,9 +66,9 @@ def set_up(sides: tuple[str, ...], folder: Path) -> None:
 def product_rate() -> float:
     """Operations a second in a large float32 product, by NumPy's BLAS."""
     x, y = np.ones((1024, 768), np.float32), np.ones((768, 3072), np.float32)
-    began = time.perf_counter()
+    out, began = x @ y, time.perf_counter()
     for _ in range(5):
-        x @ y
+        np.matmul(x, y, out=out)
     return 5 * 2 * x.size * y.shape[1] / (time.perf_counter() - began)
 
 
@@ -110,17 +110,15 @@ def lengths(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)}, or lengths")
-    parser.add_argument("--folder", type=Path, help="keeps the models and exports there, for the next run")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {*WORKLOADS, "lengths"}:
         parser.error(f"no workload {', '.join(sorted(unknown))}")
     if not VOCABULARY.exists():
         parser.error("set XLNET_TF_TEST_DATA to the folder that docs/contributing.md describes")
-    print("| Work | Side | Seconds: median (quartiles) | Peak GB | Compiling, s | Over transformers ", end="")
+    print("| Work | Side | Seconds: median (quartiles) | Peak GB | Warm-up, s | Over transformers ", end="")
     print("| Over ONNX Runtime | Share of product rate, GFLOP/s |\n" + "|---" * 8 + "|")
     with tempfile.TemporaryDirectory(prefix="xlnet-speed-") as scratch:
-        folder = arguments.folder or Path(scratch)
-        folder.mkdir(exist_ok=True)
+        folder = Path(scratch)
         for name in arguments.names or WORKLOADS:
             lengths(folder) if name == "lengths" else compare(name, folder)
 

@@ -42,9 +42,9 @@ def random_ids(rows: int, length: int) -> np.ndarray:
 
 
 def sst2(split: str, work: Workload) -> list[tuple[list[str], list[int]]]:
-    """A batch for each turn: dev in the file's order, and train at random."""
+    """A batch for each turn: dev in the file's order, and train as our first epoch shuffles it."""
     rows = [line.split("\t") for line in (SST_2 / f"{split}.tsv").read_text().splitlines()[1:]]
-    order = np.random.default_rng(0).permutation(len(rows)) if split == "train" else np.arange(len(rows))
+    order = np.random.RandomState([0, 0]).permutation(len(rows)) if split == "train" else np.arange(len(rows))
     batches = order[: work.turns * work.rows].reshape(work.turns, -1)
     return [([rows[n][0] for n in batch], [int(rows[n][1]) for n in batch]) for batch in batches]
 

@@ -142,7 +142,7 @@ def load(
     """Opens a model folder or model_dir, a 2019 checkpoint or zip, or a Hugging Face folder or hub name.
 
     `head` picks one head of a 2019 checkpoint that has several, such as "classification_imdb" or "squad".
-    `settings` replace the task's, as in `max_seq_length=256` or `pair=True`. What was loaded is logged.
+    `settings` replace the task's, as in a classifier's `max_seq_length=256` or `pair=True`. What was loaded is logged.
     """
     logger = logging.getLogger("xlnet_tf")
     if not logger.hasHandlers():

@@ -18,6 +18,12 @@ def at_least(settings: object, least: int, *names: str) -> None:
         require(valid, f"{name} must be at least {least}, not {value!r}.")
 
 
+def valid_length(settings: object, least: int, name: str = "max_seq_length") -> None:
+    at_least(settings, least, name)
+    length = getattr(settings, name)
+    require(length <= MAX_LENGTH, f"{name} must be at most {MAX_LENGTH}, not {length}.")
+
+
 def one_of(settings: object, name: str, *choices: str) -> None:
     value = getattr(settings, name)
     require(value in choices, f"{name} must be one of {listing(choices)}, not {value!r}.")
@@ -157,9 +163,8 @@ class PretrainConfig:
         one_of(self, "objective", "permutation", "causal", "masked")
         one_of(self, "span_unit", "word", "piece")
         one_of(self, "pair_loss", "none", "next_sentence", "sentence_order")
-        at_least(self, 8, "seq_len")
+        valid_length(self, 8, "seq_len")
         at_least(self, 1, "mask_alpha", "mask_beta")
-        require(self.seq_len <= MAX_LENGTH, f"seq_len must be at most {MAX_LENGTH}, not {self.seq_len}.")
         length, causal = self.seq_len, self.objective == "causal"
         share = 0.15 if self.objective == "masked" else self.mask_beta / self.mask_alpha
         self._derive("mem_len", length * 3 // 4)

@@ -17,3 +17,8 @@ def listing(items: Iterable[object], most: int = 8, width: int = 60) -> str:
     names = [str(item)[:width] for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """As in "1 row" and "1,200 rows"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -39,3 +39,10 @@ def test_short_texts_take_few_shapes_and_little_padding():
 def test_full_rows_are_not_packed():
     [batch] = Shuffled(numbered([30, 31, 32] * 8), 8, 0).tightened(1, 768, True).batches(range(1), range(8))
     assert "packing" not in batch and batch["input_ids"].shape == (8, 32)
+
+
+def test_one_long_text_widens_only_its_own_step():
+    lengths = [*np.random.default_rng(0).integers(5, 60, 32 * 1500 - 1), 2048]
+    batches = Shuffled(numbered(lengths), 32, 1).tightened(1, 768, True).batches(range(1500), range(32))
+    sizes = sorted(x["packing"].shape[1] * x["input_ids"].shape[1] for x in batches)
+    assert sizes[-2] < 2048 <= sizes[-1] <= 2 * 2048

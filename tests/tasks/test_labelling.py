@@ -4,7 +4,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests import every_task
+from tests import every_task, support
 from tests.support import REFERENCES, close, reference_case, reference_source, right_padded
 from xlnet_tf import XLNetError
 from xlnet_tf.data.choices import read_choices
@@ -14,6 +14,7 @@ from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks import entities, registry
 from xlnet_tf.tasks.base import flatten_groups
 from xlnet_tf.tasks.multi_label import MultiLabel
+from xlnet_tf.tasks.registry import TASKS
 
 
 def read(reader, tmp_path, name, content, **options):
@@ -84,7 +85,7 @@ def test_conll_and_the_alignment_of_tags(tmp_path, tokenizer):
         ("▁明", "B-bad"),
         ("天", "I-bad"),
     ]
-    with pytest.raises(XLNetError, match="line 2: 1 fields"):
+    with pytest.raises(XLNetError, match=r"line 2: 1 field\."):
         read(read_tagged, tmp_path, "a.conll", "good O\nday\n")
 
 
@@ -145,3 +146,51 @@ def test_a_long_document_is_its_segments_read_in_turn():
         logits = task.logits(batch, make_seed(0))[0]
     gradient = tf.convert_to_tensor(tape.gradient(logits, task.backbone.embedding.table.value))
     assert (np.abs(gradient.numpy()[words]).sum(axis=1) > 0).all()  # every segment is learned from
+
+
+@pytest.mark.parametrize(
+    ("header", "like", "prompt"),
+    [("summary,article", None, "b"), ("x,y", None, "a"), ("a,q", {"text": "q", "label": "a"}, "b")],
+)
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_completions_columns(tmp_path, header, like, prompt, labelled):
+    (path := tmp_path / "rows.csv").write_text(f"{header}\na,b\n")
+    found = TASKS["completion"].read_file(str(path), TableOptions(header=True), labelled=labelled, like=like)
+    assert found.inputs == {"text": [prompt]}
+    assert found.labels == (["a" if prompt == "b" else "b"] if labelled else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "given"),
+    [
+        ("tagging", {"text": ["a"], "mine": ["b"], "pos": ["X"]}, {"text_column": "mine", "label_column": "pos"}),
+        (
+            "multiple_choice",
+            {"question": "a", "mine": "b", "A": "c", "B": "d", "p": "e", "q": "f", "label": "A"},
+            {"text_pair_column": "mine", "option_columns": "p,q"},
+        ),
+    ],
+)
+def test_named_columns_are_remembered(tmp_path, name, row, given):
+    path = str(support.write_jsonl(tmp_path / "rows.jsonl", [row]))
+    first = TASKS[name].read_file(path, TableOptions(**given), labelled=True, like=None)
+    assert TASKS[name].read_file(path, TableOptions(), labelled=False, like=first.columns).inputs == first.inputs
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        (
+            "classify",
+            {"task_name": "rte", "task_type": "multi_label", "model_dir": "run", "export_dir": "x"},
+            "holds no data for",
+        ),
+        ("convert", {"output_dir": "x"}, "Name the model"),
+        ("convert", {"init_checkpoint": "run", "output_dir": "run/model"}, "would replace the source"),
+        ("classify", {"model_dir": "run", "temperature": 1, "export_dir": "x"}, "--temperature does not go with"),
+    ],
+)
+def test_flags_that_do_not_fit(command, tmp_path, monkeypatch, name, flags, message):
+    monkeypatch.chdir(tmp_path)
+    every_task.make("classification").save("run/model")
+    assert message in command(name, **flags, fails=True)

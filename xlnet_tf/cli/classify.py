@@ -17,8 +17,7 @@ from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.training.evaluator import Evaluator
-from xlnet_tf.training.loop import is_better
-from xlnet_tf.weights import model_dir, tf1
+from xlnet_tf.weights.sources import checkpoints_in
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +61,7 @@ def _head(flags: Flags) -> str | None:
     """The scope that the 2019 scripts gave this task's head."""
     if flags.task_name == "race":
         return "race"
-    return flags.cls_scope or flags.task_name or ("" if flags.do_train else None)
+    return flags.head or flags.cls_scope or flags.task_name or ("" if flags.do_train else None)
 
 
 def _task_class(job: Job) -> type[Supervised]:
@@ -71,7 +70,11 @@ def _task_class(job: Job) -> type[Supervised]:
         require(name in (None, "regression"), f"--is_regression does not go with --task_type={name}.")
         name = "regression"
     if flags.task_name:
-        name = name or named_tasks.named_task(flags.task_name).task
+        named = named_tasks.named_task(flags.task_name)
+        numbers = named.labels == ("0", "1") or named.task == "regression" or flags.task_name == "yelp5"
+        fits = (None, named.task, *["regression"] * numbers, *["contrastive"] * (numbers and named.pair))
+        require(name in fits, f"--task_name={flags.task_name} holds no data for --task_type={name}.")
+        name = name or named.task
     elif job.source and (job.checkpoint or not flags.do_train) and job.source.task["name"] in _TASKS:
         name = name or job.source.task["name"]
     elif flags.train_file and conll.is_conll(flags.train_file):
@@ -131,25 +134,24 @@ def _settings(job: Job, cls: type[Supervised], stored: dict[str, Any], records: 
         from_data = {"pair": "text_pair" in next(iter(records.values())).inputs}
     if flags.task_name:
         named = named_tasks.named_task(flags.task_name)
-        from_data["pair"] = len(named.columns) == 3
-        own = set(map(label_key, stored.get("labels", ())))
-        if cls.name == named.task and (flags.do_train or own != set(named.labels)):
+        from_data["pair"] = named.pair
+        had = set(map(label_key, stored.get("labels", ())))
+        if cls.name == named.task and (flags.do_train or had != set(named.labels)):
             from_data["labels"] = named.labels
-            if job.source and not flags.do_train and own.isdisjoint(named.labels) and len(own) == len(named.labels) > 0:
+            if job.source and not flags.do_train and had.isdisjoint(named.labels) and len(had) == len(named.labels) > 0:
                 log.info(f"The model's labels {listing(stored['labels'])} stand for {listing(named.labels)}.")
                 job.source.task["labels"] = named.labels
-    fields = {field.name for field in dataclasses.fields(cls.Settings)}
-    for name in ("long_documents", "class_weights", "predict_threshold", "min_score"):
-        require(name in fields or not flags.values[name], f"--{name} does not go with the task {cls.name}.")
+    own = {field.name for field in dataclasses.fields(cls.Settings)}
+    for field in (field for task in _TASKS.values() for field in dataclasses.fields(task.Settings)):
+        unused = field.name not in own and flags.given.get(field.name, field.default) != field.default
+        require(not unused, f"--{field.name} does not go with the task {cls.name}.")
     return from_mapping(cls.Settings, flags.values | stored | flags.given | from_data)
 
 
 def _best_checkpoint(job: Job, task: Supervised, data: Prepared, metric: str) -> int:
     """Evaluates each checkpoint, leaves the best in the task, and returns its step."""
     folder = job.flags.model_dir
-    paths = [model_dir.checkpoint_path(folder, n) for n in model_dir.checkpoint_steps(folder)] or tf1.find_prefixes(
-        folder
-    )
+    paths = checkpoints_in(folder)
     require(paths, f"{folder} holds no checkpoints for --eval_all_ckpt.")
     engine, best, best_value = Evaluator(task, job.devices, job.flags.eval_batch_size), paths[0], None
     for path in paths:
@@ -157,7 +159,7 @@ def _best_checkpoint(job: Job, task: Supervised, data: Prepared, metric: str) ->
         results = task.evaluate(engine, data)
         require(metric in results, f"--best_metric={metric} is not among this task's: {listing(results, 20)}.")
         log.info(f"{path}: {metric} {results[metric]:.4f}")
-        if is_better(metric, results[metric], best_value):
+        if task.is_better(metric, results[metric], best_value):
             best, best_value = path, results[metric]
     log.info(f"The best is {best}.")
     task.load(job.open(best), may_be_fresh=False)

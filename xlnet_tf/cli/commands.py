@@ -98,11 +98,7 @@ _CLASSIFY = Command(
             Flag("text_pair_column", str, "The second text of a pair."),
             Flag("label_column", str, "The labels."),
             Flag("option_columns", str, "For multiple choice, with commas between."),
-            shared.ENCODING,
-            Flag("separator", str, "One character, or `tab`. Found unaided."),
-            Flag("quoting", ("auto", "csv", "none"), "Whether quotes enclose fields, or are ordinary characters."),
-            Flag("header", bool, "Whether the first row names the columns. Found unaided."),
-            Flag("sheet", str, "The sheet of a workbook that has several."),
+            *shared.TABLES,
         ],
         "Public data sets": [
             Flag(
@@ -139,7 +135,8 @@ _CLASSIFY = Command(
             Flag("class_weights", str, "`balanced`, or as in spam=3,ham=1."),
             Flag("summary_type", ("last", "first", "mean", "attn"), "How a text becomes one vector."),
             Flag("use_summ_proj", True, "Pass the summary through a tanh layer."),
-            Flag("cls_scope", str, "Which of a 2019 checkpoint's heads to take. By default the task's name."),
+            Flag("head", str, "Which of a 2019 checkpoint's heads to take. By default the task's name."),
+            Flag("cls_scope", str, "The 2019 name of --head."),
         ],
         "Model": shared.MODEL,
         "Training": shared.TRAINING + shared.FINE_TUNING,
@@ -255,7 +252,7 @@ def _use(name: str, summary: str, example: str, *flags: Flag) -> Command:
         Flag("text", str, "One text. It may be given bare."),
         Flag("input_file", str, "A text a line, JSON Lines, or any table."),
         Flag("text_column", str, "The column or key that holds the texts."),
-        shared.ENCODING,
+        *shared.TABLES,
         Flag("json", False, "Print a JSON object for each text."),
     ]
     groups = {"Model": shared.SOURCE, "Input and output": given, "Options": list(flags)}
@@ -341,7 +338,7 @@ _QUERY = Command(
             Flag("options", str, "The options of a multiple-choice question, with | between."),
             Flag("input_file", str, "A text a line, or a table with a column for each input."),
             Flag("text_column", str, "By name, or by number from 1."),
-            shared.ENCODING,
+            *shared.TABLES,
             Flag("signature", "serving_default", "The signature to call."),
             Flag("status", False, "Print each version's state instead."),
             Flag("metadata", False, "Print the signatures instead."),

@@ -54,7 +54,7 @@ FINE_TUNING = [
     Flag("layer_decay_mode", ("gradient", "rate"), "What the decay scales: gradients, as in 2019, or the rate itself."),
     Flag("freeze_layers", 0, "Leave the embeddings and this many lower layers as they are."),
     Flag("keep_best", False, "Evaluate while training, and end with the best step's model."),
-    Flag("best_metric", str, "What is best by. The default is the task's own metric."),
+    Flag("best_metric", str, "The metric that picks the best step. The default is the task's own metric."),
     Flag("patience", 0, "Stop after this many evaluations with no new best. Implies --keep_best."),
 ]
 DEVICES = [
@@ -84,6 +84,13 @@ EXPORT = [
 ENCODING = Flag(
     "encoding", str, "Of the input files. By default a BOM, UTF-8, or the likelier of Windows-1252 and GB18030."
 )
+TABLES = [
+    ENCODING,
+    Flag("separator", str, "One character, or `tab`. Found unaided."),
+    Flag("quoting", ("auto", "csv", "none"), "Whether quotes enclose fields, or are ordinary characters."),
+    Flag("header", bool, "Whether the first row names the columns. Found unaided."),
+    Flag("sheet", str, "The sheet of a workbook that has several."),
+]
 TEXT_FILES = [
     Flag("input_glob", str, "Text, gzip or JSON Lines: files, folders or quoted patterns, with commas between."),
     Flag(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from absl import flags as absl_flags
 
-from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.errors import XLNetError, listing, require
 
 _PATHS = ("_dir", "_file", "_path", "_glob", "_checkpoint", "_ckpt")
 
@@ -93,7 +93,8 @@ class Command:
         if rest and self.argument:
             values[self.argument].parse(rest.pop(0))
         require(
-            not rest, f"Unexpected argument {rest[:1]}. Flags look like --name=value; quote a pattern that has a *."
+            not rest,
+            f"Unexpected argument {listing(rest[:1])!r}. Flags look like --name=value; quote a pattern that has a *.",
         )
         parsed = {name: _tidy(name, values[name].value) for name in values}
         return Flags(parsed, {name for name in values if values[name].present and parsed[name] is not None})

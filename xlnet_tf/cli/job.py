@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import logging
 import math
 import os
@@ -252,7 +253,9 @@ class Job(contextlib.ExitStack):
             return None
         try:
             write(path := os.path.join(home, name))
-        except (PermissionError, tf.errors.PermissionDeniedError):
+        except (OSError, tf.errors.PermissionDeniedError) as error:
+            if getattr(error, "errno", errno.EACCES) not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
             log.warning(f"{home} is read-only, so {name} was not written.")
             return None
         return path

@@ -12,6 +12,7 @@ import numpy as np
 
 from xlnet_tf import files
 from xlnet_tf.data.tables import is_number, key
+from xlnet_tf.errors import counted
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 
 log = logging.getLogger(__name__)
@@ -42,4 +43,4 @@ def write(folder: str, name: str, task: Supervised, numbers: np.ndarray, data: P
         files.write_text(
             path := os.path.join(folder, "predictions.csv"), "\ufeff" * (not out.getvalue().isascii()) + out.getvalue()
         )
-    log.info(f"Wrote {len(shown):,} predictions to {path}.")
+    log.info(f"Wrote {counted(len(shown), 'prediction')} to {path}.")

@@ -8,7 +8,8 @@ import numpy as np
 
 from xlnet_tf.cli.console import number, printable
 from xlnet_tf.data.records import Records
-from xlnet_tf.tasks.supervised import Review, Supervised
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Supervised
 
 CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Support")
 _MISTAKES = 25
@@ -82,7 +83,13 @@ def _mistakes(records: Records, review: Review, shown: list[str]) -> str:
     def text(n: int) -> str:
         return " ‖ ".join(x[n] if isinstance(x[n], str) else " ".join(x[n]) for x in records.inputs.values())
 
-    header = (records.table.unit.capitalize(), "Text", "True", "Predicted", "Confidence" if review.classes else "Error")
+    header = (
+        records.table.unit.capitalize(),
+        "Text",
+        "True",
+        "Predicted",
+        "Error" if review.by_error else "Confidence",
+    )
     return _table(
         header,
         ((records.table.lines[n], text(n), review.truth[n], shown[n], float(review.wrongness[n])) for n in worst),
@@ -106,7 +113,7 @@ def page(
         "Curves": curves,
         "By label": review.classes and _table(CLASS_HEADER, review.classes),
         "Confusion matrix": review.confusion is not None and _confusion(labels, review.confusion),
-        "Most confident mistakes" if review.classes else "Largest errors": _mistakes(records, review, shown),
+        "Largest errors" if review.by_error else "Most confident mistakes": _mistakes(records, review, shown),
     }
     title = f"XLNet for {task.name.replace('_', ' ')}"
     return (

@@ -7,7 +7,8 @@ import numpy as np
 from xlnet_tf import files
 from xlnet_tf.cli import console, report
 from xlnet_tf.cli.job import Job
-from xlnet_tf.tasks.supervised import Prepared, Review, Supervised
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, read_log
 
 log = logging.getLogger(__name__)

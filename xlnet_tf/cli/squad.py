@@ -9,7 +9,7 @@ from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data.squad import Question, read_questions
-from xlnet_tf.errors import require
+from xlnet_tf.errors import counted, require
 from xlnet_tf.tasks.question_answering import Answers, AnswerSettings, Features, QuestionAnswering
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.weights import folder
@@ -69,7 +69,7 @@ def _write(path: str, task: QuestionAnswering, questions: list[Question], answer
     for name, values in (("predictions", texts), ("nbest_predictions", answers.n_best), ("null_odds", odds)):
         by_id = {question.id: value for question, value in zip(questions, values, strict=True)}
         files.write_json(os.path.join(path, f"{name}.json"), by_id)
-    log.info(f"Wrote {len(texts):,} answers to {os.path.join(path, 'predictions.json')}.")
+    log.info(f"Wrote {counted(len(texts), 'answer')} to {os.path.join(path, 'predictions.json')}.")
 
 
 def run(flags: Flags) -> None:

@@ -19,7 +19,7 @@ from xlnet_tf.config import from_mapping
 from xlnet_tf.data import decoding, prose
 from xlnet_tf.data.records import read_records
 from xlnet_tf.data.tables import TableOptions
-from xlnet_tf.errors import require
+from xlnet_tf.errors import counted, require
 from xlnet_tf.inference.generation import Sampling
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def _file_texts(flags: Flags) -> Iterator[str]:
                 yield line.rstrip("\n")
     require(count > empty, f"{path} is empty.")
     if empty:
-        log.warning(f"{path}: {empty:,} empty texts were skipped, so they have no row in the output.")
+        log.warning(f"{path}: skipped {counted(empty, 'empty text')}, for which the output has no row.")
 
 
 def _batches(flags: Flags, size: int) -> Iterator[list[str]]:
@@ -106,7 +106,7 @@ def embed(flags: Flags) -> None:
         if to_array:
             write_header(out)
     if flags.output_file:
-        log.info(f"Wrote {done:,} vectors to {flags.output_file}.")
+        log.info(f"Wrote {counted(done, 'vector')} to {flags.output_file}.")
 
 
 def _line_count(flags: Flags) -> int | None:

@@ -12,7 +12,7 @@ import numpy as np
 from xlnet_tf.data import shapes
 
 Batch = dict[str, Any]  # arrays with the rows on axis 0
-_SAMPLED_STEPS = 200
+_SAMPLED_STEPS, _SAMPLED_SEQUENCES = 200, 20_000  # at most, to choose the shapes by
 
 
 class Data(Protocol):
@@ -112,7 +112,8 @@ class Shuffled:
     def tightened(self, parts: int, d_model: int, may_pack: bool) -> "Shuffled":
         """In place of one shape, a few that hold less padding. `parts` is the number of micro-batches in a step."""
         self.parts = parts
-        sample = np.stack([self._lengths(chosen) for chosen in self._chosen(range(_SAMPLED_STEPS))])
+        steps = min(_SAMPLED_STEPS, 1 + _SAMPLED_SEQUENCES // (self.batch_size * (self.examples.group or 1)))
+        sample = np.stack([self._lengths(chosen) for chosen in self._chosen(range(steps))])
         self.shapes, self.packs = shapes.plan(sample, self.examples.lengths.max(), d_model, may_pack)
         if len(set(self.shapes)) > 1:
             self.varying = (*self.examples.tokens, "packing")

@@ -11,7 +11,7 @@ from xlnet_tf.data.decoding import read_text
 from xlnet_tf.data.labels import label_key
 from xlnet_tf.data.records import Records
 from xlnet_tf.data.tables import Table, TableOptions, key
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, counted, listing, require
 
 MAX_OPTIONS = 64
 _OPTION = re.compile(r"(option|choice|ending|answer|选项)_?([a-z]|\d+)|options|choices|endings|选项|[a-h]")
@@ -39,27 +39,19 @@ def read_race(folder: str, levels: tuple[str, ...]) -> Records:
     return from_table(table, TableOptions(), labelled=True)
 
 
-def from_table(table: Table, options: TableOptions, *, labelled: bool) -> Records:
+def from_table(table: Table, options: TableOptions, *, labelled: bool, like: dict[str, str] | None = None) -> Records:
     keys = [key(name) for name in table.names]
-
-    def column(given: str | None, flag: str, usual: tuple[str, ...]) -> int | None:
-        return (
-            records.find_column(table, given, flag)
-            if given
-            else next((keys.index(x) for x in usual if x in keys), None)
-        )
-
-    if options.option_columns:
-        columns = [
-            records.find_column(table, name.strip(), "option_columns") for name in options.option_columns.split(",")
-        ]
+    earlier = (like or {}).get("options", "")
+    named = options.option_columns or earlier * all(key(name) in keys for name in earlier.split(","))
+    if named:
+        columns = [records.find_column(table, name.strip(), "option_columns") for name in named.split(",")]
     else:
         columns = [n for n, name in enumerate(keys) if _OPTION.fullmatch(name)]
         columns.sort(key=lambda n: (len(keys[n]), keys[n]))  # answer A means column A, wherever that stands
     known = f"Its columns: {listing(table.names, 20)}."
     require(columns, f"{table.path}: name the options, with --option_columns. {known}")
-    context = column(options.text_column, "text_column", _CONTEXTS)
-    question = column(options.text_pair_column, "text_pair_column", _QUESTIONS)
+    context = records.pick_column(table, "text", options, like, _CONTEXTS)
+    question = records.pick_column(table, "text_pair", options, like, _QUESTIONS)
     require(
         (context, question) != (None, None), f"{table.path}: name the passage or question, with --text_column. {known}"
     )
@@ -71,7 +63,7 @@ def from_table(table: Table, options: TableOptions, *, labelled: bool) -> Record
             cells.pop()
         require(
             2 <= len(cells) <= MAX_OPTIONS,
-            f"{table.where(n)}: {len(cells)} options, where 2 to {MAX_OPTIONS} are needed.",
+            f"{table.where(n)}: {counted(len(cells), 'option')}, where 2 to {MAX_OPTIONS} are needed.",
         )
         choices.append(cells)
     blank = [""] * len(choices)
@@ -80,11 +72,11 @@ def from_table(table: Table, options: TableOptions, *, labelled: bool) -> Record
         "question": blank if question is None else records.texts_of(table, question),
         "options": choices,
     }
-    roles = {"context": context, "question": question}
+    roles = {"text": context, "text_pair": question}
     found = Records(table, inputs, None, {role: table.names[n] for role, n in roles.items() if n is not None})  # type: ignore[arg-type]
-    found.columns["options"] = listing(table.names[n] for n in columns)
+    found.columns["options"] = ",".join(table.names[n] for n in columns)
     if labelled:
-        answer = column(options.label_column, "label_column", _ANSWERS)
+        answer = records.pick_column(table, "label", options, like, _ANSWERS)
         require(answer is not None, f"{table.path}: name the right answers, with --label_column. {known}")
         found = dataclasses.replace(found, labels=_answers(table, table.column(answer or 0), choices))
         found.columns["label"] = table.names[answer or 0]
@@ -118,5 +110,5 @@ def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[i
     return next(iter(whole.values()))
 
 
-def read_choices(path: str, options: TableOptions, *, labelled: bool) -> Records:
-    return from_table(tables.read_table(path, options), options, labelled=labelled)
+def read_choices(path: str, options: TableOptions, *, labelled: bool, like: dict[str, str] | None = None) -> Records:
+    return from_table(tables.read_table(path, options, (like or {}).values()), options, labelled=labelled, like=like)

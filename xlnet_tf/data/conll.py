@@ -7,7 +7,7 @@ from xlnet_tf.data import decoding, records, tables
 from xlnet_tf.data.records import Records
 from xlnet_tf.data.tables import Table, TableOptions, key
 from xlnet_tf.data.targets import UNSPACED
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import counted, listing, require
 
 _WORDS, _TAGS = (("tokens", "words", "text"), ("tags", "ner_tags", "labels", "label", "ner", "upos", "pos_tags"))
 
@@ -39,7 +39,8 @@ def _read_columns(path: str, text: str, options: TableOptions, labelled: bool) -
             enough = len(fields) > max(word_at, tag_at, 1) if labelled else len(fields) > word_at
             require(
                 enough and len(fields) == width,
-                f"{path}, line {number}: {len(fields)} fields. Each line needs a word and its tag, like the first.",
+                f"{path}, line {number}: {counted(len(fields), 'field')}. "
+                "Each line needs a word and its tag, like the first.",
             )
             if not inside:
                 rows.append([[], []] if labelled else [[]])
@@ -51,7 +52,7 @@ def _read_columns(path: str, text: str, options: TableOptions, labelled: bool) -
     return Table(path, ["tokens", "tags"][: 1 + labelled], rows, lines, "line", ["CoNLL"])
 
 
-def read_tagged(path: str, options: TableOptions, *, labelled: bool) -> Records:
+def read_tagged(path: str, options: TableOptions, *, labelled: bool, like: dict[str, str] | None = None) -> Records:
     """Unlabelled text may also come as any table, and is then split at spaces, and Chinese into characters."""
     if decoding.suffix(path) not in ("json", "jsonl", "ndjson", "csv", "xlsx"):
         text = decoding.read_text(path, options.encoding)
@@ -66,21 +67,19 @@ def read_tagged(path: str, options: TableOptions, *, labelled: bool) -> Records:
         if is_conll(path) or (not has_header if labelled else even):
             table = _read_columns(path, text, options, labelled)
             return Records(table, {"words": table.column(0)}, table.column(1) if labelled else None).announce()
-    table = tables.read_table(path, options, _WORDS + _TAGS)
-    keys = [key(name) for name in table.names]
+    table = tables.read_table(path, options, (*_WORDS, *_TAGS, *(like or {}).values()))
 
-    def lists(
-        given: str | None, flag: str, usual: tuple[str, ...], split: Callable = str.split
-    ) -> tuple[str, list[list[str]]]:
-        name = given or next((name for name in usual if name in keys), "1" * (len(keys) == 1))
-        require(name, f"{path}: name the column, with --{flag}. Its columns: {listing(table.names, 20)}.")
-        n = records.find_column(table, name, flag)
+    def lists(role: str, usual: tuple[str, ...], split: Callable = str.split) -> tuple[str, list[list[str]]]:
+        n = records.pick_column(table, role, options, like, usual)
+        known = f"Its columns: {listing(table.names, 20)}."
+        require(n is not None or len(table.names) == 1, f"{path}: name the column, with --{role}_column. {known}")
+        n = n or 0
         return table.names[n], [split(cell) if isinstance(cell, str) else cell for cell in table.column(n)]
 
-    name, words = lists(options.text_column, "text_column", _WORDS, str.split if labelled else _WORD.findall)
-    found = Records(table, {"words": words}, None, {"words": name})
+    name, words = lists("text", _WORDS, str.split if labelled else _WORD.findall)
+    found = Records(table, {"words": words}, None, {"text": name})
     if labelled:
-        found.columns["tags"], found.labels = lists(options.label_column, "label_column", _TAGS)
+        found.columns["label"], found.labels = lists("label", _TAGS)
         for n, (sentence, tags) in enumerate(zip(words, found.labels, strict=True)):
             require(len(sentence) == len(tags), f"{table.where(n)}: {len(sentence)} words, but {len(tags)} tags.")
     return found.announce()

@@ -17,7 +17,7 @@ import tensorflow as tf
 from xlnet_tf import files
 from xlnet_tf.data import decoding, prose, shards
 from xlnet_tf.data.prose import TextOptions
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, as_strings
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,10 @@ def _groups(paths: list[str]) -> Iterator[list[str]]:
 def _parse_ids(path: str, lines: list[str], tokenizer: Tokenizer) -> tf.RaggedTensor:
     words = [line.split() for line in lines]
     wrong = [word for line in words for word in line if not (word.isdecimal() and int(word) < len(tokenizer))]
-    require(not wrong, f"{path} holds {wrong[:1]}, which is no id of this vocabulary. Is --nofrom_raw_text right?")
+    require(
+        not wrong,
+        f"{path} holds {listing(wrong[:1])!r}, which is no id of this vocabulary. Is --nofrom_raw_text right?",
+    )
     ids = tf.constant([int(word) for line in words for word in line], tf.int32)
     return tf.RaggedTensor.from_row_lengths(ids, list(map(len, words)))
 
@@ -124,7 +127,7 @@ def prepare(
     A shard is named by its text and settings, so an edited file gets a new one, and a killed run loses one at most.
     """
     require(0 <= task < num_task, f"--task must be from 0 to {num_task - 1}, since --num_task is {num_task}.")
-    text = {"uncased": tokenizer.uncased, "keep_accents": tokenizer.keep_accents}
+    text = tokenizer.settings
     settings = [FORMAT_VERSION, hashlib.sha256(tokenizer.proto).hexdigest(), text, dataclasses.asdict(options)]
     names, found = [], set[str]()
     for n, group in enumerate(_groups(paths)):
@@ -156,5 +159,5 @@ def prepare(
         if name.startswith("shard-") and name.endswith(".tokens") and name not in counts:
             files.remove(os.path.join(folder, name))
     how = f"read as {listing(sorted(found))}" if found else "already prepared"
-    log.info(f"Corpus {folder}: {sum(counts.values()):,} tokens from {len(paths):,} files ({how}).")
+    log.info(f"Corpus {folder}: {sum(counts.values()):,} tokens from {counted(len(paths), 'file')} ({how}).")
     return Corpus(folder, listing(paths, 3, 200))

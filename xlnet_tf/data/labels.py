@@ -59,7 +59,7 @@ def label_numbers(labels: Sequence[Any], where: Where) -> np.ndarray:
     cells = [unicodedata.normalize("NFKC", str(label)).strip().replace("−", "-") for label in labels]
     for n, cell in enumerate(cells):
         if not is_number(cell) or abs(float(cell.replace(",", "."))) > 1e18:
-            raise XLNetError(f"{where(n)}: the label {cell[:60]!r} is not a plain number, which regression needs.")
+            raise XLNetError(f"{where(n)}: the label {cell[:60]!r} is not a plain number.")
     commas = [n for n, cell in enumerate(cells) if "," in cell]
     if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cells[n]) for n in commas):
         raise XLNetError(

@@ -17,6 +17,10 @@ class NamedTask(NamedTuple):
     task: str = "classification"
     suffix: str = ""  # of the dev and test files' names
 
+    @property
+    def pair(self) -> bool:
+        return len(self.columns) == 3
+
 
 _SENTENCES = ("sentence1", "sentence2")
 _NLI = ("contradiction", "entailment", "neutral")

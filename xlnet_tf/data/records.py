@@ -13,7 +13,7 @@ import numpy as np
 
 from xlnet_tf.data import tables
 from xlnet_tf.data.tables import Table, TableOptions, key
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, counted, listing, require
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,8 @@ class Records:
 
     def announce(self) -> "Records":
         roles = ", ".join(f"{role}: {name}" for role, name in self.columns.items())
-        log.info(f"Read {self.table.path}: {len(self):,} rows ({', '.join(self.table.notes)}){roles and '; '}{roles}.")
+        notes = ", ".join(self.table.notes)
+        log.info(f"Read {self.table.path}: {counted(len(self), 'row')} ({notes}){roles and '; '}{roles}.")
         return self
 
 
@@ -73,6 +74,26 @@ def find_column(table: Table, name: str, flag: str) -> int:
         f"{table.path} has no column {name!r} (--{flag}). Its columns, counted from 1: {listing(table.names, 20)}.",
     )
     return matches[0]
+
+
+def _as_earlier(table: Table, name: str) -> int | None:
+    keys = [key(title) for title in table.names]
+    return keys.index(key(name)) if name and table.header and keys.count(key(name)) == 1 else None
+
+
+def pick_column(
+    table: Table, role: str, options: TableOptions, like: dict[str, str] | None, usual: tuple[str, ...] = ()
+) -> int | None:
+    """The column that had this role in an earlier file; else the one that its flag names; else one of a usual name.
+
+    `like` has the header name of each role in that earlier file.
+    """
+    if (earlier := _as_earlier(table, (like or {}).get(role, ""))) is not None:
+        return earlier
+    if given := getattr(options, f"{role}_column"):
+        return find_column(table, given, f"{role}_column")
+    keys = [key(title) for title in table.names]
+    return next((keys.index(name) for name in usual if name in keys), None)
 
 
 def _only(table: Table, candidates: list[int], what: str, flag: str) -> int:
@@ -101,20 +122,9 @@ def _looks(table: Table, column: int) -> str:
 def choose_columns(
     table: Table, options: TableOptions, *, labelled: bool, pair: bool | None, like: dict[str, str] | None = None
 ) -> dict[str, int]:
-    """The column for each role. `pair` says whether there must be two texts; None takes what the file has.
-
-    `like` has the header name of each role in an earlier file, which is followed where this file has it too.
-    """
-    keys = [key(name) for name in table.names]
-    given = {"text": options.text_column, "text_pair": options.text_pair_column}
-    given["label"] = options.label_column if labelled else None
-    chosen = {}
-    for role, name in given.items():
-        earlier = like.get(role, "") if like and table.header else ""
-        if earlier and keys.count(key(earlier)) == 1 and (labelled or role != "label"):
-            chosen[role] = keys.index(key(earlier))
-        elif name:
-            chosen[role] = find_column(table, name, f"{role}_column")
+    """The column for each role. `pair` says whether there must be two texts; None takes what the file has."""
+    keys, roles = [key(name) for name in table.names], ("text", "text_pair", "label")[: 2 + labelled]
+    chosen = {role: n for role in roles if (n := pick_column(table, role, options, like)) is not None}
     require(len(set(chosen.values())) == len(chosen), f"{table.path}: one column is named for two purposes.")
 
     def free(names: Any = None, looks: tuple[str, ...] = ()) -> list[int]:
@@ -141,7 +151,7 @@ def choose_columns(
         others = [n for n in range(len(keys)) if n not in chosen.values()]
         labels = free(tables.LABEL_NAMES) or free(tables.WEAKER_LABEL_NAMES) or others * (len(others) == 1)
         chosen["label"] = _only(table, labels or free(looks=("label", "number")), "label", "label_column")
-    return {role: chosen[role] for role in given if role in chosen}
+    return {role: chosen[role] for role in roles if role in chosen}
 
 
 def texts_of(table: Table, column: int) -> list[str]:
@@ -151,7 +161,7 @@ def texts_of(table: Table, column: int) -> list[str]:
             raise XLNetError(f"{table.where(n)}: {table.names[column]} is a list, where a text is needed.")
     if empty := sum(not cell.strip() for cell in cells):
         require(empty < len(cells), f"{table.path}: {table.names[column]} is empty in every row.")
-        table.notes.append(f"{empty:,} empty texts")
+        table.notes.append(counted(empty, "empty text"))
     return cells
 
 

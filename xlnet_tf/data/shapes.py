@@ -1,5 +1,6 @@
 """The few shapes of a run's batches, since XLA compiles each, and fitting a step's sequences into one of them."""
 
+import bisect
 import heapq
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 
 from xlnet_tf.model.packing import most_in_a_row
 
-_MOST_SHAPES = 3  # and one or two for the rare step that fits none
+_MOST_SHAPES = 3
 _WORTHWHILE = 0.05  # the share of the work that one more shape, or packing at all, must save
 
 
@@ -19,27 +20,36 @@ class Shape(NamedTuple):
     width: int
 
 
-def pack(lengths: np.ndarray, shape: Shape) -> np.ndarray | None:
-    """Each sequence's start in each row, or -1, as [parts, sequences, rows]. None if they do not fit.
+def _places(sizes: list[int], shape: Shape) -> list[tuple[int, int, int]] | None:
+    """(sequence, row, start) for one micro-batch. The longest goes first, always into the emptiest row."""
+    rows, most, places = [(0, row, 0) for row in range(shape.rows)], most_in_a_row(len(sizes), shape.rows), []
+    for n in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        used, row, held = heapq.heappop(rows)
+        if used + sizes[n] > shape.width:
+            return None
+        places.append((n, row, used))
+        if held + 1 < most:
+            heapq.heappush(rows, (used + sizes[n], row, held + 1))
+    return places
 
-    `lengths` has a line for each micro-batch. The longest sequence goes first, always into the emptiest row.
-    """
-    starts, most = np.full((*lengths.shape, shape.rows), -1, np.int32), most_in_a_row(lengths.shape[1], shape.rows)
+
+def pack(lengths: np.ndarray, shape: Shape) -> np.ndarray | None:
+    """From lengths, [parts, sequences], each sequence's start in each row, or -1. None if they do not fit."""
+    starts = np.full((*lengths.shape, shape.rows), -1, np.int32)
     for part, sizes in enumerate(lengths.tolist()):
-        rows = [(0, row, 0) for row in range(shape.rows)]
-        for n in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
-            used, row, held = heapq.heappop(rows)
-            if used + sizes[n] > shape.width:
-                return None
-            starts[part, n, row] = used
-            if held + 1 < most:
-                heapq.heappush(rows, (used + sizes[n], row, held + 1))
+        if (places := _places(sizes, shape)) is None:
+            return None
+        sequence, row, start = zip(*places, strict=True)
+        starts[part, sequence, row] = start
     return starts
 
 
 def _packed_rows(lengths: np.ndarray, width: int) -> int:
+    def fits(rows: int) -> bool:
+        return all(_places(sizes, Shape(rows, width)) for sizes in lengths.tolist())
+
     least = -(-int(lengths.sum(axis=1).max()) // width)
-    return next(rows for rows in range(least, lengths.shape[1] + 1) if pack(lengths, Shape(rows, width)) is not None)
+    return bisect.bisect_left(range(lengths.shape[1]), True, max(least, 1), key=fits)
 
 
 def _choose(steps: np.ndarray, rows_needed: Callable, cost: Callable) -> tuple[list[Shape], float]:
@@ -71,9 +81,13 @@ def plan(steps: np.ndarray, longest: int, d_model: int, may_pack: bool) -> tuple
         return shape.rows * shape.width * (1 + shape.width / (2 * d_model))  # the second term is attention
 
     shapes, padded_cost = _choose(steps, lambda *_: count, cost)
-    if may_pack:
-        packed, packed_cost = _choose(steps, _packed_rows, cost)
-        if packed_cost < padded_cost * (1 - _WORTHWHILE):
-            roomy = min(count, 5 * packed[-1].rows // 4 + 1)
-            return [*packed, Shape(roomy, round_up(longest)), Shape(count, round_up(longest))], True
-    return [*shapes, Shape(count, round_up(longest))], False
+    packed, packed_cost = _choose(steps, _packed_rows, cost) if may_pack else (shapes, padded_cost)
+    packs = bool(packed_cost < padded_cost * (1 - _WORTHWHILE))
+    shapes = packed if packs else shapes
+
+    # For the rare step that fits none of those. They cost nothing until one is met.
+    widest, tokens = max(x.width for x in shapes), max(x.rows * x.width for x in shapes)
+    widths = {round_up(min(5 * widest * 2**n // 4, longest)) for n in range(16)}
+    spare = {Shape(count, width) for width in widths}
+    spare |= {Shape(min(count, tokens // width + 2), width) for width in widths if packs}
+    return [*shapes, *sorted(spare, key=cost)], packs

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xlnet_tf.data.decoding import read_text
 from xlnet_tf.data.structured import parse_json
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, counted, listing, require
 
 log = logging.getLogger(__name__)
 
@@ -91,12 +91,18 @@ def read_questions(path: str, encoding: str | None = None) -> list[Question]:
         "unanswerable": sum(question.answers == [] for question in found),
         "without answers given": sum(question.answers is None for question in found),
     }
-    log.info(f"Read {path}: {len(found):,} questions" + "".join(f", {n:,} {x}" for x, n in counts.items() if n) + ".")
+    log.info(
+        f"Read {path}: {counted(len(found), 'question')}"
+        + "".join(f", {n:,} {x}" for x, n in counts.items() if n)
+        + "."
+    )
     if moved:
-        log.info(f"{len(moved):,} answers had a wrong offset or none, and were found in the context: {listing(moved)}.")
+        log.info(
+            f"Found {counted(len(moved), 'answer')} with a wrong offset, or none, in the context: {listing(moved)}."
+        )
     if lost:
         log.warning(
-            f"{len(lost):,} answers are not at their offset, and stand in the context twice or never: "
-            f"{listing(lost, 20)}. Those questions are answered and scored, but not trained on."
+            f"For {counted(len(lost), 'question')}, the answer is not at its offset, and stands in the context twice "
+            f"or never: {listing(lost, 20)}. Such questions are answered and scored, but not trained on."
         )
     return found

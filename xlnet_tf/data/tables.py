@@ -11,7 +11,7 @@ from xlnet_tf import files
 from xlnet_tf.config import one_of
 from xlnet_tf.data import decoding, delimited, structured
 from xlnet_tf.data.delimited import Grid, is_blank
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, counted, listing, require
 
 # The header names that say what a column is for.
 TEXT_NAMES = {"text", "texts", "sentence", "review", "content", "comment", "message", "body", "tweet", "document"}
@@ -130,7 +130,7 @@ def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[
     require(kept, f"{path} is empty.")
     notes = [grid.form]
     if empty := kept[-1] - kept[0] + 1 - len(kept):
-        notes.append(f"{empty:,} empty rows skipped")
+        notes.append(f"{counted(empty, 'empty row')} skipped")
     rows, lines = [grid.rows[n] for n in kept], [grid.lines[n] for n in kept]
 
     at = None
@@ -140,9 +140,9 @@ def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[
     if at is not None:
         titles = [cell.replace("\ufeff", "").strip() for cell in rows[at]]
         body = [n for n in range(at + 1, len(rows)) if names is None or rows[n] != rows[at]]
-        notes.append("a header" + f" under {at} title rows" * bool(at))
+        notes.append("a header" + f" under {counted(at, 'title row')}" * bool(at))
         if repeats := len(rows) - at - 1 - len(body):
-            notes.append(f"{repeats} repeats of the header skipped")
+            notes.append(f"{counted(repeats, 'repeat')} of the header skipped")
         rows, lines = [rows[n] for n in body], [lines[n] for n in body]
         require(rows, f"{path} has a header and no rows.")
     else:
@@ -160,7 +160,7 @@ def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[
             short += len(row) < width and unit != "row"
             row[:] = row[:width] + [""] * (width - len(row))
     if short:
-        notes.append(f"{short:,} short rows filled with empty cells")
+        notes.append(f"{counted(short, 'short row')} filled with empty cells")
     if len(rows) > 2 and _is_total(rows):
         notes.append(f"a total on {unit} {lines[-1]} skipped")
         rows, lines = rows[:-1], lines[:-1]

@@ -18,10 +18,10 @@ def checked(texts: Iterable[str]) -> list[str]:
     return texts
 
 
-def padded(rows: Sequence[Sequence[int]], filler: int = 0, width: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def padded(rows: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
     """The rows padded on the right, and their lengths."""
     length = np.array([len(row) for row in rows], np.int32)
-    ids = np.full((len(rows), max(width, length.max())), filler, np.int32)
+    ids = np.zeros((len(rows), int(length.max())), np.int32)
     ids[np.arange(ids.shape[1]) < length[:, None]] = np.concatenate(rows)
     return ids, length
 

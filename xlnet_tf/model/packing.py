@@ -25,10 +25,11 @@ class Packing:
         self.row, self.start = tf.reduce_sum(held * tf.range(self.rows), 1), tf.reduce_max(starts, 1)
         self.slots = most_in_a_row(count, self.rows)
         self.slot = self.row * self.slots + tf.reduce_sum(held * tf.cumsum(held, exclusive=True), 1)
-        place = tf.range(width) - starts[..., None]
-        inside = (starts[..., None] >= 0) & (place >= 0) & (place < length[:, None, None])
-        source = tf.range(count)[:, None, None] * width + place
-        self.source = tf.reduce_max(tf.where(inside, source, -1), 0)  # [R, L], each token's index in [B * L]
+        place, size = tf.range(width), self.rows * width
+        target = tf.minimum((self.row * width + self.start)[:, None] + place, size - 1)
+        counted = tf.where(place < length[:, None], tf.range(count)[:, None] * width + place + 1, 0)
+        # [R, L]: each token's index in [B * L], and -1 for padding
+        self.source = tf.reshape(tf.scatter_nd(target[..., None], counted, [size]) - 1, [self.rows, width])
 
     def pack(self, x: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(x, [-1]), tf.maximum(self.source, 0))

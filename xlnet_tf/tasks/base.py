@@ -66,6 +66,7 @@ class Task(abc.ABC):
     Settings: ClassVar[type]  # a frozen dataclass, stored in the model folder
     per_token: ClassVar[tuple[str, ...]] = ()  # the outputs that have the tokens on axis 1
     packs: ClassVar[bool] = True  # whether the loss reaches the backbone through `read` alone, which allows packing
+    minimized: ClassVar[tuple[str, ...]] = ("eval_loss", "eval_perplexity")  # the metrics that are best when low
     free_settings: ClassVar[tuple[str, ...]] = ()  # those that training does not read, so a resumed run may change
 
     def __init__(
@@ -165,6 +166,9 @@ class Task(abc.ABC):
         """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
         data = Shuffled(examples, batch_size, seed)
         return data.tightened(parts, self.config.d_model, self.packs) if parts else data
+
+    def is_better(self, metric: str, value: float, best: float | None) -> bool:
+        return best is None or (value < best if metric in self.minimized else value > best)
 
     def plain_copy(self) -> "Task":
         """The same model in float32, outside any strategy."""

@@ -14,7 +14,8 @@ from xlnet_tf.data.tables import is_number
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Tensors, cross_entropy
 from xlnet_tf.tasks.labelling import Labelling, LabellingSettings
-from xlnet_tf.tasks.supervised import ClassScore, Predictions, Prepared, Review
+from xlnet_tf.tasks.review import Review, review_choices
+from xlnet_tf.tasks.supervised import Predictions, Prepared
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,15 +26,6 @@ class ClassificationSettings(LabellingSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(len(self.labels) in (0, 2) or not self.predict_threshold, "--predict_threshold needs two labels.")
-
-
-def review_choices(names: tuple[str, ...], truth: np.ndarray, chosen: np.ndarray, confidence: np.ndarray) -> Review:
-    support, predicted, right = (np.bincount(x, minlength=len(names)) for x in (truth, chosen, truth[truth == chosen]))
-    classes = tuple(map(ClassScore.of, names, right, predicted, support))
-    confusion = None
-    if len(names) <= 50:
-        confusion = np.bincount(truth * len(names) + chosen, minlength=len(names) ** 2).reshape(len(names), -1)
-    return Review([names[n] for n in truth], confidence * (truth != chosen), classes, confusion)
 
 
 class Classification(Labelling):

@@ -1,5 +1,6 @@
 """Prompt to completion: summaries, replies, translation. The prompt is read two-way, and bears no loss."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -19,9 +20,15 @@ from xlnet_tf.model.heads import LanguageModelHead
 from xlnet_tf.tasks import squad_metrics
 from xlnet_tf.tasks.base import Core, Engine, Loss, Tensors, padding_mask, weighted_loss
 from xlnet_tf.tasks.language import CONTEXT, LanguageModel
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Review, Supervised, TextSettings
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import as_strings
+
+_USUAL_NAMES = {
+    "text": ("prompt", "source", "input", "text", "question"),
+    "label": ("completion", "target", "output", "summary", "answer"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,18 +55,19 @@ class Completion(Supervised, LanguageModel):
 
     @classmethod
     def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
-        table = read_table(path, options)
-        keys = [readers.key(name) for name in table.names]
-        usual = (
-            ("prompt", "source", "input", "text", "question"),
-            ("completion", "target", "output", "summary", "answer"),
-        )
-        given = {"text": options.text_column, "label": options.label_column}
+        table = read_table(path, options, (hints["like"] or {}).values())
+        roles = list(_USUAL_NAMES)[: 1 + hints["labelled"]]
+        # Where no completion is wanted, one with a usual name still tells which column is not the prompt.
+        options = options if hints["labelled"] else dataclasses.replace(options, label_column=None)
+        found = {x: readers.pick_column(table, x, options, hints["like"], usual) for x, usual in _USUAL_NAMES.items()}
+        free = [n for n in range(len(table.names)) if n not in found.values()] * (len(table.names) <= 2)
         columns = {}
-        for n, (role, names) in enumerate(zip(list(given)[: 1 + hints["labelled"]], usual, strict=False)):
-            name = given[role] or next((x for x in names if x in keys), str(n + 1) * (len(keys) <= 2))
-            require(name, f"{path}: name the {usual[n][0]}s, with --{role}_column.")
-            columns[role] = readers.find_column(table, name, f"{role}_column")
+        for role in roles:
+            require(
+                found[role] is not None or free, f"{path}: name the {_USUAL_NAMES[role][0]}s, with --{role}_column."
+            )
+            columns[role] = free.pop(0) if (column := found[role]) is None else column
+        require(len(set(columns.values())) == len(columns), f"{path}: one column is named for two purposes.")
         if "label" in columns:
             readers.texts_of(table, columns["label"])
         return readers.from_columns(table, columns)
@@ -133,7 +141,7 @@ class Completion(Supervised, LanguageModel):
         return found | {"truncated": row.truncated}
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
-        """For evaluation, the examples are the prompts alone, and the alignment has the completions too."""
+        """For evaluation, the examples are the prompts alone, and `extra` has the completions too."""
         whole = (
             None
             if records.labels is None
@@ -146,8 +154,8 @@ class Completion(Supervised, LanguageModel):
     def run(self, engine: Engine, data: Prepared) -> dict[str, Any]:
         outputs: dict[str, Any] = engine.outputs(data.examples)
         outputs["texts"] = [x.decode() for x in self._texts(tf.constant(outputs["completion_ids"])).numpy()]
-        if data.alignment:
-            rows = InOrder(data.alignment, engine.batch_size)
+        if data.extra:
+            rows = InOrder(data.extra, engine.batch_size)
             sums = engine.sums(rows, rows.steps, engine.batch_size, self.initial_state)
             outputs["loss"] = sums["total"] / sums["weight"]
         return outputs

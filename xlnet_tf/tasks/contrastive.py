@@ -18,7 +18,8 @@ from xlnet_tf.model.heads import masked_mean
 from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy, flatten_groups, padding_mask, weighted_loss
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.regression import correlations
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Review, Supervised, TextSettings
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings
 from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
@@ -89,17 +90,17 @@ class Contrastive(Supervised, Encoder):
 
     def check_evaluable(self, data: Prepared) -> None:
         require(
-            data.alignment is not None,
+            data.extra is not None,
             f"{data.records.table.path} has no scores to evaluate against. Give an --eval_file that has.",
         )
 
     def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
-        return correlations(numbers, data.alignment)
+        return correlations(numbers, data.extra)
 
     def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
         return Predictions([str(cosine) for cosine in numbers], None, numbers[:, None].tolist())
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         """How far a pair's rank by cosine is from its rank by score."""
-        by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (numbers, data.alignment))
-        return Review([str(score) for score in data.alignment], np.abs(by_cosine - by_score))
+        by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (numbers, data.extra))
+        return Review([str(score) for score in data.extra], np.abs(by_cosine - by_score), by_error=True)

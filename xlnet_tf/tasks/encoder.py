@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from xlnet_tf.config import valid_length
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.model.dropout import Seed, make_seed
@@ -18,6 +19,9 @@ from xlnet_tf.text import layout
 @dataclass(frozen=True, kw_only=True)
 class EncoderSettings:
     max_seq_length: int = 512
+
+    def __post_init__(self) -> None:
+        valid_length(self, 5)
 
 
 class Encoder(Task):

@@ -118,7 +118,8 @@ class Labelling(Supervised):
     def on_cutting(self) -> str:
         if self.settings.long_documents:
             return f"to --max_segments={self.settings.max_segments} segments for training."
-        return f"{super().on_cutting()} --keep picks the part that stays; --long_documents reads it all."
+        whole = "" if self.settings.pair else "; --long_documents reads it all"
+        return f"{super().on_cutting()} --keep picks the part that stays{whole}."
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         row = self.encode(inputs)

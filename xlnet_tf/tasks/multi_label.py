@@ -16,7 +16,8 @@ from xlnet_tf.data.tables import TableOptions
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling import Labelling, LabellingSettings
-from xlnet_tf.tasks.supervised import ClassScore, Predictions, Prepared, Review
+from xlnet_tf.tasks.review import ClassScore, Review
+from xlnet_tf.tasks.supervised import Predictions, Prepared
 
 _MARKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 

@@ -15,11 +15,12 @@ from xlnet_tf.data.tables import TableOptions
 from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
-from xlnet_tf.tasks.classification import review_choices
 from xlnet_tf.tasks.labelling import Labelling, LabellingSettings
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Review
+from xlnet_tf.tasks.review import Review, review_choices
+from xlnet_tf.tasks.supervised import Predictions, Prepared
 from xlnet_tf.text import layout
 
+_TAIL_BYTES = 8192
 _ABSENT = -1e9  # the logit of an option that a question lacks
 _NAMES = (*string.ascii_uppercase, *map(str, range(27, MAX_OPTIONS + 1)))
 
@@ -34,10 +35,10 @@ class ChoiceSettings(LabellingSettings):
         require(not self.long_documents, "--long_documents does not go with multiple choice.")
 
 
-def _tail(texts: tf.Tensor, most_bytes: int = 8192) -> tf.Tensor:
+def _tail(texts: tf.Tensor) -> tf.Tensor:
     """Bounds the text that a long option makes in a question of many blanks."""
     size = tf.strings.length(texts)
-    return tf.strings.substr(texts, tf.maximum(size - most_bytes, 0), size)
+    return tf.strings.substr(texts, tf.maximum(size - _TAIL_BYTES, 0), size)
 
 
 def _with_option(question: tf.Tensor, option: tf.Tensor) -> tf.Tensor:
@@ -58,7 +59,7 @@ class MultipleChoice(Labelling):
 
     @classmethod
     def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
-        return read_choices(path, options, labelled=hints["labelled"])
+        return read_choices(path, options, labelled=hints["labelled"], like=hints["like"])
 
     def inputs(self) -> dict[str, tf.TensorSpec]:
         # The count is needed because a server's batching pads `options` with other texts.

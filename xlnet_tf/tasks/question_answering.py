@@ -10,10 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import MAX_LENGTH, at_least
+from xlnet_tf.config import at_least, valid_length
 from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.squad import Question
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.span_head import SpanHead
 from xlnet_tf.tasks import squad_metrics, windows
@@ -37,11 +37,10 @@ class AnswerSettings:
     null_threshold: float | None = None  # no answer where the no-answer logit is above this
 
     def __post_init__(self) -> None:
-        at_least(self, 8, "max_seq_length")
+        valid_length(self, 8)
         at_least(
             self, 1, "max_query_length", "doc_stride", "max_answer_length", "n_best_size", "start_n_top", "end_n_top"
         )
-        require(self.max_seq_length <= MAX_LENGTH, f"max_seq_length must be at most {MAX_LENGTH}.")
         require(max(self.start_n_top, self.end_n_top) <= 100, "start_n_top and end_n_top must be at most 100.")
         require(math.isfinite(self.null_threshold or 0), "null_threshold must be a finite number.")
 
@@ -141,7 +140,7 @@ class QuestionAnswering(Task):
         columns = {"question": [x.question for x in questions], "context": [x.context for x in questions]}
         parts = [self._windows(**chunk) for chunk in chunks(columns)]
         if cut := [questions[n].id for n in np.flatnonzero(np.concatenate([part.truncated for part in parts]))]:
-            log.info(f"{len(cut):,} questions are cut to fit the window, or their contexts to 1 MB: {listing(cut)}.")
+            log.info(f"Cut {counted(len(cut), 'question')} to fit the window, or the context to 1 MB: {listing(cut)}.")
         return Features(questions, parts)
 
     def training_examples(self, questions: list[Question]) -> Examples:

@@ -39,7 +39,7 @@ def stored_settings(source: Source) -> dict[str, Any]:
     settings = dict(source.task)
     count = settings.get("label_count", 0)
     if (named := NAMED_TASKS.get(settings.get("scope", ""))) and len(named.labels) == count:
-        settings |= {"labels": named.labels, "pair": len(named.columns) == 3}
+        settings |= {"labels": named.labels, "pair": named.pair}
     return {"labels": tuple(map(str, range(count)))} | settings
 
 
@@ -48,8 +48,9 @@ def restore(source: Source, changes: dict[str, Any] | None = None, text: dict[st
     name = source.task.get("name")
     require(name in TASKS, f"{source.origin} is for the task {name!r}. This release knows: {listing(TASKS, 20)}.")
     cls = TASKS[str(name)]
-    unknown = set(changes or ()) - {field.name for field in dataclasses.fields(cls.Settings)}
-    require(not unknown, f"A model for {name} has no setting {listing(unknown)}.")
+    known = [field.name for field in dataclasses.fields(cls.Settings)]
+    unknown = set(changes or ()) - set(known)
+    require(not unknown, f"A model for {name} has no setting {listing(unknown)}. It has: {listing(known, 20)}.")
     settings: Any = from_mapping(cls.Settings, stored_settings(source) | (changes or {}))
     task = cls(source.config, source.tokenizer(**text or {}), settings)
     task.trained_on = source.task.get("trained_on", {})

@@ -10,7 +10,8 @@ from xlnet_tf.data.labels import label_numbers
 from xlnet_tf.data.records import Records
 from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling import Labelling
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Review
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Predictions, Prepared
 
 
 def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -41,7 +42,7 @@ class Regression(Labelling):
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth = data.examples.fields["label"]
-        return Review([str(score) for score in truth], np.abs(numbers[:, 0] - truth))
+        return Review([str(score) for score in truth], np.abs(numbers[:, 0] - truth), by_error=True)
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         return correlations(logits[:, 0], truth)

@@ -11,16 +11,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import MAX_LENGTH, at_least, one_of
+from xlnet_tf.config import one_of, valid_length
 from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.records import Records, read_records
 from xlnet_tf.data.tables import TableOptions
-from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Engine, Task, Tensors
+from xlnet_tf.tasks.review import Review
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
+
+_CHUNK_CHARACTERS = 2**19
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +31,14 @@ class TextSettings:
     keep: str = "head"  # of a text that is too long
 
     def __post_init__(self) -> None:
-        at_least(self, 5, "max_seq_length")
-        require(self.max_seq_length <= MAX_LENGTH, f"max_seq_length must be at most {MAX_LENGTH}.")
+        valid_length(self, 5)
         one_of(self, "keep", "head", "tail", "both")
 
 
 class Prepared(NamedTuple):
     records: Records
     examples: Examples
-    alignment: Any = None  # whatever else the task needs to read its outputs
+    extra: Any = None  # whatever else the task needs to read its outputs
 
 
 class Predictions(NamedTuple):
@@ -46,28 +47,6 @@ class Predictions(NamedTuple):
     shown: list[str]
     confidence: np.ndarray | None
     logits: list[Any]
-
-
-class ClassScore(NamedTuple):
-    label: str
-    precision: float
-    recall: float
-    f1: float
-    support: int
-
-    @classmethod
-    def of(cls, label: str, right: int, predicted: int, support: int) -> "ClassScore":
-        f1 = 2 * right / max(predicted + support, 1)
-        return cls(label, float(right / max(predicted, 1)), float(right / max(support, 1)), float(f1), int(support))
-
-
-class Review(NamedTuple):
-    """An evaluation in detail."""
-
-    truth: list[str]  # spelled as `Predictions.shown` is
-    wrongness: np.ndarray  # 0 where the model is right; otherwise how sure it was, or how far off
-    classes: tuple[ClassScore, ...] = ()
-    confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
 
 
 class Supervised(Task):
@@ -135,10 +114,10 @@ class Supervised(Task):
         return f"to --max_seq_length={self.settings.max_seq_length} tokens."
 
 
-def chunks(columns: dict[str, list[str]], most_characters: int = 2**19) -> Iterator[Tensors]:
+def chunks(columns: dict[str, list[str]]) -> Iterator[Tensors]:
     """The same rows of each column, a bounded amount of text at a time."""
     sizes = np.cumsum(sum(np.fromiter(map(len, texts), np.int64) + 16 for texts in columns.values()))
-    bounds = [0, *(np.flatnonzero(np.diff(sizes // most_characters)) + 1), len(sizes)]
+    bounds = [0, *(np.flatnonzero(np.diff(sizes // _CHUNK_CHARACTERS)) + 1), len(sizes)]
     for start, stop in itertools.pairwise(bounds):
         yield {name: as_strings(texts[start:stop]) for name, texts in columns.items()}
 

@@ -23,18 +23,9 @@ from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import Logits
 from xlnet_tf.tasks import entities
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, weighted_loss
-from xlnet_tf.tasks.classification import review_choices
 from xlnet_tf.tasks.labelling import foreign_logits
-from xlnet_tf.tasks.supervised import (
-    ClassScore,
-    Predictions,
-    Prepared,
-    Review,
-    Supervised,
-    TextSettings,
-    as_examples,
-    chunks,
-)
+from xlnet_tf.tasks.review import ClassScore, Review, review_choices
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings, as_examples, chunks
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Pieces
 
@@ -68,7 +59,7 @@ class Tagging(Supervised):
 
     @classmethod
     def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
-        return read_tagged(path, options, labelled=hints["labelled"])
+        return read_tagged(path, options, labelled=hints["labelled"], like=hints["like"])
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -125,7 +116,7 @@ class Tagging(Supervised):
         ]
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
-        """The alignment gives, for each word, the piece that covers its start (or -1) and whether it began earlier."""
+        """`extra` gives, for each word, the piece that covers its start (or -1) and whether it began earlier."""
         texts, word_starts = zip(*map(_join, records.inputs["words"]), strict=True)
         encode = tf.function(self.encode, [TEXTS], autograph=False)
         parts, offsets, cut = [], list[tuple](), 0
@@ -159,12 +150,13 @@ class Tagging(Supervised):
         inside, default = self._inside_ids(), self.settings.labels.index(self._default_tag())
         chosen = [
             np.where(piece < 0, default, np.where(began, inside[row[piece]], row[piece]))
-            for row, (piece, began) in zip(best, data.alignment, strict=True)
+            for row, (piece, began) in zip(best, data.extra, strict=True)
         ]
-        least = [
-            row[piece[piece >= 0]].min(initial=1) for row, (piece, _) in zip(sureness, data.alignment, strict=True)
-        ]
+        least = [row[piece[piece >= 0]].min(initial=1) for row, (piece, _) in zip(sureness, data.extra, strict=True)]
         return chosen, np.array(least)
+
+    def _spans(self, row: np.ndarray) -> set[tuple[str, int, int]]:
+        return entities.spans([self.settings.labels[n] for n in row])
 
     def _shown(self, rows: list[np.ndarray]) -> list[str]:
         return [" ".join(self.settings.labels[n] for n in row) for row in rows]
@@ -173,7 +165,7 @@ class Tagging(Supervised):
         chosen, confidence = self._chosen(numbers, data)
         logits = [
             [row[n].tolist() if n >= 0 else None for n in piece]
-            for row, (piece, _) in zip(numbers, data.alignment, strict=True)
+            for row, (piece, _) in zip(numbers, data.extra, strict=True)
         ]
         return Predictions(self._shown(chosen), confidence, logits)
 
@@ -189,7 +181,7 @@ class Tagging(Supervised):
             return words._replace(truth=self._shown(truth), wrongness=wrongness)
         right, predicted, support = (collections.Counter[str]() for _ in range(3))
         for rows in zip(chosen, truth, strict=True):
-            found, wanted = (entities.spans([names[n] for n in row]) for row in rows)
+            found, wanted = map(self._spans, rows)
             for counter, spans in ((right, found & wanted), (predicted, found), (support, wanted)):
                 counter.update(kind for kind, _, _ in spans)
         classes = tuple(ClassScore.of(x, right[x], predicted[x], support[x]) for x in sorted(predicted | support))
@@ -203,8 +195,7 @@ class Tagging(Supervised):
         results = {"eval_f1": accuracy, "eval_accuracy": accuracy}
         if self.named:
             found, wanted = (
-                {(n, *span) for n, row in enumerate(self._shown(rows)) for span in entities.spans(row.split(" "))}
-                for rows in (chosen, truth)
+                {(n, *span) for n, row in enumerate(rows) for span in self._spans(row)} for rows in (chosen, truth)
             )
             total = ClassScore.of("", len(found & wanted), len(found), len(wanted))
             results |= {"eval_f1": total.f1, "eval_precision": total.precision, "eval_recall": total.recall}

@@ -67,6 +67,10 @@ class Tokenizer:
     def __len__(self) -> int:
         return len(self.pieces)
 
+    @property
+    def settings(self) -> dict[str, bool]:
+        return {"uncased": self.uncased, "keep_accents": self.keep_accents}
+
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         """A list of ids for each text, with no special ids."""
         require(not isinstance(texts, str), "encode takes a list of texts; put the one text in a list.")

@@ -12,7 +12,7 @@ from typing import Any
 
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Batch, Data
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, counted, listing, require
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.training import checkpoints
 from xlnet_tf.training.checkpoints import Progress
@@ -44,10 +44,6 @@ class Interrupted(KeyboardInterrupt):
     """The run was asked to stop, and has saved."""
 
 
-def is_better(metric: str, value: float, best: float | None) -> bool:
-    return best is None or (value < best if metric.endswith(("loss", "perplexity")) else value > best)
-
-
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
     changed = [f"{name} was {before[name]}, is {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
     return "; ".join(change if len(change) < 200 else change.partition(" was ")[0] + " differ" for change in changed)
@@ -77,7 +73,7 @@ class Loop:
         settings.pop("trained_on", None)
         if tokenizer := self.task.optional_tokenizer:
             settings["vocabulary"] = f"{len(tokenizer)} pieces with checksum {zlib.crc32(tokenizer.proto):08x}"
-            settings |= {"uncased": tokenizer.uncased, "keep_accents": tokenizer.keep_accents}
+            settings |= tokenizer.settings
         settings |= {name: getattr(self.config, name) for name in _FIXED}
         settings["loss scaling"] = self.step.optimizer.scale_loss
         return json.loads(json.dumps({k: v for k, v in settings.items() if k not in self.task.free_settings}))
@@ -175,7 +171,7 @@ class Loop:
                 checkpoints.save(self.model_dir, self.step, p)
                 self._saved = p.step
             if self._out_of_patience():
-                log.info(f"Stopping early: {c.best_metric} has not improved in {p.stale} evaluations.")
+                log.info(f"Stopping early: {c.best_metric} has not improved in {counted(p.stale, 'evaluation')}.")
                 return
             if stopping:
                 raise Interrupted(f"Stopped and saved at step {p.step:,}. Run the same command again to resume.")
@@ -199,7 +195,7 @@ class Loop:
         self._record_evaluation(results)
         if metric := self.config.best_metric:
             p = self.progress
-            if is_better(metric, results[metric], p.best_value):
+            if self.task.is_better(metric, results[metric], p.best_value):
                 p.best_step, p.best_value, p.stale = p.step, results[metric], 0
             else:
                 p.stale += 1

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Batch
-from xlnet_tf.errors import require
+from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks.base import Task, Tensors
 from xlnet_tf.training.devices import Devices, State
@@ -39,8 +39,8 @@ def micro_batches(batch_size: int, accumulation_steps: int, devices: Devices) ->
     parts = devices.replicas * accumulation_steps
     require(
         batch_size % parts == 0,
-        f"--train_batch_size={batch_size} cannot be split evenly over {devices.replicas} devices and "
-        f"{accumulation_steps} accumulation steps. Make it a multiple of {parts}.",
+        f"--train_batch_size={batch_size} cannot be split evenly over {counted(devices.replicas, 'device')} and "
+        f"{counted(accumulation_steps, 'accumulation step')}. Make it a multiple of {parts}.",
     )
     return parts
 

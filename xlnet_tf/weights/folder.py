@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
-from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
 from xlnet_tf.weights.source import Reader, Source
 
@@ -56,7 +56,7 @@ def write_folder(
     text = {}
     if tokenizer is not None:
         files.write_bytes(os.path.join(folder, VOCABULARY), tokenizer.proto)
-        text = {"uncased": tokenizer.uncased, "keep_accents": tokenizer.keep_accents}
+        text = tokenizer.settings
     description = {"format_version": FORMAT_VERSION, "model": dataclasses.asdict(config), "tokenizer": text}
     files.write_json(os.path.join(folder, CONFIG), description | {"task": task})
 
@@ -76,7 +76,7 @@ def check_replaceable(folder: str) -> None:
     ours = {CONFIG, WEIGHTS, VOCABULARY, "tokenizer.json", "tokenizer_config.json"}
     require(files.gfile.isdir(folder) or not files.gfile.exists(folder), f"{folder} is a file, not a folder.")
     others = sorted(set(files.list_folder(folder)) - ours)
-    require(not others, f"{folder} holds other files, such as {others[:1]}. Choose a new or empty folder.")
+    require(not others, f"{folder} holds other files, such as {listing(others[:1])}. Choose a new or empty folder.")
     if files.gfile.exists(path := os.path.join(folder, CONFIG)):
         found = files.read_json(path)
         ours_or_hubs = "format_version" in found or found.get("model_type") == "xlnet"

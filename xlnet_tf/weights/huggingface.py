@@ -192,6 +192,8 @@ def write_folder(
 ) -> None:
     """Fills a new local folder. Tied biases and shared layers are written out once for each layer."""
     reason = _inexpressible(config, task)
+    if "logits/bias" in weights and task["name"] not in _ARCHITECTURES:
+        reason = f"it has no head for {task['name']}"
     require(not reason, f"transformers cannot express this model: {reason}. Use --format=native.")
     tensors, used = {}, set()
     for name in _names(dataclasses.replace(config, share_layers=False), task["name"]):

@@ -60,7 +60,7 @@ class Source:
             may_be_fresh or not fresh,
             f"{self.origin} has no trained head for this task (it lacks {_groups(fresh)}), so its answers would be "
             "random. Fine-tune it first, with --do_train."
-            + f" Or take one of its heads, with --cls_scope: {listing(self.other_heads)}."
+            + f" Or take one of its heads, with `classify --head`: {listing(self.other_heads)}."
             * bool(self.other_heads),
         )
         for name in taken:

@@ -25,12 +25,17 @@ def open_source(
     return source
 
 
+def checkpoints_in(run: str) -> list[str]:
+    """Ours, or else the 2019 code's, oldest first."""
+    return [model_dir.checkpoint_path(run, step) for step in model_dir.checkpoint_steps(run)] or tf1.find_prefixes(run)
+
+
 def model_in(run: str) -> str | None:
     """What a model_dir has to offer: its model, or else its newest checkpoint, ours or the 2019 code's."""
     finished = os.path.join(run, model_dir.MODEL)
     if folder.is_folder(finished):
         return finished
-    found = [model_dir.checkpoint_path(run, step) for step in model_dir.checkpoint_steps(run)] or tf1.find_prefixes(run)
+    found = checkpoints_in(run)
     return found[-1] if found else None
 
 
