@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core's share, and
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 # Optimising machine code is most of the time that a test's small model takes to compile, and it runs for a moment only.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# PyTorch's CUDA build brings Triton, whose copy of LLVM crashes a process that holds TensorFlow's.
+sys.modules["triton"] = None
 cli.start_tensorflow()
 
 from tests import support  # noqa: E402
