@@ -69,6 +69,16 @@ def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     turns.take(answer, batches, warm_up=3)
 
 
+def document(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    model = xlnet_tf.Model(base(Classification, labels=("0", "1"), max_seq_length=512, long_documents=True))
+    model.predict(["Traced here."])
+    turns.take(
+        lambda text: {"logits": model.predict([text])["logits"].tolist()},
+        [workloads.prompt(work.length)] * work.turns,
+        warm_up=0,
+    )
+
+
 class Stepper(Observer):
     """Ends a turn after each step of the loop."""
 

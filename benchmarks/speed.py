@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import VOCABULARY, WORKLOADS
+from benchmarks.workloads import ALONE, VOCABULARY, WORKLOADS
 
 _PEERS = ("transformers", "onnxruntime")
-_LENGTHS = (128, 256, 512, 1024, 2048)
+_LENGTHS = {"fine-tune": (128, 512, 1024, 2048), "document": (1020, 10200)}
 
 
 class Side:
@@ -101,10 +101,11 @@ def compare(name: str, folder: Path) -> None:
 
 
 def lengths(folder: Path) -> None:
-    """A fine-tuning step on one row, as the row grows."""
-    for length in _LENGTHS:
-        sides, _ = race("fine-tune-8x128", ("ours",), 3, folder, rows=1, length=length)
-        print(f"| fine-tune-1x{length} | ours | {sides['ours'].summary()} | | | |", flush=True)
+    """A fine-tuning step on one row as the row grows, and predicting one long document."""
+    for name, sizes in _LENGTHS.items():
+        for length in sizes:
+            sides, _ = race(name, ALONE[name].sides, ALONE[name].turns, folder, length=length)
+            print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | | | |", flush=True)
 
 
 def main() -> None:

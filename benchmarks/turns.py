@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import ALONE, WORKLOADS
 
 
 class Turns:
@@ -51,5 +51,5 @@ if __name__ == "__main__":
     if name == "set-up":
         module.set_up(side, Path(folder))
     else:
-        work = WORKLOADS[name]._replace(**json.loads(changes[0]))
+        work = (WORKLOADS | ALONE)[name]._replace(**json.loads(changes[0]))
         getattr(module, work.kind)(side, work, Path(folder), turns)

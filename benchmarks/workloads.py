@@ -31,10 +31,11 @@ WORKLOADS = {
     "serve-1x128": Workload("serve", 1, 128, 15, _SERVED),
     "predict-sst2": Workload("predict", 32, 128, 27, ("ours", "transformers", "onnxruntime")),
     "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", "transformers")),
-    "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 8),
+    "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6),
     "pretrain-2x512": Workload("pretrain", 2, 512, 3),
     "generate-256+64": Workload("generate", 1, 256, 3),
 }
+ALONE = {"fine-tune": Workload("fine_tune", 1, 0, 2, ("ours",)), "document": Workload("document", 1, 0, 2, ("ours",))}
 
 
 def random_ids(rows: int, length: int) -> np.ndarray:

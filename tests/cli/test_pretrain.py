@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 import xlnet_tf
@@ -87,3 +88,13 @@ def test_text_or_lengths_that_cannot_work(command, tmp_path, content, flags, mes
     assert message.format(path=path) in command(
         "pretrain", **QUICK | flags, input_glob=path, model_dir=tmp_path / "run", fails=True
     )
+
+
+def test_a_preset_starts_at_the_unigram_entropy(command, tmp_path):
+    (tmp_path / "text.txt").write_text(text := support.prose(2000))
+    flags = {"model_size": "tiny", "n_layer": 1, "spiece_model_file": support.VOCABULARY, "train_steps": 1}
+    command("pretrain", "noxla", "nouse_spans", **flags, input_glob=tmp_path / "text.txt", model_dir=tmp_path / "run")
+    [ids] = support.Tokenizer(support.VOCABULARY).encode([text])
+    shares = np.unique(ids, return_counts=True)[1] / len(ids)
+    first = support.read_jsonl(tmp_path / "run/eval_log.jsonl")[0]
+    assert first["eval_loss"] == pytest.approx(-(shares * np.log(shares)).sum(), abs=0.25)

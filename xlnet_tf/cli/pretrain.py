@@ -131,6 +131,8 @@ def run(flags: Flags) -> None:
             rows: Rows
             if corpus:
                 rows = CorpusRows(corpus, settings, task.tokenizer.special, batch_size, flags.seed)
+                if flags.model_size:  # without a preset, the start is the 2019 one
+                    task.initialize_head(corpus.piece_counts(task.config.n_token))
             else:
                 cores = flags.record_cores or ((flags.num_core_per_host or 8) if job.devices.static_shapes else 1)
                 if settings.bi_data:

@@ -70,6 +70,12 @@ class Corpus:
             start, count = start + len(parts[-1]), count - len(parts[-1])
         return np.concatenate(parts)
 
+    def piece_counts(self, n_token: int) -> np.ndarray:
+        """How often each piece occurs: in all of a small corpus, or in 256 stretches of a large one."""
+        starts = range(0, len(self), max(shards.BLOCK, len(self) // 256))
+        ids = np.concatenate([self.read(start, min(shards.BLOCK, len(self) - start)) for start in starts]) >> 1
+        return np.bincount(ids, minlength=n_token)
+
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]

@@ -4,6 +4,7 @@ import math
 from typing import ClassVar, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import PretrainConfig
@@ -43,6 +44,14 @@ class Pretraining(Encoder, LanguageModel):
     @property
     def max_length(self) -> int:
         return self.settings.seq_len
+
+    def initialize_head(self, piece_counts: np.ndarray) -> None:
+        """Starts the output bias at the unigram model.
+
+        Otherwise the layers learn that first, by giving all positions one state, and at a high rate never recover.
+        """
+        smoothed = piece_counts + 1.0
+        self.lm.bias.assign(np.log(smoothed / smoothed.mean()))
 
     def initial_state(self, rows: int, mem_len: int | None = None) -> Tensors:
         mem_len = self.settings.mem_len if mem_len is None else mem_len
