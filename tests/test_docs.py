@@ -14,6 +14,8 @@ from xlnet_tf.serving.server import Server
 PAGES = [*ROOT.glob("README*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 OTHER_PROGRAMS_FLAGS = {
     "logdir",
+    "glue_dir",
+    "squad_dir",
     "model_config_file",
     "enable_batching",
     "batching_parameters_file",

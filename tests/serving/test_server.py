@@ -234,3 +234,11 @@ def test_serve_starts_the_official_server_where_there_is_one(export_dir, command
         "serve", export_dir=export_dir, fails=True
     )
     assert "Name the folder above it" in command("serve", export_dir=export_dir / "1", fails=True)
+
+
+def test_closing_waits_for_the_servers_threads(export_dir, monkeypatch):
+    looking, done = threading.Event(), threading.Event()
+    with Server(str(export_dir), port=0, rest_port=0) as server:
+        monkeypatch.setattr(server.models, "refresh", lambda: (looking.set(), time.sleep(1.5), done.set()))
+        assert looking.wait(30)
+    assert done.is_set()

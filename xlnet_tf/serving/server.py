@@ -23,6 +23,7 @@ from xlnet_tf.serving import protocol
 from xlnet_tf.serving.repository import BadRequest, NotFound, Repository
 
 MAX_REQUEST_BYTES = 2**22
+_RUNNING = 4  # requests in the model at once, which bounds its memory
 _ROUTE = re.compile(r"/v1/models/([^/:]+)(?:/versions/(\d{1,18}))?(:predict|/metadata)?")
 
 
@@ -46,7 +47,7 @@ class Server(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.models, self.max_request_bytes = Repository(export_dir, name), max_request_bytes
-        self._running = threading.Semaphore(4)  # requests in the model at once, which bounds its memory
+        self._running = threading.Semaphore(_RUNNING)
         options = [("grpc.max_receive_message_length", max_request_bytes), ("grpc.so_reuseport", 0)]
         rpc = grpc.server(concurrent.futures.ThreadPoolExecutor(8), self._rpc_handlers(), options=options)
         try:
@@ -69,9 +70,14 @@ class Server(contextlib.ExitStack):
                 with contextlib.suppress(tf.errors.OpError):  # a file may vanish while it is looked at
                     self.models.refresh()
 
+        # Closing waits for these threads and for running requests: one that is inside TensorFlow when Python exits
+        # aborts the process.
+        for _ in range(_RUNNING):
+            self.callback(self._running.acquire)
         rpc.start()
         for target in (rest.serve_forever, watch):
-            threading.Thread(target=target, daemon=True).start()
+            (thread := threading.Thread(target=target, daemon=True)).start()
+            self.callback(thread.join)
         for stop in (stopped.set, rest.shutdown, lambda: rpc.stop(5).wait()):
             self.callback(stop)
 
