@@ -19,6 +19,6 @@ def listing(items: Iterable[object], most: int = 8, width: int = 60) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
+def counted(count: int, noun: str) -> str:
     """As in "1 row" and "1,200 rows"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    return f"{count:,} {noun}" + "s" * (count != 1)
