@@ -6,13 +6,15 @@ import logging
 from typing import Any
 
 from xlnet_tf.cli import predictions, review
+from xlnet_tf.cli.building import build_task, choose_tokenizer, fine_tuning_config
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
+from xlnet_tf.cli.training import shuffled, train
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data import conll, named_tasks
 from xlnet_tf.data.labels import label_key
 from xlnet_tf.data.records import Records
-from xlnet_tf.data.tables import TableOptions
+from xlnet_tf.data.tables import TableOptions, is_number
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.supervised import Prepared, Supervised
@@ -71,7 +73,7 @@ def _task_class(job: Job) -> type[Supervised]:
         name = "regression"
     if flags.task_name:
         named = named_tasks.named_task(flags.task_name)
-        numbers = named.labels == ("0", "1") or named.task == "regression" or flags.task_name == "yelp5"
+        numbers = named.task != "multiple_choice" and all(map(is_number, named.labels))
         fits = (None, named.task, *["regression"] * numbers, *["contrastive"] * (numbers and named.pair))
         require(name in fits, f"--task_name={flags.task_name} holds no data for --task_type={name}.")
         name = name or named.task
@@ -172,14 +174,14 @@ def run(flags: Flags) -> None:
     flags.default_to(**_RACE if name == "race" else {})
     _check(flags)
     with Job(flags, _head(flags)) as job:
-        cls, config = _task_class(job), job.fine_tuning_config()
+        cls, config = _task_class(job), fine_tuning_config(job)
         predict_dir = job.predict_dir() if flags.do_predict else ""
         stored = registry.stored_settings(job.source) if job.source and job.source.task["name"] == cls.name else {}
         notes = {} if flags.do_train else dict(stored.get("trained_on", {}))
         records = _read(job, cls, flags.given.get("pair", None if flags.do_train else stored.get("pair")), notes)
         settings = _settings(job, cls, stored, records)
-        tokenizer = job.tokenizer(lambda: records["train"].texts())
-        task = job.build(cls, config, tokenizer, settings)
+        tokenizer = choose_tokenizer(job, lambda: records["train"].texts())
+        task = build_task(job, cls, config, tokenizer, settings)
         task.trained_on = notes
         # All files are checked before any training starts.
         data = {use: task.prepare(records[use], use == "train") for use in records if flags.values.get(f"do_{use}")}
@@ -190,10 +192,10 @@ def run(flags: Flags) -> None:
 
         if flags.do_train:
             task.initialize_head(data["train"])
-            batches = job.shuffled(task, data["train"].examples)
+            batches = shuffled(job, task, data["train"].examples)
             engine = Evaluator(task, job.devices, flags.eval_batch_size)
             evaluate = functools.partial(task.evaluate, engine, data["eval"]) if flags.do_eval else None
-            job.train(task, batches, batches.steps_per_epoch, evaluate, metric)
+            train(job, task, batches, batches.steps_per_epoch, evaluate, metric)
         if flags.do_eval:
             step = (
                 {"step": _best_checkpoint(job, task, data["eval"], flags.best_metric or metric)}

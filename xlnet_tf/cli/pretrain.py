@@ -6,8 +6,10 @@ import os
 from typing import Any
 
 from xlnet_tf import files
+from xlnet_tf.cli.building import build_task, choose_config, choose_tokenizer
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
+from xlnet_tf.cli.training import settle_batch, train
 from xlnet_tf.config import SIZES, PretrainConfig, XLNetConfig, from_mapping
 from xlnet_tf.data import corpus as corpora
 from xlnet_tf.data import prose
@@ -60,15 +62,15 @@ def _prepare(job: Job, paths: list[str], folder: str, tokenizer: Tokenizer) -> C
 def _read_text(job: Job) -> tuple[Tokenizer | None, Corpus | None]:
     flags = job.flags
     if not flags.do_train or flags.record_info_dir:
-        return job.tokenizer(), None
+        return choose_tokenizer(job), None
     if flags.input_glob:
         paths, options = prose.find_files(flags.input_glob), from_mapping(prose.TextOptions, flags.values)
-        tokenizer = job.tokenizer(lambda: prose.all_sentences(paths, options))
+        tokenizer = choose_tokenizer(job, lambda: prose.all_sentences(paths, options))
         require(tokenizer, "The checkpoint came without a vocabulary. Name its spiece.model, with --spiece_model_file.")
         assert tokenizer is not None
         return tokenizer, _prepare(job, paths, flags.corpus_dir or os.path.join(flags.model_dir, "corpus"), tokenizer)
     corpus = Corpus(flags.corpus_dir)
-    tokenizer, own = job.tokenizer(), corpus.tokenizer()
+    tokenizer, own = choose_tokenizer(job), corpus.tokenizer()
     require(
         tokenizer is None or (tokenizer.pieces, tokenizer.uncased) == (own.pieces, own.uncased),
         f"{flags.corpus_dir} was prepared with another vocabulary or casing than the model's. "
@@ -118,20 +120,20 @@ def run(flags: Flags) -> None:
     with Job(flags, head="") as job:
         settings = _settings(job)
         one_way = {"attn_type": "uni" if settings.objective == "causal" else "bi"}
-        config = job.config(_SCRIPT_2019, **one_way)
+        config = choose_config(job, _SCRIPT_2019, **one_way)
         require(config.attn_type == one_way["attn_type"], f"The {settings.objective} objective fixes --attn_type.")
-        batch_size = job.settle_batch(fine_tuning=False)
+        batch_size = settle_batch(job, fine_tuning=False)
         if flags.eval_glob:
             prose.find_files(flags.eval_glob)
         tokenizer, corpus = _read_text(job)
-        task = job.build(Pretraining, config, tokenizer, settings)
+        task = build_task(job, Pretraining, config, tokenizer, settings)
         corpus, held_out = _held_out(job, task, corpus)
         evaluate = held_out and functools.partial(task.evaluate, Evaluator(task, job.devices, 1), held_out)
         if flags.do_train:
             rows: Rows
             if corpus:
                 rows = CorpusRows(corpus, settings, task.tokenizer.special, batch_size, flags.seed)
-                if flags.model_size:  # without a preset, the start is the 2019 one
+                if flags.model_size and not job.checkpoint:  # without a preset, the start is the 2019 one
                     task.initialize_head(corpus.piece_counts(task.config.n_token))
             else:
                 cores = flags.record_cores or ((flags.num_core_per_host or 8) if job.devices.static_shapes else 1)
@@ -139,7 +141,7 @@ def run(flags: Flags) -> None:
                     log.info(f"With --record_cores={cores}, the second half of each core's rows count as reversed.")
                 rows = LegacyRows(flags.record_info_dir, settings, batch_size, task.config.n_token, cores)
             data = PretrainingData(rows, settings, tokenizer, task.config.n_token, flags.seed)
-            job.train(task, data, rows.steps_per_epoch, evaluate)
+            train(job, task, data, rows.steps_per_epoch, evaluate)
         if evaluate:
             job.report(evaluate())
         job.export(task)

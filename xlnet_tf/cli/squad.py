@@ -5,8 +5,10 @@ import logging
 import os
 
 from xlnet_tf import files
+from xlnet_tf.cli.building import build_task, choose_tokenizer, fine_tuning_config
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
+from xlnet_tf.cli.training import shuffled, train
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data.squad import Question, read_questions
 from xlnet_tf.errors import counted, require
@@ -22,15 +24,15 @@ def _is_labelled(questions: list[Question]) -> bool:
     return any(question.answers is not None for question in questions)
 
 
-def _train(job: Job, task: QuestionAnswering, questions: list[Question], scored: Features | None) -> None:
+def _fine_tune(job: Job, task: QuestionAnswering, questions: list[Question], scored: Features | None) -> None:
     flags, home = job.flags, os.path.join(job.flags.model_dir, MODEL)
     examples = task.training_examples(questions)
     log.info(f"{len(examples):,} windows to train on.")
-    batches = job.shuffled(task, examples)
+    batches = shuffled(job, task, examples)
     engine = Evaluator(task, job.devices, flags.predict_batch_size)
     earlier = folder.open_folder(home).task.get("null_threshold") if folder.is_folder(home) else None
     evaluate = functools.partial(task.evaluate, engine, scored) if scored else None
-    loop = job.train(task, batches, batches.steps_per_epoch, evaluate, flags.target_eval_key)
+    loop = train(job, task, batches, batches.steps_per_epoch, evaluate, flags.target_eval_key)
     if loop.progress.step == loop.resumed_from and earlier is not None and flags.null_threshold is None:
         _store_threshold(job, task, earlier)  # the same weights as before
 
@@ -87,7 +89,7 @@ def run(flags: Flags) -> None:
     if (flags.eval_file or flags.predict_file) and not (flags.do_eval or flags.do_predict):
         log.warning("--eval_file and --predict_file are not read without --do_eval or --do_predict.")
     with Job(flags, head="squad") as job:
-        config = job.fine_tuning_config()
+        config = fine_tuning_config(job)
         predict_dir = job.predict_dir() if flags.do_predict else ""
         same = (
             job.source and job.source.task["name"] == QuestionAnswering.name and (job.checkpoint or not flags.do_train)
@@ -99,12 +101,13 @@ def run(flags: Flags) -> None:
         questions = {path: read_questions(path, flags.encoding) for path in paths}
         labelled = bool(scored_path and _is_labelled(questions[scored_path]))
         require(labelled or not flags.do_eval, f"{scored_path} has no answers to score against.")
-        tokenizer = job.tokenizer(lambda: dict.fromkeys(text for x in training for text in (x.context, x.question)))
-        task = job.build(QuestionAnswering, config, tokenizer, settings)
+        texts = dict.fromkeys(text for x in training for text in (x.context, x.question))
+        tokenizer = choose_tokenizer(job, texts.keys)
+        task = build_task(job, QuestionAnswering, config, tokenizer, settings)
         features = {path: task.features(found) for path, found in questions.items()}
 
         if flags.do_train:
-            _train(job, task, training, features[scored_path] if labelled else None)
+            _fine_tune(job, task, training, features[scored_path] if labelled else None)
         for path, found in features.items():
             with job.engine(task, flags.predict_batch_size, "Answering") as engine:
                 answers = task.run(engine, found)
