@@ -1,6 +1,6 @@
 """How time and memory grow with the input. The figures in docs/results.md come from here.
 
-    python benchmarks/limits.py CHECK...
+    python -m benchmarks.limits CHECK...
 
 Each command runs in a process of its own. Needs Linux, and XLNET_TF_TEST_DATA for the public data.
 """
@@ -19,8 +19,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-DATA = Path(os.environ.get("XLNET_TF_TEST_DATA", "")) / "data"
-VOCABULARY = DATA / "xlnet_cased_L-12_H-768_A-12/spiece.model"
+from benchmarks.workloads import BOOKS, DATA, VOCABULARY
+
 WORK = Path(tempfile.mkdtemp(prefix="xlnet-limits-"))
 WORDS = re.findall(r"\w+", "the ferry left at dawn and nobody on board had slept since the storm began")
 
@@ -63,10 +63,10 @@ def corpus() -> None:
     (WORK / "tiny.txt").write_text("Good day.")
     (WORK / "line.txt").write_text(" ".join(WORDS) * (10**8 // len(" ".join(WORDS))))
     for n in range(10):
-        shutil.copytree(DATA / "text_en_books", WORK / f"ten/{n}", copy_function=shutil.copyfile)
+        shutil.copytree(BOOKS, WORK / f"ten/{n}", copy_function=shutil.copyfile)
     texts = {
         "start-up": WORK / "tiny.txt",
-        "1x": DATA / "text_en_books",
+        "1x": BOOKS,
         "10x": WORK / "ten",
         "100 MB line": WORK / "line.txt",
     }

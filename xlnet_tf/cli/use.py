@@ -21,6 +21,7 @@ from xlnet_tf.data.records import read_records
 from xlnet_tf.data.tables import TableOptions
 from xlnet_tf.errors import counted, require
 from xlnet_tf.inference.generation import Sampling
+from xlnet_tf.tasks import registry
 
 log = logging.getLogger(__name__)
 
@@ -146,10 +147,11 @@ def score(flags: Flags) -> None:
 def generate(flags: Flags) -> None:
     options = dataclasses.asdict(from_mapping(Sampling, flags.values | ({"temperature": 0.0} if flags.greedy else {})))
     batches, model = _batches(flags, flags.batch_size), load(flags)
+    replies = getattr(registry.TASKS[model.task], "replies", False)  # a reply is shown without its prompt
     if flags.text is not None and not flags.json:
         pieces = model.generate_stream(flags.text, **options)
         first = next(pieces, "")
-        for piece in itertools.chain([first.lstrip() if model.task == "completion" else flags.text + first], pieces):
+        for piece in itertools.chain([first.lstrip() if replies else flags.text + first], pieces):
             print(console.printable(piece), end="", flush=True)
         return print()
     for n, prompts in enumerate(batches):
@@ -158,4 +160,4 @@ def generate(flags: Flags) -> None:
             if flags.json:
                 console.show_json({"prompt": prompt, "text": text})
             else:
-                print(console.printable(text if model.task == "completion" else prompt + text))
+                print(console.printable(text if replies else prompt + text))

@@ -12,8 +12,7 @@ from xlnet_tf.errors import listing, require
 from xlnet_tf.inference.texts import checked, language_model, padded
 from xlnet_tf.model import decoding
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.completion import Completion
-from xlnet_tf.text.tokenizer import WORD_START, as_strings
+from xlnet_tf.text.tokenizer import WORD_START
 
 MAX_TOKENS = 4096  # of a prompt and its continuation
 SHORT_PROMPT = 64
@@ -82,22 +81,18 @@ class Generator:
 
     def _prompts(self, texts: list[str], sampling: Sampling) -> tuple[list[list[int]], list[list[int]], list[int]]:
         """What the model reads, the part of it that counts as already said, and the ids that end a text."""
-        task, tokenizer = self.task, self.task.tokenizer
-        if isinstance(task, Completion):
-            return (
-                task.encode({"text": as_strings(texts)}).input_ids.to_list(),
-                [[] for _ in texts],
-                [tokenizer.special.sep],
-            )
+        task, tokenizer, prompts = self.task, self.task.tokenizer, self.model.prompt_ids(texts)
+        if self.model.replies:
+            return prompts, [[] for _ in texts], [tokenizer.special.sep]
         usual = FILLER if self.model.objective == "permutation" and task.max_length >= 256 else ""
-        *prompts, filler = tokenizer.encode([*texts, usual if sampling.filler is None else sampling.filler])
+        [filler] = tokenizer.encode([usual if sampling.filler is None else sampling.filler])
         rows = [[*filler, tokenizer.special.eod, *ids] if len(ids) < SHORT_PROMPT else list(ids) for ids in prompts]
         return rows, prompts, [tokenizer.special.eod]
 
     def complete(self, texts: list[str], sampling: Sampling, first: int) -> list[str]:
         steps = list(self.stream(texts, sampling, first))
         found = ["".join(step[n] for step in steps) for n in range(len(texts))]
-        return [text.strip() for text in found] if isinstance(self.task, Completion) else found
+        return [text.strip() for text in found] if self.model.replies else found
 
     def stream(self, texts: Iterable[str], sampling: Sampling, first: int = 0) -> Iterator[list[str]]:
         """At each step, the text that each prompt gains. `first` numbers the first prompt, for its random numbers."""

@@ -50,6 +50,7 @@ class Completion(Supervised, LanguageModel):
 
     name = "completion"
     packs = False
+    replies = True
     Settings: ClassVar[type] = CompletionSettings
     metric = "eval_f1"
 
@@ -126,6 +127,9 @@ class Completion(Supervised, LanguageModel):
             tf.concat([prompt.segment_ids, tf.ones_like(ids)], axis=1),
             prompt.truncated | (layout.lengths(whole) >= s.max_completion_length),
         )
+
+    def prompt_ids(self, texts: list[str]) -> list[list[int]]:
+        return self.encode({"text": as_strings(texts)}).input_ids.to_list()
 
     def on_cutting(self) -> str:
         s = self.settings

@@ -1,7 +1,7 @@
 """What the tasks with a language-model head share: the likelihood of tokens in a given order (equation 3)."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +19,7 @@ CONTEXT = -1  # the rank of a token that is given
 class LanguageModel(abc.ABC):
     backbone: XLNet
     lm: LanguageModelHead
+    replies: ClassVar[bool] = False  # whether it writes a text of its own, ending in <sep>, or more of its prompt
 
     @property
     @abc.abstractmethod
@@ -27,6 +28,9 @@ class LanguageModel(abc.ABC):
     @property
     def objective(self) -> str:
         return "causal" if self.backbone.config.attn_type == "uni" else "permutation"
+
+    def prompt_ids(self, texts: list[str]) -> list[list[int]]:
+        return self.tokenizer.encode(texts)
 
     def logits(self, hidden: tf.Tensor) -> tf.Tensor:
         """[B, Q, D] to float32 [B, Q, V]."""

@@ -54,9 +54,10 @@ class TrainStep:
             self.optimizer = AdamW(task.weights, task.config, config, task.backbone.compute_dtype == "float16")
         self.state = State(devices, task.initial_state(config.train_batch_size // devices.replicas))
         # Compiled apart, because the all-reduce stands between them. A TPU compiles the whole step anyway.
-        self._gradients = tf.function(self.gradients, jit_compile=config.xla, autograph=False)
         if devices.kind == "CPU" and not config.xla:
             self._gradients = one_op_at_a_time(self.gradients)
+        else:
+            self._gradients = tf.function(self.gradients, jit_compile=config.xla, autograph=False)
         self._apply = tf.function(self.optimizer.apply, jit_compile=config.xla, autograph=False)
         self._compiled: Any = None
 

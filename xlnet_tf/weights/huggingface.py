@@ -5,6 +5,7 @@ import functools
 import logging
 import os
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -175,8 +176,9 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
     return source
 
 
-def _inexpressible(config: XLNetConfig, task: dict[str, Any]) -> str | None:
+def _inexpressible(config: XLNetConfig, task: dict[str, Any], weights: Collection[str]) -> str | None:
     reasons = {
+        f"it has no head for {task['name']}": "logits/bias" in weights and task["name"] not in _ARCHITECTURES,
         "it needs n_head * d_head to equal d_model": config.n_head * config.d_head != config.d_model,
         "it has no factorised embedding (d_embed)": bool(config.d_embed),
         "it has no `attn` summary": task.get("summary_type") == "attn",
@@ -191,9 +193,7 @@ def write_folder(
     path: str, config: XLNetConfig, tokenizer: Tokenizer | None, task: dict[str, Any], weights: dict[str, np.ndarray]
 ) -> None:
     """Fills a new local folder. Tied biases and shared layers are written out once for each layer."""
-    reason = _inexpressible(config, task)
-    if "logits/bias" in weights and task["name"] not in _ARCHITECTURES:
-        reason = f"it has no head for {task['name']}"
+    reason = _inexpressible(config, task, weights)
     require(not reason, f"transformers cannot express this model: {reason}. Use --format=native.")
     tensors, used = {}, set()
     for name in _names(dataclasses.replace(config, share_layers=False), task["name"]):
