@@ -2,16 +2,19 @@
 
 import re
 import runpy
+import shutil
 
 import pytest
+import tensorflow as tf
 
-from tests import every_task
+from tests import every_task, support
 from tests.support import ROOT
 from xlnet_tf import Model
 from xlnet_tf.cli.commands import COMMANDS
 from xlnet_tf.serving.server import Server
 
 PAGES = [*ROOT.glob("README*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+CONTRIBUTING = ROOT / "docs/contributing.md"
 OTHER_PROGRAMS_FLAGS = {
     "logdir",
     "glue_dir",
@@ -27,7 +30,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if blocks(x, "python") and x != CONTRIBUTING], ids=lambda page: page.name
+)
 def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     """On small stand-ins for the demo's models."""
     monkeypatch.chdir(tmp_path)
@@ -61,6 +66,22 @@ def test_flags_and_links_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], target
+
+
+@pytest.mark.slow
+def test_a_task_takes_one_file_and_one_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # where Python looks first
+    tasks = shutil.copytree(ROOT / "xlnet_tf", tmp_path / "xlnet_tf") / "tasks"
+    (tasks / "count.py").write_text(*blocks(CONTRIBUTING, "python"))
+    registry = (tasks / "registry.py").read_text()
+    (tasks / "registry.py").write_text(registry.replace("_CLASSES = [", '_CLASSES = [\n    "count:Count",'))
+    rows = [(text, 3 * (label == "pos")) for text, label in support.reviews(200)]
+    flags = {"train_file": support.write_csv(tmp_path / "a.csv", rows), "model_dir": "run", "export_dir": "export"}
+    flags |= support.MICRO | {"learning_rate": 0.01, "train_steps": 200, "train_batch_size": 16, "init_std": 0.1}
+    support.finish(support.start("classify", "do_train", "do_eval", task_type="count", summary_type="mean", **flags))
+    served = tf.saved_model.load("export/1").signatures["serving_default"]
+    scores = served(text=tf.constant(["the film was good", "the film was awful"]))["score"]
+    support.close(scores, [3, 0], 0.5)
 
 
 def test_the_picture_of_the_masks_is_current():

@@ -1,37 +1,30 @@
 """Every task, by the name that a model folder stores."""
 
 import dataclasses
+import pkgutil
 from typing import Any
 
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data.named_tasks import NAMED_TASKS
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.classification import Classification
-from xlnet_tf.tasks.completion import Completion
-from xlnet_tf.tasks.contrastive import Contrastive
-from xlnet_tf.tasks.encoder import Encoder
-from xlnet_tf.tasks.multi_label import MultiLabel
-from xlnet_tf.tasks.multiple_choice import MultipleChoice
-from xlnet_tf.tasks.pretraining import Pretraining
-from xlnet_tf.tasks.question_answering import QuestionAnswering
-from xlnet_tf.tasks.regression import Regression
-from xlnet_tf.tasks.tagging import Tagging
 from xlnet_tf.weights.source import Source
 
-_ALL: list[type[Task]] = [
-    Encoder,
-    Pretraining,
-    Classification,
-    Regression,
-    MultiLabel,
-    MultipleChoice,
-    Tagging,
-    QuestionAnswering,
-    Completion,
-    Contrastive,
+_CLASSES = [
+    "encoder:Encoder",
+    "pretraining:Pretraining",
+    "classification:Classification",
+    "regression:Regression",
+    "multi_label:MultiLabel",
+    "multiple_choice:MultipleChoice",
+    "tagging:Tagging",
+    "question_answering:QuestionAnswering",
+    "completion:Completion",
+    "contrastive:Contrastive",
 ]
-TASKS = {task.name: task for task in _ALL}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (pkgutil.resolve_name(f"xlnet_tf.tasks.{name}") for name in _CLASSES)
+}
 
 
 def stored_settings(source: Source) -> dict[str, Any]:
