@@ -10,6 +10,7 @@ DATA = Path(os.environ.get("XLNET_TF_TEST_DATA", "")) / "data"
 VOCABULARY = DATA / "xlnet_cased_L-12_H-768_A-12/spiece.model"
 SST_2 = DATA / "glue/SST-2"
 BOOKS = DATA / "text_en_books"
+REVIEWS = DATA / "text_en_imdb_unsup"
 
 LAYERS, WIDTH, INNER, PIECES = 12, 768, 3072, 32000
 MEMORY, REUSE, TARGETS, NEW_TOKENS = 384, 256, 85, 64
