@@ -245,6 +245,9 @@ def test_in_a_users_keras_model(make, policy, tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras", custom_objects={"Subclassed": Subclassed})
     close(loaded(ids), model(ids), 1e-6)
+    if policy == "float32":
+        loaded.export(tmp_path / "export", verbose=False, input_signature=[tf.TensorSpec([None, None], tf.int32)])
+        close(tf.saved_model.load(tmp_path / "export").serve(ids[:3, :4]), model(ids[:3, :4]), 1e-5)
 
 
 def test_the_public_names():

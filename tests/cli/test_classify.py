@@ -177,11 +177,30 @@ def test_a_model_remembers_its_columns_and_its_held_out_part(command, tmp_path):
     assert "init_checkpoint was" in command(
         "classify", **flags | {"init_checkpoint": tmp_path / "run/checkpoints/step-2"}, fails=True
     )
+    swapped = {key: value for key, value in flags.items() if key not in MICRO} | {"model_dir": tmp_path / "run"}
+    assert "began from random weights" in command(
+        "classify", **swapped | {"init_checkpoint": tmp_path / "all"}, fails=True
+    )
+    swapped |= {"init_checkpoint": "", "model_size": "tiny", "model_dir": tmp_path / "all"}
+    assert f"began from {tmp_path / 'run'}" in command("classify", **swapped, fails=True)
     shutil.rmtree(tmp_path / "all/checkpoints")
     assert "training would replace it" in command("classify", **flags, fails=True)
     assert "needs an --eval_file" in command(
         "classify", "do_eval", **later | {"model_dir": tmp_path / "all"}, fails=True
     )
+
+
+def test_text_that_the_vocabulary_lacks_is_reported(trained, command, tmp_path):
+    def predict(text):
+        path = write_csv(tmp_path / "new.csv", [(text, "pos")])
+        return command("classify", "do_predict", model_dir=trained, predict_file=path, predict_dir=tmp_path)
+
+    assert "Warning" not in predict("a good day")
+    assert "new.csv: 50% of the tokens are <unk>" in predict("ՀԱՅ")  # a word-start mark, and one <unk>
+    (tmp_path / "a.txt").write_text("ՀԱՅ\n")
+    vocabulary = trained / "model/spiece.model"
+    output = command("prepare", input_glob=tmp_path / "a.txt", spiece_model_file=vocabulary, save_dir=tmp_path / "a")
+    assert "a.txt: 50% of the tokens are <unk>" in output
 
 
 def test_a_head_that_was_never_trained_predicts_nothing(command, tmp_path):

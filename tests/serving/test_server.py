@@ -112,6 +112,14 @@ def test_the_cards_curl_line(addresses, export_dir, model):
     close(reply["outputs"]["logits"], model.predict(["The ferry leaves at dawn."])["logits"])
 
 
+def test_the_cards_signatures_and_program(export_dir, monkeypatch, capsys):
+    card = (export_dir / "README.md").read_text()
+    assert "| `tokenize` | `text` string[batch] |" in card
+    monkeypatch.chdir(export_dir)
+    exec("\n".join(re.findall(r"^    ((?:import|model|print)\b.*)", card, re.MULTILINE)), {})
+    assert "'probabilities'" in capsys.readouterr().out
+
+
 def test_a_bare_stub_and_rest_instances(addresses, model):
     request = predict_pb2.PredictRequest(
         model_spec={"name": "xlnet"}, inputs={"text": tf.make_tensor_proto(["good day"])}
@@ -219,6 +227,7 @@ def test_the_query_command(builtin, model, command, tmp_path):
     close(
         [json.loads(x)["logits"] for x in lines if x[0] == "{"], model.predict(["good day", "bad, old film"])["logits"]
     )
+    assert json.loads(lines[1])["text"] == "bad, old film"
     assert "AVAILABLE" in command("query", "status", server=builtin[0])
 
 

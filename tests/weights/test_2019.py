@@ -154,6 +154,6 @@ def test_the_2019_scripts_results(shared, english, command, tmp_path):
     close(
         [read_json(home / "eval_results.json")[key] for key in expected["imdb"]], list(expected["imdb"].values()), 5e-4
     )
-    assert "has no trained head" in command(
+    assert "`classify --head=classification_imdb`, `classify --head=regression_sts-b`, `squad`" in command(
         "classify", **flags, task_name="rte", data_dir=shared / "data/glue/RTE", fails=True
     )

@@ -18,6 +18,7 @@ from xlnet_tf.data.tables import TableOptions, is_number
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.text.vocabulary import warn_of_unknown
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.weights.sources import checkpoints_in
 
@@ -47,7 +48,10 @@ def _check(flags: Flags) -> None:
         require(
             flags.train_file or not flags.do_train, "--do_train needs a --train_file, or --task_name and --data_dir."
         )
-        require(flags.eval_file or flags.train_file or not flags.do_eval, "--do_eval needs an --eval_file.")
+        require(
+            flags.eval_file or flags.train_file or not flags.do_eval,
+            "--do_eval needs an --eval_file, or the --train_file to take the held-out rows from.",
+        )
         require(flags.predict_file or not flags.do_predict, "--do_predict needs a --predict_file.")
         require(0 < flags.eval_fraction < 1, "--eval_fraction must be between 0 and 1.")
         for name, action in (("eval_file", "do_eval"), ("predict_file", "do_predict")):
@@ -185,6 +189,8 @@ def run(flags: Flags) -> None:
         task.trained_on = notes
         # All files are checked before any training starts.
         data = {use: task.prepare(records[use], use == "train") for use in records if flags.values.get(f"do_{use}")}
+        for prepared in data.values():
+            warn_of_unknown(task.tokenizer, prepared.examples.tokens["input_ids"], prepared.records.title)
         if flags.do_eval:
             task.check_evaluable(data["eval"])
         named = named_tasks.NAMED_TASKS.get(name)

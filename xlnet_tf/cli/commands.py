@@ -4,7 +4,7 @@ from xlnet_tf.cli import flag_groups as shared
 from xlnet_tf.cli.flags import Command, Flag
 
 _PRETRAIN = Command(
-    "pretrain XLNet on raw text, or continue pretraining.",
+    "pretrain XLNet on raw text, or continue pretraining; export an encoder.",
     "COMMAND --input_glob='books/*.txt' --model_size=mini --model_dir=runs/mini --train_steps=2000",
     "pretrain",
     {

@@ -62,11 +62,27 @@ class Job(contextlib.ExitStack):
                     f"{flags.model_dir} has a model but no checkpoint to resume from, and training would replace it. "
                     "Choose a new --model_dir; to train on from that model, pass it as --init_checkpoint.",
                 )
+                if self.checkpoint:
+                    self._check_same_start(self.checkpoint)
             self.source = self._find_source()
         except BaseException:
             self.close()
             raise
         return self
+
+    def _check_same_start(self, checkpoint: str) -> None:
+        """Resuming ignores the start, so a run from random weights must not pass for a pretrained one."""
+        flags, home = self.flags, os.path.join(os.path.abspath(self.flags.model_dir), "")
+
+        def foreign(location: str | None) -> bool:
+            return bool(location and not os.path.join(os.path.abspath(location), "").startswith(home))
+
+        began = checkpoints.read_progress(checkpoint).fixed.get("init_checkpoint")
+        require(
+            not (flags.model_size if foreign(began) else foreign(flags.init_checkpoint)),
+            f"The run in {flags.model_dir} began from {began if foreign(began) else 'random weights'}, and would be "
+            "resumed. To start from something else, choose a new --model_dir.",
+        )
 
     def open(self, location: str) -> Source:
         flags = self.flags

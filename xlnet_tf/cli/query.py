@@ -51,5 +51,7 @@ def run(flags: Flags) -> None:
         for start in range(0, len(next(iter(inputs.values()))), flags.batch_size):
             batch = {name: values[start : start + flags.batch_size] for name, values in inputs.items()}
             outputs = {name: x.tolist() for name, x in client.predict(signature=flags.signature, **batch).items()}
+            if flags.input_file:  # so that an answer can be told from its neighbours
+                outputs = {name: batch[name] for name in _INPUTS if name in batch} | outputs
             for row in zip(*outputs.values(), strict=True):
                 console.show_json(dict(zip(outputs, row, strict=True)))

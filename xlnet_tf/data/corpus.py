@@ -19,6 +19,7 @@ from xlnet_tf.data import decoding, prose, shards
 from xlnet_tf.data.prose import TextOptions
 from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, as_strings
+from xlnet_tf.text.vocabulary import warn_of_unknown
 
 log = logging.getLogger(__name__)
 
@@ -70,11 +71,13 @@ class Corpus:
             start, count = start + len(parts[-1]), count - len(parts[-1])
         return np.concatenate(parts)
 
-    def piece_counts(self, n_token: int) -> np.ndarray:
-        """How often each piece occurs: in all of a small corpus, or in 256 stretches of a large one."""
+    def sample(self) -> np.ndarray:
+        """The ids in all of a small corpus, or in 256 stretches of a large one."""
         starts = range(0, len(self), max(shards.BLOCK, len(self) // 256))
-        ids = np.concatenate([self.read(start, min(shards.BLOCK, len(self) - start)) for start in starts]) >> 1
-        return np.bincount(ids, minlength=n_token)
+        return np.concatenate([self.read(start, min(shards.BLOCK, len(self) - start)) for start in starts]) >> 1
+
+    def piece_counts(self, n_token: int) -> np.ndarray:
+        return np.bincount(self.sample(), minlength=n_token)
 
 
 def digest(value: object) -> str:
@@ -164,6 +167,9 @@ def prepare(
     for name in files.list_folder(folder):
         if name.startswith("shard-") and name.endswith(".tokens") and name not in counts:
             files.remove(os.path.join(folder, name))
-    how = f"read as {listing(sorted(found))}" if found else "already prepared"
+    how = "; ".join(sorted(found)) if found else "already prepared"
     log.info(f"Corpus {folder}: {sum(counts.values()):,} tokens from {counted(len(paths), 'file')} ({how}).")
-    return Corpus(folder, listing(paths, 3, 200))
+    corpus = Corpus(folder, listing(paths, 3, 200))
+    if found:
+        warn_of_unknown(tokenizer, corpus.sample(), listing(paths, 3, 200))
+    return corpus

@@ -22,6 +22,7 @@ _CLOSERS = "\"'”’」』）》)\\]_*"
 _ABBREVIATIONS = r"(?<!\b[A-Z]\.)(?<!\b[MD]r\.)(?<!\bSt\.)(?<!\bMs\.)(?<!\bMrs\.)"
 _SENTENCE_END = re.compile(rf"[.!?]{_ABBREVIATIONS}[{_CLOSERS}]*\s+(?=[^a-z])|[。！？]+[{_CLOSERS}]*")
 _ENDS_LIKE_A_SENTENCE = re.compile(rf"[.!?:。！？：…][{_CLOSERS}\s]*$")
+_LAYOUTS = {"sentences": "a sentence a line", "paragraphs": "a paragraph a line", "wrapped": "wrapped paragraphs"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class TextOptions:
     from_raw_text: bool = True  # false for a line of ids for each sentence
 
     def __post_init__(self) -> None:
-        one_of(self, "text_layout", "auto", "sentences", "paragraphs", "wrapped")
+        one_of(self, "text_layout", "auto", *_LAYOUTS)
 
 
 def find_files(patterns: str) -> list[str]:
@@ -158,10 +159,11 @@ def read_sentences(path: str, options: TextOptions, found: set[str] | None = Non
             while size < 4 * _CHUNK and (line := next(lines, None)) is not None:
                 sample.append(line)
                 size += len(line) + 1
-            form = layout = detect_layout(sample) if layout == "auto" else layout
+            layout = detect_layout(sample) if layout == "auto" else layout
+            form = _LAYOUTS[layout]
             documents = [itertools.chain(sample, lines)]
         if found is not None:
-            found.add(f"{decoding.encoding_name(file.encoding)} {form}")
+            found.add(f"{decoding.encoding_name(file.encoding)}, {form}")
         previous = END_OF_DOCUMENT
         for sentence in itertools.chain.from_iterable(_document(lines, layout) for lines in documents):
             if sentence or (previous and options.use_eod):

@@ -26,6 +26,11 @@ class Records:
     inputs: dict[str, list[Any]]  # named as in the task's serving signature
     labels: list[Any] | None
     columns: dict[str, str] = dataclasses.field(default_factory=dict)  # the header name behind each role
+    held_out: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.table.path + " (the held-out part)" * self.held_out
 
     def __len__(self) -> int:
         return len(self.table.rows)
@@ -40,7 +45,7 @@ class Records:
 
         table = dataclasses.replace(self.table, rows=picked(self.table.rows), lines=picked(self.table.lines))
         inputs = {name: picked(values) for name, values in self.inputs.items()}
-        return Records(table, inputs, self.labels and picked(self.labels), self.columns)
+        return Records(table, inputs, self.labels and picked(self.labels), self.columns, self.held_out)
 
     def hold_out(self, share: float, seed: int, strata: list[Any]) -> tuple["Records", "Records"]:
         """A part to train on and one to evaluate on. Each stratum gives its share, and keeps a row to train on."""
@@ -53,7 +58,8 @@ class Records:
             seen += len(rows)
             held += rows[: min(max(round(seen * share), 1) - len(held), len(rows) - 1)]
         require(held, f"{self.table.path} has too few rows to hold any out. Give --eval_file.")
-        return self.select(np.setdiff1d(np.arange(len(self)), held)), self.select(sorted(held))
+        rest = np.setdiff1d(np.arange(len(self)), held)
+        return self.select(rest), dataclasses.replace(self.select(sorted(held)), held_out=True)
 
     def announce(self) -> "Records":
         roles = ", ".join(f"{role}: {name}" for role, name in self.columns.items())

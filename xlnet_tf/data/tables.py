@@ -129,7 +129,8 @@ def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[
     kept = [n for n, row in enumerate(grid.rows) if (row if grid.explicit else not is_blank(row))]
     require(kept, f"{path} is empty.")
     notes = [grid.form]
-    if empty := kept[-1] - kept[0] + 1 - len(kept):
+    closing = sum(len(row) > 1 for row in grid.rows[kept[-1] + 1 :])  # a bare line end is no row
+    if empty := kept[-1] - kept[0] + 1 - len(kept) + closing:
         notes.append(f"{counted(empty, 'empty row')} skipped")
     rows, lines = [grid.rows[n] for n in kept], [grid.lines[n] for n in kept]
 

@@ -108,6 +108,7 @@ class XLNet(keras.Model):
             _cast(padding_mask, tf.bool),
             _cast(perm_mask, tf.bool),
         )
+        segment.input_ids.set_shape([None, None])  # Keras's export traces each inner model with no rank
         batch, length = tf.unstack(tf.shape(segment.input_ids))
         memory = as_memory(c, mems, batch, self.compute_dtype)
         if target_mapping is not None:

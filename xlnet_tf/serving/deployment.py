@@ -57,13 +57,18 @@ def _card(version: int, task: dict[str, Any], functions: dict[str, Any], example
         shapes = {name: ", ".join(["batch", *(str(n or "n") for n in x.shape[1:])]) for name, x in tensors.items()}
         return ", ".join(f"`{name}` {tensors[name].dtype.name}[{shapes[name]}]" for name in sorted(tensors))
 
+    def inputs(function: Any) -> dict[str, Any]:
+        positional, named = function.structured_input_signature
+        return {spec.name: spec for spec in positional} | named
+
     rows = (
-        f"| `{name}` | {shown(function.structured_input_signature[1])} | {shown(function.structured_outputs)} |"
+        f"| `{name}` | {shown(inputs(function))} | {shown(function.structured_outputs)} |"
         for name, function in functions.items()
     )
     url = f"http://localhost:{REST_PORT}/v1/models/{DEFAULT_MODEL}:predict"
+    purpose = "embeddings" if task["name"] in ("pretraining", "encoder") else task["name"]
     lines = [
-        f"# XLNet for {task['name']}, version {version}",
+        f"# XLNet for {purpose}, version {version}",
         "",
         "| Signature | Takes | Returns |",
         "|---|---|---|",
@@ -82,6 +87,14 @@ def _card(version: int, task: dict[str, Any], functions: dict[str, Any], example
         f"In this folder, run `docker compose up` or `xlnet-tf serve .`, and then call `{DEFAULT_SIGNATURE}`:",
     ]
     lines += ["", f"    curl {url} -d {shlex.quote(json.dumps({'inputs': example}))}"]
+    arguments = ", ".join(f"{name}=tf.constant({value!r})" for name, value in example.items())
+    program = [
+        "import tensorflow as tf",
+        *["import tensorflow_text  # registers the tokenizer's ops"] * ("tokenize" in functions),
+        f'model = tf.saved_model.load("{version}")',
+        f'print(model.signatures["{DEFAULT_SIGNATURE}"]({arguments}))',
+    ]
+    lines += ["", "Or from Python, in this folder:", "", *(f"    {line}" for line in program)]
     if xla:
         lines += ["", f"This version is compiled. TF Serving needs `{XLA_FLAG}`, or every call fails."]
     return "\n".join(lines) + "\n"

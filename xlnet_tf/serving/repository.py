@@ -49,7 +49,9 @@ class Servable:
 
     def check_names(self, signature: str, names: set[str]) -> None:
         if names != set(wanted := self.input_types(signature)):
-            raise BadRequest(f"The inputs must be {listing(sorted(wanted))}, not {listing(sorted(names)) or 'none'}.")
+            raise BadRequest(
+                f"The inputs must be named {listing(sorted(wanted))}. Given: {listing(sorted(names)) or 'none'}."
+            )
 
     def predict(self, signature: str, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         self.check_names(signature, set(inputs))

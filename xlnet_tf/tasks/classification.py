@@ -1,5 +1,6 @@
 """One label for each text or pair."""
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -16,6 +17,8 @@ from xlnet_tf.tasks.base import Tensors, cross_entropy
 from xlnet_tf.tasks.labelling import Labelling, LabellingSettings
 from xlnet_tf.tasks.review import Review, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +89,8 @@ class Classification(Labelling):
         return Predictions([self.settings.labels[n] for n in chosen], confidence, numbers.tolist())
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
+        if len(self.settings.labels) == 2:
+            log.info(f"eval_f1 is that of the second label, {self.settings.labels[1]!r}.")
         return review_choices(self.settings.labels, data.examples.fields["label"], *self._chosen(numbers))
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:

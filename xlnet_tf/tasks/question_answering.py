@@ -21,6 +21,7 @@ from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Task, Tensors, paddin
 from xlnet_tf.tasks.supervised import as_examples, chunks
 from xlnet_tf.tasks.windows import Windows
 from xlnet_tf.text import layout
+from xlnet_tf.text.vocabulary import warn_of_unknown
 
 log = logging.getLogger(__name__)
 
@@ -141,6 +142,8 @@ class QuestionAnswering(Task):
         parts = [self._windows(**chunk) for chunk in chunks(columns)]
         if cut := [questions[n].id for n in np.flatnonzero(np.concatenate([part.truncated for part in parts]))]:
             log.info(f"Cut {counted(len(cut), 'question')} to fit the window, or the context to 1 MB: {listing(cut)}.")
+        ids = np.concatenate([part.row.input_ids.values for part in parts])
+        warn_of_unknown(self.tokenizer, ids, counted(len(questions), "question"))
         return Features(questions, parts)
 
     def training_examples(self, questions: list[Question]) -> Examples:

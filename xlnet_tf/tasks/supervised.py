@@ -108,7 +108,7 @@ class Supervised(Task):
 
     def report_cut(self, records: Records, count: int) -> None:
         if count:
-            log.info(f"{records.table.path}: {count:,} of {len(records):,} rows are cut {self.on_cutting()}")
+            log.info(f"{records.title}: {count:,} of {len(records):,} rows are cut {self.on_cutting()}")
 
     def on_cutting(self) -> str:
         return f"to --max_seq_length={self.settings.max_seq_length} tokens."

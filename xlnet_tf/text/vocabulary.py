@@ -1,4 +1,4 @@
-"""Training a SentencePiece vocabulary with XLNet's special symbols."""
+"""Training a SentencePiece vocabulary with XLNet's special symbols, and whether one fits a text."""
 
 import io
 import itertools
@@ -7,6 +7,7 @@ import random
 import re
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import sentencepiece
 
 from xlnet_tf.errors import XLNetError, require
@@ -16,6 +17,7 @@ from xlnet_tf.text.tokenizer import Tokenizer, as_strings
 log = logging.getLogger(__name__)
 
 _SAMPLE = 200_000  # stretches of text; bounds the trainer's memory, whatever the corpus
+_MOST_UNKNOWN = 0.02  # of the tokens, before a warning
 _STRETCH = re.compile(r".{1,400}(?:\s|$)|.{1,400}", re.DOTALL)
 
 
@@ -64,3 +66,13 @@ def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, kee
     if len(tokenizer) < size:
         log.info(f"The text fills only {len(tokenizer):,} pieces, so that is the vocabulary's size.")
     return tokenizer
+
+
+def warn_of_unknown(tokenizer: Tokenizer, ids: np.ndarray, where: str) -> None:
+    unknown = sum(np.count_nonzero(ids == n) for n, piece in enumerate(tokenizer.pieces) if piece == "<unk>")
+    total = ids.size - sum(np.count_nonzero(ids == n) for n in tokenizer.special)
+    if unknown > _MOST_UNKNOWN * total:
+        log.warning(
+            f"{where}: {unknown / total:.0%} of the tokens are <unk>, which stands for characters that the vocabulary "
+            "lacks. Was it made for another language or, if it has no capitals, for --uncased text?"
+        )

@@ -56,13 +56,7 @@ class Source:
             f"{self.origin} has backbone weights that its config has no place for: {listing(unplaced, 3)}. "
             "Give the config that it was trained with, by --model_config_path.",
         )
-        require(
-            may_be_fresh or not fresh,
-            f"{self.origin} has no trained head for this task (it lacks {_groups(fresh)}), so its answers would be "
-            "random. Fine-tune it first, with --do_train."
-            + f" Or take one of its heads, with `classify --head`: {listing(self.other_heads)}."
-            * bool(self.other_heads),
-        )
+        require(may_be_fresh or not fresh, self._without_head(fresh))
         for name in taken:
             value, shape = self.tensors[name](), tuple(weights[name].shape)
             require(
@@ -73,8 +67,20 @@ class Source:
             weights[name].assign(value.astype(np.float32, copy=False))
         left = [name for name in self.tensors if name not in taken] + self.left
         log.info(
-            f"Loaded {self.origin}. Taken: {_groups(taken)} ({len(taken)} weights). "
+            f"Loaded {self.origin}. Taken: {_groups(taken)} ({len(taken)} tensors). "
             f"Fresh: {_groups(fresh)}. Left: {_groups(left)}."
+        )
+
+    def _without_head(self, fresh: list[str]) -> str:
+        if self.other_heads:
+            ways = ("squad" if head == "squad" else f"classify --head={head}" for head in self.other_heads)
+            return (
+                f"{self.origin} has no trained head that fits this command. For one that it has, use: "
+                f"{listing((f'`{way}`' for way in ways), width=200)}. Or train a new one, with --do_train."
+            )
+        return (
+            f"{self.origin} has no trained head for this task (it lacks {_groups(fresh)}), so its answers would be "
+            "random. Fine-tune it first, with --do_train."
         )
 
 
