@@ -247,7 +247,8 @@ def test_in_a_users_keras_model(make, policy, tmp_path):
     close(loaded(ids), model(ids), 1e-6)
     if policy == "float32":
         loaded.export(tmp_path / "export", verbose=False, input_signature=[tf.TensorSpec([None, None], tf.int32)])
-        close(tf.saved_model.load(tmp_path / "export").serve(ids[:3, :4]), model(ids[:3, :4]), 1e-5)
+        served = tf.saved_model.load(tmp_path / "export")
+        close(served.serve(ids[:3, :4]), model(ids[:3, :4]), 1e-5)
 
 
 def test_the_public_names():

@@ -59,7 +59,8 @@ def test_flags_and_links_exist(page):
             own = {*COMMANDS[command[1]].parse([]).values, "flagfile"}
             assert set(re.findall(r" --([a-z_]+)", line)) <= own, line
 
-    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", text):
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
         path, _, anchor = target.partition("#")
         linked = page.parent / path if path else page
         assert linked.exists(), target

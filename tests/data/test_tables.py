@@ -94,6 +94,13 @@ def test_chinese(tmp_path, encoding):
     assert read(tmp_path, "a.csv", written(CHINESE, ("评论", "标签")).encode(encoding)) == CHINESE
 
 
+@pytest.mark.parametrize("end, notes", [("\n\n", []), (",\n,\n", ["2 empty rows skipped"])])
+def test_empty_rows_at_the_end_are_counted(tmp_path, end, notes):
+    (tmp_path / "a.csv").write_text(written() + end)
+    found = read_records(str(tmp_path / "a.csv"), TableOptions(), labelled=True)
+    assert [note for note in found.table.notes if "empty" in note] == notes
+
+
 def test_a_folder_for_each_class(tmp_path):
     for n, (text, label) in enumerate(ROWS):
         (tmp_path / label).mkdir(exist_ok=True)
