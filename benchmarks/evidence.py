@@ -177,7 +177,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
     parser.add_argument("--output_dir", type=Path, default="runs/evidence")
-    parser.add_argument("--steps", type=int, default=7500, help="of pretraining, for each objective")
+    parser.add_argument("--steps", type=int, default=5000, help="of pretraining, for each objective")
     parser.add_argument("--only", type=lambda names: names.split(","), default=STARTS, help=",".join(STARTS))
     options, flags = parser.parse_known_args()
     if not set(options.only) <= set(STARTS):
