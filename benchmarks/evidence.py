@@ -8,6 +8,7 @@ run. Run it again to resume. It needs XLNET_TF_TEST_DATA, and about two hours on
 
 import argparse
 import csv
+import functools
 import json
 import random
 import statistics
@@ -25,9 +26,9 @@ from benchmarks.workloads import BOOKS, REVIEWS, SST_2
 OBJECTIVES = ("permutation", "causal", "masked")
 STARTS = (*OBJECTIVES, "random")
 SEEDS = (0, 1, 2)
-RATES = (1e-4, 3e-4, 1e-3)
+RATES = (1e-4, 3e-4, 1e-3, 3e-3)
 PENALTIES = (1, 10, 100)  # the baseline's C
-LABELLED, TUNING, EPOCHS = 2000, 1000, 5
+STEPS, LABELLED, TUNING, EPOCHS = 5000, 2000, 1000, 5
 
 Rows = list[tuple[str, str]]  # a sentence and its label
 
@@ -56,6 +57,10 @@ def whole_sentences(rows: Rows) -> Rows:
 
 def accuracy(predicted: list[str], rows: Rows) -> float:
     return 100 * statistics.mean(found == label for found, (_, label) in zip(predicted, rows, strict=True))
+
+
+def spread(found: list[float]) -> str:
+    return f"{statistics.mean(found):.1f} ± {statistics.stdev(found):.1f}"
 
 
 def write_rows(path: Path, rows: Rows) -> Path:
@@ -139,6 +144,7 @@ class Experiment:
     def outcome(self, start: str) -> Outcome:
         """The setting is chosen with the first seed, and then used for all."""
 
+        @functools.cache
         def run(setting: float, seed: int) -> tuple[float, float]:
             return self.baseline(setting, seed) if start == "tf-idf" else self.fine_tune(start, setting, seed)
 
@@ -177,7 +183,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
     parser.add_argument("--output_dir", type=Path, default="runs/evidence")
-    parser.add_argument("--steps", type=int, default=5000, help="of pretraining, for each objective")
+    parser.add_argument("--steps", type=int, default=STEPS, help="of pretraining, for each objective")
     parser.add_argument("--only", type=lambda names: names.split(","), default=STARTS, help=",".join(STARTS))
     options, flags = parser.parse_known_args()
     if not set(options.only) <= set(STARTS):
@@ -188,10 +194,10 @@ def main() -> None:
     experiment = Experiment(options.output_dir, options.steps, flags)
     experiment.prepare()
     outcomes = {start: experiment.outcome(start) for start in (*options.only, "tf-idf")}
-    print("\n| Start | Rate, or C | Mean | Standard deviation | Seeds |\n|---|---|---|---|---|")
+    print("\n| Start | Rate, or C | Dev accuracy, % | Each seed |\n|---|---|---|---|")
     for name, (setting, found) in outcomes.items():
         each = ", ".join(f"{x:.1f}" for x in found)
-        print(f"| {name} | {setting:g} | {statistics.mean(found):.1f} | {statistics.stdev(found):.1f} | {each} |")
+        print(f"| {name} | {setting:g} | {spread(found)} | {each} |")
     if curves := {name: experiment.curve(name) for name in outcomes if name in OBJECTIVES}:
         draw(plot := options.output_dir / "evidence.svg", curves, outcomes)
         print(f"\nThe plot is {plot}.")
