@@ -3,7 +3,7 @@
     python -m benchmarks.evidence [--only=permutation,random] [FLAG...]
 
 It prints the table in docs/results.md, and draws its plot. Any other flag, such as --noxla, goes to every training
-run. Run it again to resume. It needs XLNET_TF_TEST_DATA, and about two hours on two cores.
+run. Run it again to resume. It needs XLNET_TF_TEST_DATA, and about two hours on one core.
 """
 
 import argparse
