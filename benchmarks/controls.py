@@ -3,7 +3,7 @@
     python -m benchmarks.controls [--output_dir=runs/evidence] [START...]
 
 `permutation` fine-tunes our pretrained weights in their XLNet, and `random` starts that from nothing. `roformer`
-uses none of our code: it pretrains their BERT with rotary positions, at the same size and on as many tokens.
+takes only our vocabulary: it pretrains their BERT with rotary positions, at the same size and on as many tokens.
 """
 
 import argparse
@@ -20,10 +20,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks import evidence
+from benchmarks.evidence import LENGTH, PRETRAINING_RATE, ROWS, WARMUP
 from benchmarks.workloads import BOOKS
 
 STARTS = ("permutation", "random", "roformer", "random-roformer")
-ROWS, LENGTH, WIDTH = 32, 64, 128
+WIDTH = 128
 CLS, SEP, PAD, MASK = 3, 4, 5, 6
 
 
@@ -42,6 +43,7 @@ class Controls(evidence.Experiment):
     def __init__(self, folder: Path, steps: int) -> None:
         super().__init__(folder, steps, [])
         self.prepare()
+        # Not our tokenizer, so that a fault in it would show.
         self.pieces = sentencepiece.SentencePieceProcessor(model_file=str(self.corpus / "spiece.model"))
 
     def xlnet(self) -> Path:
@@ -79,7 +81,7 @@ class Controls(evidence.Experiment):
                 if step % 100 == 0:
                     print(f"step {step:,}  loss {loss.item():.2f}", flush=True)
 
-        descend(list(model.parameters()), losses(), 1e-3, self.steps // 10, self.steps)
+        descend(list(model.parameters()), losses(), PRETRAINING_RATE, self.steps // 10, self.steps)
         config.hidden_dropout_prob = config.attention_probs_dropout_prob = 0.1
         model.save_pretrained(saved)
         return saved
@@ -113,7 +115,7 @@ class Controls(evidence.Experiment):
             labels = torch.tensor([int(label) for _, label in rows])
             return torch.nn.functional.cross_entropy(head(self.mean_states(model, rows)), labels)
 
-        descend([*model.parameters(), *head.parameters()], map(loss, batches), rate, 30, len(batches))
+        descend([*model.parameters(), *head.parameters()], map(loss, batches), rate, WARMUP, len(batches))
         predicted = head(self.features(model, self.tuning + self.dev)).argmax(1)
         return self.accuracies([str(label) for label in predicted.tolist()])
 

@@ -29,6 +29,7 @@ SEEDS = (0, 1, 2)
 RATES = (1e-4, 3e-4, 1e-3, 3e-3)
 PENALTIES = (1, 10, 100)  # the baseline's C
 STEPS, LABELLED, TUNING, EPOCHS = 5000, 2000, 1000, 5
+ROWS, LENGTH, WARMUP, PRETRAINING_RATE = 32, 64, 30, 1e-3  # the first two are also what `mini` pretrains with
 
 Rows = list[tuple[str, str]]  # a sentence and its label
 
@@ -99,7 +100,7 @@ class Experiment:
                 model_size="mini",
                 objective=objective,
                 train_steps=self.steps,
-                learning_rate=1e-3,
+                learning_rate=PRETRAINING_RATE,
                 dropout=0,  # a run this short sees no text often enough to overfit
                 dropatt=0,
                 eval_steps=max(1, self.steps // 10),
@@ -122,11 +123,11 @@ class Experiment:
                 train_file=write_rows(run / "labelled.csv", self.labelled[seed]),
                 predict_file=write_rows(run / "unseen.csv", self.tuning + self.dev),
                 summary_type="mean",
-                max_seq_length=64,
-                train_batch_size=32,
+                max_seq_length=LENGTH,
+                train_batch_size=ROWS,
                 epochs=EPOCHS,
                 learning_rate=rate,
-                warmup_steps=30,
+                warmup_steps=WARMUP,
                 seed=seed,
                 model_dir=run,
             )
