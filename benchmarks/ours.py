@@ -1,5 +1,6 @@
 """Our side: the real export in a Session, as TF Serving runs it, and the real training loop."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import xlnet_tf  # noqa: E402
 from benchmarks import workloads  # noqa: E402
 from benchmarks.turns import Turns  # noqa: E402
 from benchmarks.workloads import Workload  # noqa: E402
+from xlnet_tf import hardware  # noqa: E402
 from xlnet_tf.config import TrainConfig  # noqa: E402
 from xlnet_tf.data import corpus  # noqa: E402
 from xlnet_tf.data.batching import Data, Examples  # noqa: E402
@@ -29,20 +31,32 @@ from xlnet_tf.training.devices import DeviceConfig, connect  # noqa: E402
 from xlnet_tf.training.loop import Loop, Observer  # noqa: E402
 
 
-def base(cls: type[Task], recompute: bool = False, **settings: Any) -> Any:
+def precision(work: Workload) -> str:
+    if work.device == "cpu":
+        return "float32"
+    if hardware.default_device_type() == "GPU":
+        return hardware.choose_precision("auto", "GPU")
+    if work.size == "base":
+        sys.exit("TensorFlow finds no GPU. Run `make setup-gpu`, or rehearse on the CPU with SIZE=tiny.")
+    return "mixed_bfloat16"
+
+
+def build(cls: type[Task], work: Workload, recompute: bool = False, **settings: Any) -> Any:
     tf.keras.utils.set_random_seed(0)
-    tokenizer = xlnet_tf.Tokenizer(workloads.VOCABULARY)
-    return cls(xlnet_tf.XLNetConfig(), tokenizer, cls.Settings(**settings), recompute=recompute)
+    config, tokenizer = xlnet_tf.XLNetConfig.of_size(work.size), xlnet_tf.Tokenizer(workloads.VOCABULARY)
+    return cls(config, tokenizer, cls.Settings(**settings), precision=precision(work), recompute=recompute)
 
 
-def classifier(length: int = 512, recompute: bool = False) -> Classification:
-    return base(Classification, recompute, labels=("0", "1"), max_seq_length=length)
+def classifier(work: Workload, length: int, recompute: bool = False) -> Classification:
+    return build(Classification, work, recompute, labels=("0", "1"), max_seq_length=length)
 
 
-def set_up(side: str, folder: Path) -> None:
-    model = xlnet_tf.Model(classifier())
+def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    model = xlnet_tf.Model(classifier(work, 512))
     if side == "ours-for-peers":
         model.save(folder / side, "huggingface")
+    elif work.device == "gpu":
+        model.export(folder / side, device="gpu", precision=precision(work).removeprefix("mixed_"))
     else:
         model.export(folder / side, xla=side == "ours-xla")
 
@@ -51,9 +65,11 @@ def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     servable, ids = Servable(str(folder / side / "1")), workloads.random_ids(work.rows, work.length)
     inputs = {"input_ids": ids, "segment_ids": ids * 0, "length": np.full(work.rows, work.length, np.int32)}
     flops = work.rows * workloads.classifier_flops(work.length)
-    turns.take(
-        lambda x: {"logits": servable.predict("tokens", x)["logits"].tolist(), "flops": flops}, [inputs] * work.turns
-    )
+
+    def answer(inputs: dict[str, np.ndarray]) -> dict[str, Any]:
+        return {"logits": servable.predict("tokens", inputs)["logits"].tolist(), "flops": flops}
+
+    turns.take(answer, [inputs] * work.turns, calls=work.calls)
 
 
 def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
@@ -70,7 +86,7 @@ def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 
 def document(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    model = xlnet_tf.Model(base(Classification, labels=("0", "1"), max_seq_length=512, long_documents=True))
+    model = xlnet_tf.Model(build(Classification, work, labels=("0", "1"), max_seq_length=512, long_documents=True))
     model.predict(["Traced here."])
     turns.take(
         lambda text: {"logits": model.predict([text])["logits"].tolist()},
@@ -80,24 +96,26 @@ def document(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 
 class Stepper(Observer):
-    """Ends a turn after each step of the loop."""
+    """Ends a turn at each log line, for which the loop has waited for the device."""
 
     def __init__(self, turns: Turns, flops: list[int], warm_up: int) -> None:
-        self.turns, self.flops, self.warm_up = turns, flops, warm_up
+        self.turns, self.flops, self.warm_up, self.done = turns, flops, warm_up, 0
 
-    def on_step(self, step: int, loss: float, tokens_per_second: float) -> None:
-        self.turns.end(warm_up=step <= self.warm_up, flops=self.flops[(step - 1) % len(self.flops)])
+    def on_log(self, line: dict[str, Any]) -> None:
+        self.turns.end(warm_up=self.done < self.warm_up, flops=self.flops[self.done % len(self.flops)])
+        self.done += 1
 
 
 def train(task: Task, data: Data, work: Workload, folder: Path, stepper: Stepper) -> None:
-    config = TrainConfig(train_steps=10**6, train_batch_size=work.rows, weight_decay=0.01)
-    loop = Loop(task, data, config, connect(DeviceConfig()), str(folder / "run"), observer=stepper)
+    config = TrainConfig(train_steps=10**6, train_batch_size=work.rows, weight_decay=0.01, log_steps=work.calls)
+    loop = Loop(task, data, config, connect(DeviceConfig(strategy="single")), str(folder / "run"), observer=stepper)
     stepper.turns.start()
     loop.run()
 
 
 def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    task, ids = classifier(work.length, side == "ours-recompute"), workloads.random_ids(work.rows, work.length).ravel()
+    task = classifier(work, work.length, side == "ours-recompute")
+    ids = workloads.random_ids(work.rows, work.length).ravel()
     labels = {"label": np.arange(work.rows, dtype=np.int32) % 2}
     examples = Examples({"input_ids": ids, "segment_ids": ids * 0}, np.full(work.rows, work.length), labels)
     stepper = Stepper(turns, [3 * work.rows * workloads.classifier_flops(work.length)], 1)
@@ -106,7 +124,7 @@ def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     """The first steps of a real run, twice: once to compile their shapes, and once to be timed."""
-    task = classifier(work.length)
+    task = classifier(work, work.length)
     examples = task.prepare(read_split("sst-2", str(workloads.SST_2), "train", labelled=True), True).examples
     data = task.training_data(examples, work.rows, 0)
     first_steps = data.batches
@@ -120,7 +138,7 @@ def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> Non
 
 def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     shape = {"mem_len": workloads.MEMORY, "reuse_len": workloads.REUSE, "num_predict": workloads.TARGETS}
-    task = base(Pretraining, seq_len=work.length, perm_size=workloads.REUSE, **shape)
+    task = build(Pretraining, work, seq_len=work.length, perm_size=workloads.REUSE, **shape)
     text = corpus.prepare(
         sorted(map(str, workloads.BOOKS.glob("*.md"))), str(folder / "corpus"), task.tokenizer, TextOptions()
     )
@@ -130,7 +148,7 @@ def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 
 def generate(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    model = xlnet_tf.Model(base(Pretraining))
+    model = xlnet_tf.Model(build(Pretraining, work))
 
     def write(prompt: str) -> dict[str, Any]:
         pieces = list(model.generate_stream(prompt, max_new_tokens=workloads.NEW_TOKENS, temperature=0))

@@ -1,5 +1,7 @@
 """The peers, with their best ordinary settings: transformers on PyTorch, and that model in ONNX Runtime."""
 
+import contextlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,29 @@ from benchmarks.workloads import Workload
 WEIGHTS = "ours-for-peers"
 # PyTorch's fused kernel for the 2019 activation, and no memory that the work does not ask for.
 FAST = {"ff_activation": "gelu_pytorch_tanh", "use_mems_eval": False, "mem_len": None}
+
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def dtype(work: Workload) -> torch.dtype:
+    if work.device == "cpu":
+        return torch.float32
+    if DEVICE == "cpu" and work.size == "base":
+        sys.exit("PyTorch finds no GPU.")
+    return torch.float16 if DEVICE == "cuda" and torch.cuda.get_device_capability() < (8, 0) else torch.bfloat16
+
+
+def placed(model: torch.nn.Module, side: str, turns: Turns) -> torch.nn.Module:
+    if DEVICE == "cuda":
+        turns.wait_for_device = torch.cuda.synchronize
+    if side == "transformers-compiled":
+        model.compile()
+    return model.to(DEVICE)
+
+
+def on_device(inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: x.to(DEVICE) for name, x in inputs.items()}
 
 
 def classifier(folder: Path) -> torch.nn.Module:
@@ -36,7 +61,7 @@ def full_rows(rows: int, length: int) -> dict[str, torch.Tensor]:
     return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "token_type_ids": torch.zeros_like(ids)}
 
 
-def set_up(side: str, folder: Path) -> None:
+def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     class Logits(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
@@ -52,10 +77,25 @@ def set_up(side: str, folder: Path) -> None:
     )
 
 
-def logits(side: str, folder: Path) -> Callable[[dict[str, torch.Tensor]], dict[str, Any]]:
-    if side == "transformers":
-        model = classifier(folder)
-        return torch.inference_mode()(lambda inputs: {"logits": model(**inputs).logits.tolist()})
+def inference(work: Workload) -> contextlib.ExitStack:
+    """Half-precision weights need autocast too, since the model makes its positions in float32."""
+    stack = contextlib.ExitStack()
+    stack.enter_context(torch.inference_mode())
+    stack.enter_context(torch.autocast(DEVICE, dtype(work), enabled=work.device == "gpu"))
+    return stack
+
+
+def logits(
+    side: str, work: Workload, folder: Path, turns: Turns
+) -> Callable[[dict[str, torch.Tensor]], dict[str, Any]]:
+    if side != "onnxruntime":
+        model = placed(classifier(folder).to(dtype(work)), side, turns)
+
+        def answer(inputs: dict[str, torch.Tensor]) -> dict[str, Any]:
+            with inference(work):
+                return {"logits": model(**on_device(inputs)).logits.tolist()}
+
+        return answer
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -65,22 +105,26 @@ def logits(side: str, folder: Path) -> Callable[[dict[str, torch.Tensor]], dict[
 
 
 def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    turns.take(logits(side, folder), [full_rows(work.rows, work.length)] * work.turns)
+    turns.take(logits(side, work, folder, turns), [full_rows(work.rows, work.length)] * work.turns, calls=work.calls)
 
 
 def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    run, encode = logits(side, folder), tokenizer(folder)
+    run, encode = logits(side, work, folder, turns), tokenizer(folder)
     turns.take(lambda batch: run(encode(batch[0])), workloads.sst2("dev", work))
 
 
-def trainer(model: torch.nn.Module) -> Callable[[dict[str, Any]], Any]:
+def trainer(model: torch.nn.Module, work: Workload) -> Callable[[dict[str, Any]], Any]:
     optimizer = torch.optim.AdamW(model.train().parameters(), 1e-5, fused=True)
+    scaler = torch.amp.GradScaler(DEVICE, enabled=dtype(work) == torch.float16)
 
     def step(inputs: dict[str, Any]) -> Any:
-        output = model(**inputs)
-        output.loss.backward()
+        with torch.autocast(DEVICE, dtype(work), enabled=work.device == "gpu"):
+            output = model(**inputs)
+        scaler.scale(output.loss).backward()
+        scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
         return output.mems
 
@@ -89,18 +133,20 @@ def trainer(model: torch.nn.Module) -> Callable[[dict[str, Any]], Any]:
 
 def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     inputs = full_rows(work.rows, work.length) | {"labels": torch.arange(work.rows) % 2}
-    turns.take(trainer(classifier(folder)), [inputs] * work.turns)
+    step = trainer(placed(classifier(folder), side, turns), work)
+    turns.take(step, [on_device(inputs)] * work.turns, calls=work.calls)
 
 
 def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    step, encode = trainer(classifier(folder)), tokenizer(folder)
+    step, encode = trainer(classifier(folder), work), tokenizer(folder)
     turns.take(step, [encode(x) | {"labels": torch.tensor(labels)} for x, labels in workloads.sst2("train", work)])
 
 
 def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     """Its batch is made beforehand, since transformers has no input pipeline with memory."""
     model = language_model(folder, mem_len=workloads.MEMORY, reuse_len=workloads.REUSE, bi_data=True)
-    step, rng, inputs = trainer(model), np.random.default_rng(0), full_rows(work.rows, work.length)
+    step = trainer(placed(model, side, turns), work)
+    rng, inputs = np.random.default_rng(0), full_rows(work.rows, work.length)
     targets = np.sort(rng.permutation(work.length)[: workloads.TARGETS])
     order = np.full(work.length, -1)
     order[targets] = rng.permutation(len(targets))
@@ -109,21 +155,22 @@ def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
         "perm_mask": torch.tensor((order[:, None] <= order) & (order >= 0)).float().repeat(work.rows, 1, 1),
         "target_mapping": torch.eye(work.length)[targets].repeat(work.rows, 1, 1),
         "labels": inputs["input_ids"][:, targets],
-        "mems": [torch.zeros(workloads.MEMORY, work.rows, workloads.WIDTH)] * workloads.LAYERS,
-        "use_mems": True,
     }
-    turns.take(lambda _: inputs.update(mems=step(inputs)), range(work.turns))
+    mems = (torch.zeros(workloads.MEMORY, work.rows, model.config.d_model, device=DEVICE),) * model.config.n_layer
+    inputs = on_device(inputs) | {"mems": mems, "use_mems": True}
+    warm_up = 2 if side == "transformers-compiled" else 1  # it compiles again for the memory that it made itself
+    turns.take(lambda _: inputs.update(mems=step(inputs)), range(work.turns), warm_up, work.calls)
 
 
 def generate(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     """Greedy, with the memory as its cache, through the model's own `prepare_inputs_for_generation`."""
-    model, encode = language_model(folder).eval(), tokenizer(folder)
+    model, encode = placed(language_model(folder).eval().to(dtype(work)), side, turns), tokenizer(folder)
 
-    @torch.inference_mode()
     def write(prompt: str) -> None:
-        ids, mems = encode([prompt])["input_ids"][:, :-2], None
-        for _ in range(workloads.NEW_TOKENS):
-            output = model(**model.prepare_inputs_for_generation(ids, use_mems=True, mems=mems))
-            ids, mems = torch.cat([ids, output.logits.argmax(-1)], 1), output.mems
+        ids, mems = on_device(encode([prompt]))["input_ids"][:, :-2], None
+        with inference(work):
+            for _ in range(workloads.NEW_TOKENS):
+                output = model(**model.prepare_inputs_for_generation(ids, use_mems=True, mems=mems))
+                ids, mems = torch.cat([ids, output.logits.argmax(-1)], 1), output.mems
 
     turns.take(write, [workloads.prompt(work.length)] * work.turns)

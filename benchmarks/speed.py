@@ -1,6 +1,6 @@
-"""Times xlnet-tf beside transformers and ONNX Runtime, at Base size in float32.
+"""Times xlnet-tf beside its peers at Base size: on the CPU in float32, or on a GPU in half precision.
 
-    python -m benchmarks.speed [WORKLOAD...]
+    python -m benchmarks.speed [--device=gpu] [WORKLOAD...]
 
 Each side has a process of its own, and they take turns, so that the machine's noise falls on all alike.
 Needs Linux, the `bench` extra, and XLNET_TF_TEST_DATA for the public data.
@@ -8,6 +8,7 @@ Needs Linux, the `bench` extra, and XLNET_TF_TEST_DATA for the public data.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,22 +18,25 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import ALONE, VOCABULARY, WORKLOADS
+from benchmarks.workloads import ALONE, GPU_WORKLOADS, VOCABULARY, WORKLOADS, Workload
 
-_PEERS = ("transformers", "onnxruntime")
+_PEERS = {"cpu": ("transformers", "onnxruntime"), "gpu": ("transformers", "transformers-compiled")}
+_TOLERANCES = {"cpu": 1e-3, "gpu": 0.03}  # of the logits
 _LENGTHS = {"fine-tune": (128, 512, 1024, 2048), "document": (1020, 10200)}
 
 
 class Side:
-    def __init__(self, side: str, name: str, folder: Path, **changes: int) -> None:
-        self.log = folder / f"{side}.log"
-        command = [sys.executable, "-m", "benchmarks.turns", side, name, str(folder), json.dumps(changes)]
+    def __init__(self, side: str, work: Workload, folder: Path) -> None:
+        self.name, self.work, self.log = side, work, folder / f"{side}.log"
+        python = sys.executable if side.startswith("ours") else os.environ.get("PEER_PYTHON", sys.executable)
+        command = [python, "-m", "benchmarks.side", side, str(folder), json.dumps(work._asdict())]
+        env = os.environ | ({"CUDA_VISIBLE_DEVICES": "-1"} if work.device == "cpu" else {})
         with open(self.log, "w") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=env)
         self.reports: list[dict[str, Any]] = []
 
     def fail(self) -> None:
-        sys.exit(f"{self.process.args[3:5]} failed:\n{self.log.read_text()[-3000:]}")
+        sys.exit(f"{self.name} failed at {self.work.kind}:\n{self.log.read_text()[-3000:]}")
 
     def take_turn(self) -> None:
         """Any warm-up comes before the first turn."""
@@ -49,16 +53,17 @@ class Side:
 
     def summary(self) -> str:
         seconds, first = self.column("seconds"), self.column("seconds", warm_up=True)
-        low, median, high = np.percentile(seconds, [25, 50, 75])
+        low, median, high = np.percentile(seconds / self.work.calls, [25, 50, 75])
         compiling = max(first.sum() - seconds[: len(first)].sum(), 0)
-        return f"{median:.3f} ({low:.3f} to {high:.3f}) | {self.column('peak').max() / 1e9:.1f} | {compiling:.0f}"
+        return f"{median:.3g} ({low:.3g} to {high:.3g}) | {self.column('peak').max() / 1e9:.1f} | {compiling:.0f}"
 
 
-def set_up(sides: tuple[str, ...], folder: Path) -> None:
+def set_up(work: Workload, folder: Path) -> None:
     """One classifier, in the form that each side loads."""
-    for made in ("ours-for-peers", *sides):
-        if made != "transformers" and not (folder / made).exists():
-            side = Side(made, "set-up", folder)
+    exported = work.sides if work.kind in ("serve", "predict") else ()
+    for made in ("ours-for-peers", *exported):
+        if not made.startswith("transformers") and not (folder / made).exists():
+            side = Side(made, work._replace(kind="set_up"), folder)
             if side.process.wait():
                 side.fail()
 
@@ -72,11 +77,11 @@ def product_rate() -> float:
     return 5 * 2 * x.size * y.shape[1] / (time.perf_counter() - began)
 
 
-def race(name: str, sides: tuple[str, ...], turns: int, folder: Path, **changes: int) -> tuple[dict[str, Side], float]:
+def race(work: Workload, folder: Path) -> tuple[dict[str, Side], float]:
     running, rates = dict[str, Side](), []
-    for _ in range(turns):
-        for side in sides:
-            running[side] = running.get(side) or Side(side, name, folder, **changes)
+    for _ in range(work.turns):
+        for side in work.sides:
+            running[side] = running.get(side) or Side(side, work, folder)
             time.sleep(0.15)  # until the last side's threads have stopped spinning
             running[side].take_turn()
         time.sleep(0.15)
@@ -86,16 +91,19 @@ def race(name: str, sides: tuple[str, ...], turns: int, folder: Path, **changes:
     return running, float(np.median(rates))
 
 
-def compare(name: str, folder: Path) -> None:
-    work = WORKLOADS[name]
-    set_up(work.sides if "onnxruntime" in work.sides else (), folder)  # only inference needs exports
-    sides, rate = race(name, work.sides, work.turns, folder)
+def compare(name: str, work: Workload, folder: Path) -> None:
+    set_up(work, folder)
+    sides, rate = race(work, folder)
+    peers = _PEERS[work.device]
     for side_name, side in sides.items():
-        if not np.allclose(side.column("logits"), sides["transformers"].column("logits"), atol=1e-3):
+        if not np.allclose(
+            side.column("logits"), sides["transformers"].column("logits"), atol=_TOLERANCES[work.device]
+        ):
             sys.exit(f"{name}: {side_name} and transformers give different logits.")
         seconds, ratios, share = side.column("seconds"), ["", ""], ""
-        if side_name not in _PEERS:
-            ratios = [f"{np.median(sides[x].column('seconds') / seconds):.2f}" if x in sides else "" for x in _PEERS]
+        if side_name not in peers:
+            ratios = [f"{np.median(sides[x].column('seconds') / seconds):.2f}" if x in sides else "" for x in peers]
+        if side_name not in peers and work.device == "cpu" and work.size == "base":
             share = f"{np.median(side.column('flops') / seconds) / rate:.0%} of {rate / 1e9:.0f}"
         print(f"| {name} | {side_name} | {side.summary()} | {' | '.join(ratios)} | {share} |", flush=True)
 
@@ -104,24 +112,38 @@ def lengths(folder: Path) -> None:
     """A fine-tuning step on one row as the row grows, and predicting one long document."""
     for name, sizes in _LENGTHS.items():
         for length in sizes:
-            sides, _ = race(name, ALONE[name].sides, ALONE[name].turns, folder, length=length)
+            sides, _ = race(ALONE[name]._replace(length=length), folder)
             print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | | | |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)}, or lengths")
+    names = f"{', '.join(WORKLOADS)}, or lengths\nOn a GPU: {', '.join(GPU_WORKLOADS)}"
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=names)
+    parser.add_argument("--device", choices=list(_PEERS), default="cpu")
+    parser.add_argument(
+        "--size", choices=["base", "tiny"], default="base", help="tiny is a rehearsal, and needs no GPU"
+    )
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - {*WORKLOADS, "lengths"}:
+    workloads = GPU_WORKLOADS if arguments.device == "gpu" else WORKLOADS
+    if unknown := set(arguments.names) - {*workloads, "lengths"}:
         parser.error(f"no workload {', '.join(sorted(unknown))}")
     if not VOCABULARY.exists():
         parser.error("set XLNET_TF_TEST_DATA to the folder that docs/contributing.md describes")
-    print("| Work | Side | Seconds: median (quartiles) | Peak GB | Warm-up, s | Over transformers ", end="")
-    print("| Over ONNX Runtime | Share of product rate, GFLOP/s |\n" + "|---" * 8 + "|")
+    if arguments.size == "tiny":
+        print("A rehearsal with the tiny model. Its times say nothing of Base, or of a GPU.\n")
+        workloads = {
+            name: work._replace(size="tiny", turns=2, calls=min(work.calls, 2)) for name, work in workloads.items()
+        }
+    over = " | ".join(f"Over {peer}" for peer in _PEERS[arguments.device])
+    print(f"| Work | Side | Seconds: median (quartiles) | Host's peak GB | Warm-up, s | {over} ", end="")
+    print("| Share of product rate, GFLOP/s |\n" + "|---" * 8 + "|")
     with tempfile.TemporaryDirectory(prefix="xlnet-speed-") as scratch:
-        folder = Path(scratch)
-        for name in arguments.names or WORKLOADS:
-            lengths(folder) if name == "lengths" else compare(name, folder)
+        for name in arguments.names or workloads:
+            if name == "lengths":
+                lengths(Path(scratch))
+            else:
+                compare(name, workloads[name], Path(scratch))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One side of one workload, in a process of its own. It does a turn of work whenever speed.py says so."""
+"""The clock of one side, which does a turn of work whenever speed.py says so."""
 
 import json
 import os
@@ -9,14 +9,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workloads import ALONE, WORKLOADS
-
 
 class Turns:
     def __init__(self) -> None:
         self.pipe = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # whatever a library prints stays out of the pipe
         self.began = time.perf_counter()
+        self.wait_for_device: Callable[[], None] = lambda: None
 
     def start(self) -> None:
         """Set-up is over: the clock and the memory's peak start here."""
@@ -25,6 +24,7 @@ class Turns:
 
     def end(self, **facts: Any) -> None:
         """Reports a turn, and waits for the next. `facts` may be `warm_up`, `flops` and `logits`."""
+        self.wait_for_device()
         seconds = time.perf_counter() - self.began
         peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
         print(json.dumps(facts | {"seconds": seconds, "peak": peak}), file=self.pipe, flush=True)
@@ -32,24 +32,9 @@ class Turns:
             os._exit(0)
         self.began = time.perf_counter()
 
-    def take(self, work: Callable[[Any], dict | None], inputs: Sequence[Any], warm_up: int = 1) -> None:
-        """Works on the first few inputs to warm up, and then on each in turn."""
+    def take(self, work: Callable[[Any], dict | None], inputs: Sequence[Any], warm_up: int = 1, calls: int = 1) -> None:
+        """Works on the first few inputs to warm up, and then on each in turn, `calls` times over."""
         self.start()
-        for x in inputs[:warm_up]:
-            self.end(warm_up=True, **work(x) or {})
-        for x in inputs:
-            self.end(**work(x) or {})
-
-
-if __name__ == "__main__":
-    side, name, folder, *changes = sys.argv[1:]
-    turns = Turns()
-    if side.startswith("ours"):
-        from benchmarks import ours as module
-    else:
-        from benchmarks import peers as module
-    if name == "set-up":
-        module.set_up(side, Path(folder))
-    else:
-        work = (WORKLOADS | ALONE)[name]._replace(**json.loads(changes[0]))
-        getattr(module, work.kind)(side, work, Path(folder), turns)
+        for n, x in enumerate([*inputs[:warm_up], *inputs]):
+            facts = [work(x) for _ in range(calls)][-1]
+            self.end(warm_up=n < warm_up, **facts or {})

@@ -22,6 +22,9 @@ class Workload(NamedTuple):
     length: int
     turns: int
     sides: tuple[str, ...] = ("ours", "transformers")
+    calls: int = 1  # steps or requests in a turn
+    device: str = "cpu"  # gpu also means half precision
+    size: str = "base"
 
 
 _SERVED = ("ours", "ours-xla", "transformers", "onnxruntime")
@@ -35,6 +38,15 @@ WORKLOADS = {
     "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6),
     "pretrain-2x512": Workload("pretrain", 2, 512, 3),
     "generate-256+64": Workload("generate", 1, 256, 3),
+}
+_ON_A_GPU = {"sides": ("ours", "transformers", "transformers-compiled"), "device": "gpu"}
+GPU_WORKLOADS = {
+    "fine-tune-32x128": Workload("fine_tune", 32, 128, 7, calls=50, **_ON_A_GPU),
+    "fine-tune-16x512": Workload("fine_tune", 16, 512, 7, calls=20, **_ON_A_GPU),
+    "pretrain-8x512": Workload("pretrain", 8, 512, 7, calls=20, **_ON_A_GPU),
+    "serve-1x128": Workload("serve", 1, 128, 15, calls=50, **_ON_A_GPU),
+    "serve-64x128": Workload("serve", 64, 128, 15, calls=10, **_ON_A_GPU),
+    "generate-256+64": Workload("generate", 1, 256, 7, **_ON_A_GPU),
 }
 ALONE = {"fine-tune": Workload("fine_tune", 1, 0, 2, ("ours",)), "document": Workload("document", 1, 0, 2, ("ours",))}
 

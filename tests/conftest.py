@@ -9,13 +9,21 @@ from xlnet_tf import cli
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core's share, and idle threads spin
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-# Optimising machine code is most of the time that a test's small model takes to compile, and it runs for a moment only.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+if "XLNET_TF_TEST_GPU" not in os.environ:  # which tests/test_gpu.py sets for the processes that it starts
+    # Optimising machine code is most of the time that a small model takes to compile, and it runs for a moment only.
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+    # All other tests run on the CPU, so that they mean the same on every machine.
+    os.environ.setdefault("XLNET_TF_TEST_VISIBLE_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 # PyTorch's CUDA build brings Triton, whose copy of LLVM crashes a process that holds TensorFlow's.
 sys.modules["triton"] = None
 cli.start_tensorflow()
 
+import tensorflow as tf  # noqa: E402
+
 from tests import support  # noqa: E402
+
+tf.config.experimental.enable_tensor_float_32_execution(False)  # its products are too coarse for checks at 1e-4
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

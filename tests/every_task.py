@@ -3,7 +3,7 @@
 import functools
 import tempfile
 
-from tests.support import BAD, GOOD, Path, prose, random_task, reviews, write_csv, write_jsonl
+from tests.support import BAD, GOOD, MICRO, Path, prose, random_task, reviews, write_csv, write_jsonl
 from xlnet_tf.data import corpus
 from xlnet_tf.data.pretraining import PretrainingData
 from xlnet_tf.data.prose import TextOptions
@@ -64,6 +64,21 @@ def write_data(name, folder, count=22):
         }[name]
 
     return write_jsonl(path, [record(n, *row) for n, row in enumerate(rows)])
+
+
+def command_line(name, folder):
+    """The command, and the flags with which it trains and evaluates this task."""
+    path, flags = write_data(name, folder, 23), MICRO | {"train_batch_size": 8}  # an epoch's last batch is uneven
+    flags |= {key: value for key, value in SETTINGS[name].items() if key != "labels"}
+    if name == "pretraining":
+        return "pretrain", flags | {"input_glob": path}
+    flags |= {"train_file": path, "eval_file": path, "do_train": True, "do_eval": True}
+    if name == "question_answering":
+        return "squad", flags
+    if name == "contrastive":
+        scored = [{"text": text, "text_pair": "good", "score": n % 5} for n, (text, _) in enumerate(reviews(12))]
+        flags["eval_file"] = write_jsonl(Path(folder) / "scored.jsonl", scored)
+    return "classify", flags | {"task_type": "classification" if name == "long_documents" else name}
 
 
 def training_data(name, task, batch_size, count=22, parts=None):

@@ -1,17 +1,21 @@
 """Small models, made-up data and reference cases that many tests share."""
 
+import contextlib
 import csv
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from xlnet_tf import Tokenizer, XLNetConfig
+from xlnet_tf import Tokenizer, XLNetConfig, hardware
+from xlnet_tf.training.devices import Devices
 from xlnet_tf.weights.sources import open_source
 
 ROOT = Path(__file__).parent.parent
@@ -35,6 +39,21 @@ def random_task(cls, seed=0, config=None, precision="float32", recompute=False, 
     keras.utils.set_random_seed(seed)
     config = micro_config(**{"init_std": 0.3} | (config or {}))
     return cls(config, Tokenizer(VOCABULARY), cls.Settings(**settings), precision=precision, recompute=recompute)
+
+
+def one_device():
+    return Devices(tf.distribute.OneDeviceStrategy(f"/{hardware.default_device_type()}:0"))
+
+
+def take_steps(step, batches):
+    """One call for each batch, and their results."""
+    return step.fetch([step.launch([batch], n) for n, batch in enumerate(batches)])
+
+
+def free_addresses(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{x.getsockname()[1]}" for x in sockets]
 
 
 def reviews(count, seed=0):

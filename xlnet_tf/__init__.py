@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from xlnet_tf import cuda
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.errors import XLNetError
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["Client", "Model", "Tokenizer", "XLNet", "XLNetConfig", "XLNetError", "load"]
+
+cuda.set_up()
 
 # Imported on first use, so that `--help` need not wait for TensorFlow.
 _HOMES = {

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf import files
-from xlnet_tf.config import XLNetConfig
+from xlnet_tf import files, hardware
+from xlnet_tf.config import ExportConfig, XLNetConfig
 from xlnet_tf.errors import listing, require
 from xlnet_tf.inference.embedding import Embedder, TokenVectors
 from xlnet_tf.inference.filling import Candidate, Filler
@@ -35,6 +35,7 @@ class Model:
 
     def __init__(self, task: Task) -> None:
         self._task = task
+        self._on_gpu = hardware.default_device_type() == "GPU"  # there, inference is compiled
         self._tools: dict[tuple, Any] = {}
 
     def __repr__(self) -> str:
@@ -62,7 +63,8 @@ class Model:
 
     @functools.cached_property
     def _answer(self) -> Any:
-        return export.traced(self._task.signatures(ChunkedCore(self._task))["serving_default"])
+        core = ChunkedCore(self._task, xla=True, device="gpu") if self._on_gpu else ChunkedCore(self._task)
+        return export.traced(self._task.signatures(core)["serving_default"])
 
     def predict(self, text: Sequence[str] | None = None, **inputs: Sequence[Any]) -> dict[str, np.ndarray]:
         """What the export's `serving_default` gives for these inputs: an array for each output, a row for each text."""
@@ -82,11 +84,11 @@ class Model:
 
     def embed(self, texts: Iterable[str], *, layer: int = -1, pooling: str = "mean") -> np.ndarray:
         """A vector for each text, of any length. `layer` 0 is the embeddings; `pooling` is mean, max or cls."""
-        return self._tool(Embedder, layer).sentences(texts, pooling)
+        return self._tool(Embedder, layer, self._on_gpu).sentences(texts, pooling)
 
     def embed_tokens(self, texts: Iterable[str], *, layer: int = -1) -> list[TokenVectors]:
         """For each text, its pieces with their character offsets and their vectors."""
-        return self._tool(Embedder, layer).tokens(texts)
+        return self._tool(Embedder, layer, self._on_gpu).tokens(texts)
 
     def fill(self, text: str, *, top_k: int = 5, beam_size: int | None = None, max_pieces: int = 1) -> list[Candidate]:
         """The likeliest ways to fill all of the text's `<mask>` blanks together, best first."""
@@ -105,14 +107,15 @@ class Model:
         """
         require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.")
         settings, prompts = Sampling.of(sampling), checked(prompts)
-        starts = range(0, len(prompts), batch_size)
-        return [
-            x for n in starts for x in self._tool(Generator).complete(prompts[n : n + batch_size], settings, first + n)
-        ]
+        generator, texts = self._tool(Generator, self._on_gpu), []
+        for n in range(0, len(prompts), batch_size):
+            texts += generator.complete(prompts[n : n + batch_size], settings, first + n)
+        return texts
 
     def generate_stream(self, prompt: str, **sampling: Any) -> Iterator[str]:
         """As `generate`, for one prompt, a piece at a time."""
-        return (piece for [piece] in self._tool(Generator).stream(checked([prompt]), Sampling.of(sampling)))
+        generator = self._tool(Generator, self._on_gpu)
+        return (piece for [piece] in generator.stream(checked([prompt]), Sampling.of(sampling)))
 
     def save(self, path: Path, format: str = "native") -> None:
         """Writes a model folder: ours, or with `format="huggingface"` one that transformers opens."""
@@ -124,9 +127,23 @@ class Model:
         with files.publishing(os.fspath(path), last=folder.CONFIG) as staged:
             huggingface.write_folder(staged, task.config, task.optional_tokenizer, task.description(), weights)
 
-    def export(self, export_dir: Path, *, inputs: str = "text", xla: bool = False) -> str:
-        """Writes the next numbered SavedModel under `export_dir`, and returns its path."""
-        return export.export(self._task, os.fspath(export_dir), inputs, xla)
+    def export(
+        self,
+        export_dir: Path,
+        *,
+        inputs: str = "text",
+        xla: bool | None = None,
+        device: str = "cpu",
+        precision: str = "float32",
+    ) -> str:
+        """Writes the next numbered SavedModel under `export_dir`, and returns its path.
+
+        `device` is the server's, cpu or gpu, and `precision` is float32, bfloat16 or float16. By default only an export
+        for a GPU is compiled.
+        """
+        config = ExportConfig(export_inputs=inputs, export_xla=xla, export_device=device, export_precision=precision)
+        task = self._task if self.backbone.compute_dtype == "float32" else self._task.plain_copy()
+        return export.export(task, os.fspath(export_dir), config)
 
 
 def load(
@@ -137,17 +154,21 @@ def load(
     head: str | None = None,
     uncased: bool | None = None,
     keep_accents: bool | None = None,
+    precision: str = "float32",
     **settings: Any,
 ) -> Model:
     """Opens a model folder or model_dir, a 2019 checkpoint or zip, or a Hugging Face folder or hub name.
 
     `head` picks one head of a 2019 checkpoint that has several, such as "classification_imdb" or "squad".
+    `precision` is float32, mixed_bfloat16, mixed_float16 or auto. The weights and the outputs are float32 in all.
     `settings` replace the task's, as in a classifier's `max_seq_length=256` or `pair=True`. What was loaded is logged.
     """
     logger = logging.getLogger("xlnet_tf")
     if not logger.hasHandlers():
         logger.addHandler(logging.StreamHandler())
     logger.setLevel(logger.level or logging.INFO)
+    hardware.warn_of_unused_gpu()
+    precision = hardware.choose_precision(precision, hardware.default_device_type())
     config_path, vocabulary = (os.fspath(x) if x else None for x in (model_config_path, spiece_model_file))
     opened = open_source(os.fspath(source), config_path=config_path, vocabulary_path=vocabulary, head=head)
     if opened.task.get("name") in ("pretraining", "encoder"):
@@ -157,4 +178,4 @@ def load(
                 f"No fine-tuned head is taken, as there are several. Name one as `head`: {listing(opened.other_heads)}."
             )
     text = {"uncased": uncased, "keep_accents": keep_accents}
-    return Model(registry.restore(opened, settings, {name: x for name, x in text.items() if x is not None}))
+    return Model(registry.restore(opened, settings, {name: x for name, x in text.items() if x is not None}, precision))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from xlnet_tf.errors import XLNetError, listing, require
 
 T = TypeVar("T")
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16", "auto")
 
 
 def at_least(settings: object, least: int, *names: str) -> None:
@@ -139,6 +140,27 @@ class TrainConfig:
         require(self.seed < 2**31, f"seed must be below {2**31}.")
         require(self.adam_epsilon > 0, "adam_epsilon must be above 0.")
         require(0 < self.lr_layer_decay_rate <= 1, "lr_layer_decay_rate must be above 0 and at most 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig:
+    export_inputs: str = "text"
+    export_device: str = "cpu"
+    export_precision: str = "float32"
+    export_xla: bool | None = None  # None compiles for a GPU only
+
+    def __post_init__(self) -> None:
+        one_of(self, "export_inputs", "text", "ids")
+        one_of(self, "export_device", "cpu", "gpu")
+        one_of(self, "export_precision", "float32", "bfloat16", "float16")
+
+    @property
+    def takes_text(self) -> bool:
+        return self.export_inputs == "text"
+
+    @property
+    def compiled(self) -> bool:
+        return self.export_device == "gpu" if self.export_xla is None else self.export_xla
 
 
 @dataclass(frozen=True, kw_only=True)

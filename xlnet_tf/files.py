@@ -103,6 +103,21 @@ def local_copy(path: str) -> str:
     return copy
 
 
+def cached_copy(path: str) -> str:
+    """As `local_copy`, but kept for later runs. Only for a file whose name changes whenever its content does."""
+    if not is_remote(path):
+        return path
+    copy = os.path.join(cache_folder(), os.path.basename(path))
+    if not (os.path.exists(copy) and os.path.getsize(copy) == gfile.stat(path).length):
+        with publishing(copy) as staged:
+            gfile.copy(path, staged)
+    return copy
+
+
+def cache_folder() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "xlnet-tf")
+
+
 def remove(path: str) -> None:
     if gfile.isdir(path):
         gfile.rmtree(path)

@@ -26,7 +26,7 @@ def batches(text, tokenizer):
     def make(steps=range(3), rows=range(4), **settings):
         config = PretrainConfig(**{"seq_len": 48} | settings)
         data = PretrainingData(CorpusRows(text, config, tokenizer.special, 4, 0), config, tokenizer, len(tokenizer), 0)
-        return [{name: x.numpy() for name, x in batch.items()} for batch in data.batches(steps, rows)]
+        return list(data.batches(steps, rows))
 
     return make
 
@@ -134,11 +134,11 @@ def test_the_2019_records(shared, command, tmp_path):
     records = tf.data.TFRecordDataset(list(map(str, folder.glob("*.tfrecords")))).skip(8).take(4)
     stored = [tf.train.Example.FromString(x.numpy()).features.feature for x in records]
     [batch] = data.batches(range(2, 3), range(4))
-    assert batch["reversed"].numpy().tolist() == [False, False, True, True]
+    assert batch["reversed"].tolist() == [False, False, True, True]
     for n, record in enumerate(stored):
         ids, marks = (list(record[name].int64_list.value) for name in ("input", "is_masked"))
         wanted = [i for i, mark in zip(ids, marks, strict=True) if mark and i not in (3, 4)]
-        assert batch["labels"][n][batch["target_weights"][n] > 0].numpy().tolist() == wanted
+        assert batch["labels"][n][batch["target_weights"][n] > 0].tolist() == wanted
 
     flags = {"record_info_dir": folder, "model_dir": tmp_path, "n_layer": 1, "d_model": 16, "mem_len": 24, "xla": False}
     assert "made with train_batch_size=4, seq_len=32" in command("pretrain", **flags, seq_len=64, fails=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import REFERENCES, close, reference_case, reference_source, right_padded
+from tests.support import REFERENCES, close, one_device, reference_case, reference_source, right_padded, take_steps
 from xlnet_tf import XLNet
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.permutation import permutation_mask
@@ -16,7 +16,6 @@ from xlnet_tf.model.parts import named_weights
 from xlnet_tf.tasks.classification import Classification
 from xlnet_tf.tasks.pretraining import Pretraining
 from xlnet_tf.tasks.regression import Regression
-from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights.names import backbone_names, head_names
 
@@ -89,6 +88,8 @@ def test_permutation(name, title, xla):
     backwards = np.array([False, False, True, True]) & case["bi_data"]
     shared = {key: case[key] for key in ("input_ids", "segment_ids", "perm_mask")}
     batch = shared | {"targets": case["target_mapping"].argmax(-1), "reversed": backwards}
+    is_symbol = np.isin(case["input_ids"], (3, 4))
+    batch |= {"order": case["order"], "is_target": case["is_masked"] & ~is_symbol, "is_symbol": is_symbol}
     batch |= {"labels": case["target"], "target_weights": case["target_mask"]}
     # A memory of 6 real tokens in 10 places.
     mems = np.pad(case["mems"].transpose(1, 0, 2, 3), [(0, 0), (0, 0), (4, 0), (0, 0)], constant_values=9)
@@ -131,10 +132,10 @@ def test_six_training_steps(name, xla):
     case, examples = reference_case(name, "train_steps"), reference_case(name, "classify_last")
     task = load(Classification, name, "classification_demo", labels=LABELS)
     config = TrainConfig(**{key: x.item() for key, x in case.items() if x.ndim == 0}, train_batch_size=4, xla=xla)
-    step = TrainStep(task, config, Devices(tf.distribute.OneDeviceStrategy("/cpu:0")))
+    step = TrainStep(task, config, one_device())
     batch = right_padded(examples) | {"label": examples["labels"]}
-    results = [step([batch], n)[0] for n in range(6)]
-    close([x["total"] / x["weight"] for x in results], case["loss"])
-    close([x["learning_rate"] for x in results], case["rate"], 1e-9)
-    close([x["gradient_norm"] for x in results], case["grad_norm"])
+    results = take_steps(step, [batch] * 6)
+    close([x.loss for x in results], case["loss"])
+    close([x.learning_rate for x in results], case["rate"], 1e-9)
+    close([x.gradient_norm for x in results], case["grad_norm"])
     close(task.outputs(tf.nest.map_structure(tf.constant, batch))["logits"], case["final_logits"])

@@ -9,15 +9,19 @@ import time
 import numpy as np
 import pytest
 import tensorflow as tf
+import yaml
 from google.protobuf import text_format
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 from tensorflow_serving.config import model_server_config_pb2
 
-from tests import every_task, support
+from tests import every_task, gpu_kernels, support
 from tests.support import close
-from xlnet_tf import XLNetError
-from xlnet_tf.serving import export
+from xlnet_tf import Model, XLNetError
+from xlnet_tf.config import ExportConfig
+from xlnet_tf.data import buckets
+from xlnet_tf.serving import deployment, export
+from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.serving.repository import WARM_UP, Servable, versions
 
 TEXTS = [
@@ -40,6 +44,10 @@ def meta_graph(path):
 def nodes(path):
     graph = meta_graph(path).graph_def
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+
+
+def gpu_faults(path):
+    return gpu_kernels.graph_faults(meta_graph(path).graph_def, 8 * gpu_kernels.OPEN_SIZE**2)
 
 
 def arrays(inputs):
@@ -97,7 +105,7 @@ def real_tokens_only(task, outputs, batch):
 )
 def test_the_contract(name, tmp_path):
     task = every_task.make(name)
-    path = export.export(task, str(tmp_path / "export"))
+    path = Model(task).export(tmp_path / "export")
     assert path == str(tmp_path / "export/1")
 
     # Only ops that the server has, and nothing that it would need XLA or Python for.
@@ -105,6 +113,8 @@ def test_the_contract(name, tmp_path):
     assert not {op for op in ops if "Py" in op or op.startswith("Xla")}
     assert {op for op in ops if "entencepiece" in op} <= TEXT_OPS
     assert not any(node.attr["_XlaMustCompile"].b for node in nodes(path) if "_XlaMustCompile" in node.attr)
+
+    assert gpu_faults(path) == []
 
     # Each weight once, beside the projected positions, and no optimizer.
     stored = sum(np.prod(shape) for _, shape in tf.train.list_variables(f"{path}/variables/variables") if shape)
@@ -156,7 +166,7 @@ def test_the_contract(name, tmp_path):
 
 def test_an_ids_export_needs_no_text_ops(tmp_path):
     task, batch = every_task.make("classification"), tokens(3, 20)
-    path = export.export(task, str(tmp_path / "export"), "ids")
+    path = Model(task).export(tmp_path / "export", inputs="ids")
     [found] = through_the_c_loader(path, [("serving_default", batch)], tmp_path, text_ops=False)
     same(found, in_memory(task, "tokens", batch))
 
@@ -167,30 +177,80 @@ def test_an_ids_export_needs_no_text_ops(tmp_path):
 def test_a_compiled_export_gives_the_same(name, tmp_path):
     length = {"classification": {}, "pretraining": {}, "long_documents": {}}.get(name, {"max_seq_length": 32})
     task, batch = every_task.make(name, config={"n_layer": 1}, **length), tokens(11, 30)  # few shapes to compile
-    path = export.export(task, str(tmp_path), xla=True)
+    path = Model(task).export(tmp_path, xla=True)
     assert any(node.attr["_XlaMustCompile"].b for node in nodes(path) if "_XlaMustCompile" in node.attr)
+    assert gpu_faults(path) == []
     assert "--xla_cpu_compilation_enabled=true" in (tmp_path / "compose.yaml").read_text()
-    assert len(list(tf.data.TFRecordDataset(f"{path}/{WARM_UP}"))) >= 3 + len(export.compiled_shapes(task))
+    assert len(list(tf.data.TFRecordDataset(f"{path}/{WARM_UP}"))) >= 3 + len(buckets.CPU.shapes(task.max_length))
     same(Servable(path).predict("tokens", batch), real_tokens_only(task, in_memory(task, "tokens", batch), batch))
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "device"),
+    [
+        ("classification", "bfloat16", "gpu"),
+        pytest.param("question_answering", "float16", "gpu", marks=pytest.mark.slow),
+        pytest.param("completion", "bfloat16", "gpu", marks=pytest.mark.slow),
+        pytest.param("pretraining", "float16", "cpu", marks=pytest.mark.slow),
+    ],
+)
+def test_a_half_precision_export(name, precision, device, tmp_path):
+    task = every_task.make(name, config={"n_layer": 1, "init_std": 0.1})
+    (tmp_path / "export").mkdir()
+    deployment._write_server_files(str(tmp_path / "export"), ExportConfig())  # as an earlier version left them
+    path = Model(task).export(tmp_path / "export", device=device, precision=precision)
+    assert gpu_faults(path) == []
+    stored = tf.train.load_checkpoint(f"{path}/variables/variables")
+    shapes, types = stored.get_variable_to_shape_map(), stored.get_variable_to_dtype_map()
+    table = [task.config.n_token, task.config.d_model]
+    assert [types[key].name for key, shape in shapes.items() if shape == table] == [precision]
+
+    inputs = arrays(every_task.request(task, TEXTS))
+    [found] = through_the_c_loader(path, [("serving_default", inputs)], tmp_path)
+    for key, value in in_memory(task, "serving_default", inputs).items():
+        assert found[key].dtype == value.dtype
+        if value.dtype.kind == "f":
+            np.testing.assert_allclose(found[key], value, rtol=0.02, atol=0.02)
+    if device == "gpu":
+        [service] = yaml.safe_load((tmp_path / "export/compose.yaml").read_text())["services"].values()
+        assert service["image"].endswith("-gpu")
+        assert "--xla_gpu_compilation_enabled=true" in service["command"]
+        assert service["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+        warm_up = map(
+            prediction_log_pb2.PredictionLog.FromString,
+            tf.data.TFRecordDataset(f"{path}/{WARM_UP}").as_numpy_iterator(),
+        )
+        sent = [x.predict_log.request.inputs for x in warm_up]
+        assert {1, 8, 64} <= {x["length"].tensor_shape.dim[0].size for x in sent if "length" in x}
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_compiled_export_meets_only_the_shapes_that_it_warms_up(device):
+    core = ChunkedCore(every_task.make("classification", max_seq_length=512), True, device)
+    cases = [(rows, width) for rows in (1, 2, 3, 5, 16, 17, 300) for width in (1, 32, 33, 64, 129, 400, 512)]
+    found = {(rows, width): tuple(map(int, core._compiled_shape(tf.fill([rows], width)))) for rows, width in cases}
+    assert set(found.values()) <= set(core.buckets.shapes(512))
+    assert all(shape[1] >= width for (_, width), shape in found.items())
+    assert found[300, 129] == {"cpu": (4, 256), "gpu": (64, 256)}[device]
 
 
 def test_versions_count_up_and_the_files_beside_them_parse(tmp_path, monkeypatch):
     task = every_task.make("classification", labels=("<b>neg</b>", "pos"))
     (tmp_path / "7").mkdir()
     (tmp_path / "batching.config").write_text("# mine")
-    assert export.export(task, str(tmp_path), "ids").endswith("/8")
+    assert Model(task).export(tmp_path, inputs="ids").endswith("/8")
     config = text_format.Parse((tmp_path / "models.config").read_text(), model_server_config_pb2.ModelServerConfig())
     assert config.model_config_list.config[0].base_path in (tmp_path / "compose.yaml").read_text()
     assert (tmp_path / "batching.config").read_text() == "# mine"
     assert '\n    ["<b>neg</b>", "pos"]\n' in (tmp_path / "README.md").read_text()
 
     shutil.rmtree(tmp_path / "8")
-    assert export.export(task, str(tmp_path), "ids").endswith("/9")  # a number is never used twice
+    assert Model(task).export(tmp_path, inputs="ids").endswith("/9")  # a number is never used twice
 
     real = Servable.predict
     monkeypatch.setattr(Servable, "predict", lambda *x: {name: value + 1 for name, value in real(*x).items()})
     with pytest.raises(XLNetError, match="not published"):
-        export.export(task, str(tmp_path), "ids")
+        Model(task).export(tmp_path, inputs="ids")
     assert sorted(x.name for x in tmp_path.iterdir() if x.is_dir()) == ["7", "9"]
 
 
@@ -230,7 +290,7 @@ print(json.dumps([before.numpy().tolist(), differs, moved, norms, len(model.vari
 @pytest.mark.slow
 def test_another_program_can_train_through_a_pretrained_export(tmp_path):
     task = every_task.make("pretraining")
-    embedding, differs, moved, norms, count = support.python(REUSE, export.export(task, str(tmp_path)))
+    embedding, differs, moved, norms, count = support.python(REUSE, Model(task).export(tmp_path))
     batch = {"input_ids": [[20, 30, 40, 4, 3]], "segment_ids": [[0, 0, 0, 0, 2]], "length": [5]}
     close(embedding, in_memory(task, "tokens", batch)["embedding"])
     assert min(differs, moved) > 0.01

@@ -1,8 +1,8 @@
 """Several devices and workers, each run in processes of its own."""
 
 import json
+import os
 import signal
-import socket
 
 import pytest
 
@@ -42,8 +42,7 @@ def job(name, folder):
 
 
 def workers(name, flags):
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        cluster = {"worker": [f"127.0.0.1:{x.getsockname()[1]}" for x in (a, b)]}
+    cluster = {"worker": support.free_addresses(2)}
     configs = (json.dumps({"cluster": cluster, "task": {"type": "worker", "index": n}}) for n in range(2))
     return [support.start(name, env={"TF_CONFIG": config}, **flags) for config in configs]
 
@@ -105,6 +104,27 @@ def test_workers_stop_together_outlive_a_kill_and_hand_over_to_one_device(comman
         finish(process, 130)
     assert "Resuming" in command(name, **flags)
     close(losses(tmp_path / "run"), losses(tmp_path / "one"))
+
+
+@pytest.mark.slow
+def test_threads_stay_flat_and_a_stuck_worker_is_noticed(tmp_path):
+    name, flags = job("classification", tmp_path)
+    flags |= {"train_steps": 10**6, "log_steps": 100, "save_steps": 0, "worker_timeout": 5, "xla": True}
+    chief, other = workers(name, flags | {"model_dir": tmp_path / "run"})
+    try:
+        threads = []
+        for step in ("100", "2,100"):
+            wait_for(other, f"step {step}/")
+            threads.append(len(os.listdir(f"/proc/{other.pid}/task")))
+        assert abs(threads[1] - threads[0]) <= 5, threads
+        # The chief hangs as it opens this to log, though it lives and answers TensorFlow's heartbeats.
+        os.mkfifo(tmp_path / "fifo")
+        os.replace(tmp_path / "fifo", tmp_path / "run/train_log.jsonl")
+        other.wait(timeout=90)
+        assert "Another worker has stopped" in finish(other, 1)
+    finally:
+        chief.kill()
+        other.kill()
 
 
 @pytest.mark.parametrize(

@@ -46,14 +46,14 @@ def logged(run):
 
 
 def signal_at(monkeypatch, step, number):
-    real = TrainStep.__call__
+    real = TrainStep.launch
 
-    def call(self, batches, first, stop=False):
-        if first == step - 2:
+    def call(self, batches, first):
+        if first == step - 1:
             signal.raise_signal(number)
-        return real(self, batches, first, stop)
+        return real(self, batches, first)
 
-    monkeypatch.setattr(TrainStep, "__call__", call)
+    monkeypatch.setattr(TrainStep, "launch", call)
 
 
 def test_a_stopped_and_then_a_damaged_run_end_bit_for_bit_the_same(command, pretrain, tmp_path, monkeypatch):

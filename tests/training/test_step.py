@@ -8,17 +8,16 @@ import pytest
 import tensorflow as tf
 
 from tests import every_task
-from tests.support import close, micro_config
+from tests.support import close, micro_config, one_device, take_steps
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Examples, Shuffled
 from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.dropout import make_seed
-from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.optimizer import AdamW, learning_rate
 from xlnet_tf.training.step import TrainStep
 
 CONFIG = TrainConfig(train_batch_size=8, learning_rate=1e-3, xla=False)
-ONE_DEVICE = Devices(tf.distribute.OneDeviceStrategy("/cpu:0"))
+ONE_DEVICE = one_device()
 NO_DROPOUT = {"dropout": 0, "dropatt": 0}
 
 
@@ -31,7 +30,7 @@ def batches(name, task, count):
 
 
 def losses(step, batches):
-    return [x["total"] / x["weight"] for n, batch in enumerate(batches) for x in step([batch], n)]
+    return [result.loss for result in take_steps(step, batches)]
 
 
 @pytest.mark.parametrize("name", ["pretraining", "classification", "question_answering", "tagging"])
@@ -68,7 +67,7 @@ def test_a_step_without_xla_always_rounds_alike():
 def test_several_steps_in_one_call_change_nothing():
     tasks = [every_task.make("pretraining") for _ in range(2)]
     data, step = batches("pretraining", tasks[0], 5), make_step(tasks[1], iterations=3)
-    together = [x["total"] / x["weight"] for x in step(data[:3], 0) + step(data[3:], 3)]
+    together = [result.loss for result in step.fetch([step.launch(data[:3], 0), step.launch(data[3:], 3)])]
     close(together, losses(make_step(tasks[0]), data), 1e-5)
 
 
@@ -87,19 +86,13 @@ def test_recomputation_gives_the_same_gradients_under_dropout(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", every_task.TRAINABLE)
-def test_the_whole_step_compiles_with_static_shapes(name):
-    """What a TPU would be given: micro-batches, recomputation and the update, in one XLA program."""
-    thorough = name in ("pretraining", "classification", "question_answering")  # the rest is the loop's, not the task's
-    tasks = [every_task.make(name, recompute=x, config={"n_layer": 1 + thorough}) for x in (False, thorough)]
-    steps = [make_step(task, accumulation_steps=1 + thorough) for task in tasks]
-    [batch] = batches(name, steps[0].task, 1)
-    whole = tf.function(
-        lambda x: steps[1].replica_step(x, tf.constant(0), tf.constant(0.0)), jit_compile=True, autograph=False
-    )
-    found, [expected] = whole(tf.nest.map_structure(tf.constant, batch)), steps[0]([batch], 0)
-    for key in ("total", "weight", "gradient_norm"):
-        np.testing.assert_allclose(found[key], expected[key], rtol=1e-3)
+@pytest.mark.parametrize("name", ["pretraining", "classification", "question_answering", "long_documents"])
+def test_micro_batches_recomputation_and_the_update_compile_into_one_program(name):
+    """tests/test_accelerators.py compiles every task's step with static shapes."""
+    plain, task = (every_task.make(name, recompute=x) for x in (False, True))
+    data = batches(name, task, 2)
+    found = take_steps(make_step(task, accumulation_steps=2, xla=True), data)
+    np.testing.assert_allclose(found, take_steps(make_step(plain, accumulation_steps=2), data), rtol=1e-3)
 
 
 @pytest.mark.parametrize("xla", [False, pytest.param(True, marks=pytest.mark.slow)])

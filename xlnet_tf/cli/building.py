@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import keras
 
+from xlnet_tf import hardware
 from xlnet_tf.cli.job import Job
 from xlnet_tf.config import SIZES, XLNetConfig
 from xlnet_tf.errors import require
@@ -69,7 +70,7 @@ def build_task(job: Job, cls: type[T], config: XLNetConfig, tokenizer: Tokenizer
         config = dataclasses.replace(config, n_token=fixed or len(tokenizer))
     require(0 <= flags.seed < 2**31, f"--seed must be from 0 to {2**31 - 1}.")
     keras.utils.set_random_seed(flags.seed)
-    precision = "mixed_bfloat16" if flags.use_bfloat16 else flags.precision
+    precision = hardware.choose_precision("mixed_bfloat16" if flags.use_bfloat16 else flags.precision, job.devices.kind)
     with job.devices.strategy.scope():
         task = cls(config, tokenizer, settings, precision=precision, recompute=flags.recompute)
     if job.source and not job.checkpoint:

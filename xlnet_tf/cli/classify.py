@@ -159,7 +159,11 @@ def _best_checkpoint(job: Job, task: Supervised, data: Prepared, metric: str) ->
     folder = job.flags.model_dir
     paths = checkpoints_in(folder)
     require(paths, f"{folder} holds no checkpoints for --eval_all_ckpt.")
-    engine, best, best_value = Evaluator(task, job.devices, job.flags.eval_batch_size), paths[0], None
+    engine, best, best_value = (
+        Evaluator(task, job.devices, job.flags.eval_batch_size, xla=job.flags.xla),
+        paths[0],
+        None,
+    )
     for path in paths:
         task.load(job.open(path), may_be_fresh=False)
         results = task.evaluate(engine, data)
@@ -199,7 +203,7 @@ def run(flags: Flags) -> None:
         if flags.do_train:
             task.initialize_head(data["train"])
             batches = shuffled(job, task, data["train"].examples)
-            engine = Evaluator(task, job.devices, flags.eval_batch_size)
+            engine = Evaluator(task, job.devices, flags.eval_batch_size, xla=flags.xla)
             evaluate = functools.partial(task.evaluate, engine, data["eval"]) if flags.do_eval else None
             train(job, task, batches, batches.steps_per_epoch, evaluate, metric)
         if flags.do_eval:

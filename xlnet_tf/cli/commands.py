@@ -255,7 +255,7 @@ def _use(name: str, summary: str, example: str, *flags: Flag) -> Command:
         *shared.TABLES,
         Flag("json", False, "Print a JSON object for each text."),
     ]
-    groups = {"Model": shared.SOURCE, "Input and output": given, "Options": list(flags)}
+    groups = {"Model": [*shared.SOURCE, shared.PRECISION], "Input and output": given, "Options": list(flags)}
     return Command(
         summary, f"COMMAND --init_checkpoint=xlnet/xlnet-base-cased {example}", f"use:{name}", groups, argument="text"
     )
@@ -362,6 +362,13 @@ _DEMO = Command(
     {"Flags": [Flag("output_dir", "runs/demo", "Where the demo writes.")]},
 )
 
+_CHECK = Command(
+    "test this machine's GPUs or TPU with a tiny model, and print a report.",
+    "COMMAND\nCOMMAND --tpu=local",
+    "check",
+    {"Flags": [*shared.TPU, shared.CPU_DEVICES]},
+)
+
 COMMANDS = {
     "pretrain": _PRETRAIN,
     "classify": _CLASSIFY,
@@ -375,4 +382,5 @@ COMMANDS = {
     "serve": _SERVE,
     "query": _QUERY,
     "demo": _DEMO,
+    "check": _CHECK,
 }

@@ -14,8 +14,8 @@ log = logging.getLogger(__name__)
 
 def load(flags: Flags) -> api.Model:
     require(flags.init_checkpoint, "Name the model, with --init_checkpoint.")
-    names = ("model_config_path", "spiece_model_file", "head", "uncased", "keep_accents")
-    return api.load(flags.init_checkpoint, **{name: flags.given.get(name) for name in names})
+    names = ("model_config_path", "spiece_model_file", "head", "uncased", "keep_accents", "precision")
+    return api.load(flags.init_checkpoint, **{name: flags.given[name] for name in names if name in flags.given})
 
 
 def run(flags: Flags) -> None:

@@ -1,7 +1,7 @@
 """The flags that several commands share."""
 
 from xlnet_tf.cli.flags import Flag
-from xlnet_tf.config import SIZES
+from xlnet_tf.config import PRECISIONS, SIZES
 
 
 def changed(flags: list[Flag], **defaults: object) -> list[Flag]:
@@ -57,29 +57,36 @@ FINE_TUNING = [
     Flag("best_metric", str, "The metric that picks the best step. The default is the task's own metric."),
     Flag("patience", 0, "Stop after this many evaluations with no new best. Implies --keep_best."),
 ]
+PRECISION = Flag("precision", PRECISIONS, "The type of the activations. auto picks the fastest that the device has.")
+CPU_DEVICES = Flag("cpu_devices", 0, "Split the CPU into this many devices, to rehearse a run on several.")
+TPU = [
+    Flag("use_tpu", False, "Use the TPU of this machine, or the one that --tpu names."),
+    Flag("tpu", str, "A TPU's name or address, or `local`."),
+    Flag("tpu_zone", str, "The TPU's zone."),
+    Flag("gcp_project", str, "The TPU's project."),
+    Flag("master", str, "The TPU's grpc:// address, in place of --tpu."),
+]
 DEVICES = [
     Flag(
         "strategy", ("auto", "single", "mirrored", "multi_worker", "tpu"), "auto heeds TF_CONFIG, --tpu and the GPUs."
     ),
     Flag("accumulation_steps", 1, "Split each batch into this many parts, to save memory."),
     Flag("recompute", False, "Compute activations again in the backward pass, to save memory."),
-    Flag("precision", ("float32", "mixed_bfloat16", "mixed_float16"), "The type that activations have."),
+    PRECISION,
     Flag("use_bfloat16", False, "The same as --precision=mixed_bfloat16."),
-    Flag("xla", True, "Compile the training step."),
+    Flag("xla", True, "Compile the training step and, on an accelerator, evaluation and prediction."),
     Flag("num_core_per_host", int, "The most GPUs to use. As in 2019, it multiplies a fine-tuning batch."),
-    Flag("cpu_devices", 0, "Split the CPU into this many devices, to rehearse a run on several."),
+    CPU_DEVICES,
     Flag("worker_timeout", 600, "Seconds to wait for a silent worker before giving up."),
-    Flag("use_tpu", False, "Use the TPU of this machine, or the one that --tpu names."),
-    Flag("tpu", str, "A TPU's name or address, or `local`."),
-    Flag("tpu_zone", str, "The TPU's zone."),
-    Flag("gcp_project", str, "The TPU's project."),
-    Flag("master", str, "The TPU's grpc:// address, in place of --tpu."),
+    *TPU,
     Flag("iterations", 1000, "The most steps in one call to a TPU."),
 ]
 EXPORT = [
     Flag("export_dir", str, "Write the model there, as the next numbered SavedModel."),
     Flag("export_inputs", ("text", "ids"), "With ids, the export has core TensorFlow ops only."),
-    Flag("export_xla", False, "Compile the export. TF Serving then needs XLA turned on."),
+    Flag("export_device", ("cpu", "gpu"), "What the export's batch shapes and server files are made for."),
+    Flag("export_precision", ("float32", "bfloat16", "float16"), "Of its weights and arithmetic. Outputs are float32."),
+    Flag("export_xla", bool, "Compile the export; by default, only for a GPU. TF Serving then needs XLA turned on."),
 ]
 ENCODING = Flag(
     "encoding", str, "Of the input files. By default a BOM, UTF-8, or the likelier of Windows-1252 and GB18030."

@@ -13,7 +13,7 @@ import tensorflow as tf
 from xlnet_tf import files
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
-from xlnet_tf.config import from_mapping
+from xlnet_tf.config import ExportConfig, from_mapping
 from xlnet_tf.errors import require
 from xlnet_tf.serving import export
 from xlnet_tf.tasks.base import Task
@@ -106,7 +106,7 @@ class Job(contextlib.ExitStack):
     @contextlib.contextmanager
     def engine(self, task: Task, batch_size: int, title: str) -> Iterator[Evaluator]:
         with console.bar(title) as update:
-            yield Evaluator(task, self.devices, batch_size, update)
+            yield Evaluator(task, self.devices, batch_size, update, self.flags.xla)
 
     def predict_dir(self) -> str:
         path = self.flags.predict_dir or self.flags.model_dir
@@ -135,4 +135,4 @@ class Job(contextlib.ExitStack):
     def export(self, task: Task) -> None:
         flags = self.flags
         if flags.export_dir and self.devices.is_chief:
-            export.export(task.plain_copy(), flags.export_dir, flags.export_inputs, flags.export_xla)
+            export.export(task.plain_copy(), flags.export_dir, from_mapping(ExportConfig, flags.values))

@@ -128,7 +128,9 @@ def run(flags: Flags) -> None:
         tokenizer, corpus = _read_text(job)
         task = build_task(job, Pretraining, config, tokenizer, settings)
         corpus, held_out = _held_out(job, task, corpus)
-        evaluate = held_out and functools.partial(task.evaluate, Evaluator(task, job.devices, 1), held_out)
+        evaluate = held_out and functools.partial(
+            task.evaluate, Evaluator(task, job.devices, 1, xla=flags.xla), held_out
+        )
         if flags.do_train:
             rows: Rows
             if corpus:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def _official_command(program: str, flags: Flags) -> list[str]:
     base = flags.export_dir if files.is_remote(flags.export_dir) else os.path.abspath(flags.export_dir)
     command = [program, f"--model_name={flags.model_name}", f"--model_base_path={base}", f"--port={flags.port}"]
-    command += [f"--rest_api_port={flags.rest_port}", deployment.XLA_FLAG]
+    command += [f"--rest_api_port={flags.rest_port}", deployment.XLA_FLAGS["cpu"]]
     if files.gfile.exists(batching := os.path.join(base, deployment.BATCHING)):
         command += ["--enable_batching=true", f"--batching_parameters_file={batching}"]
     return command

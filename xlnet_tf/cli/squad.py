@@ -29,7 +29,7 @@ def _fine_tune(job: Job, task: QuestionAnswering, questions: list[Question], sco
     examples = task.training_examples(questions)
     log.info(f"{len(examples):,} windows to train on.")
     batches = shuffled(job, task, examples)
-    engine = Evaluator(task, job.devices, flags.predict_batch_size)
+    engine = Evaluator(task, job.devices, flags.predict_batch_size, xla=flags.xla)
     earlier = folder.open_folder(home).task.get("null_threshold") if folder.is_folder(home) else None
     evaluate = functools.partial(task.evaluate, engine, scored) if scored else None
     loop = train(job, task, batches, batches.steps_per_epoch, evaluate, flags.target_eval_key)

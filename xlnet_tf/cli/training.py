@@ -79,11 +79,11 @@ def train(
         )
     if loop.progress.step < steps:
         size = sum(math.prod(weight.shape) for weight in loop.step.optimizer.weights.values())
+        compiling = " The first step is compiled, which takes a while." if config.xla else ""
         log.info(
-            f"Training {size:,} weights on {job.devices.describe()}: {steps:,} steps of {config.train_batch_size} "
-            f"({steps / steps_per_epoch:,.2f} epochs) at rate {config.learning_rate:g}."
-            + " The first step is compiled, which takes a while."
-            * config.xla
+            f"Training {size:,} weights on {job.devices.describe()}, in {task.backbone.dtype_policy.name}: "
+            f"{steps:,} steps of {config.train_batch_size} ({steps / steps_per_epoch:,.2f} epochs) "
+            f"at rate {config.learning_rate:g}.{compiling}"
         )
     with watching(loop.progress.step, steps) as loop.observer:
         loop.run(evaluate_first=not metric)

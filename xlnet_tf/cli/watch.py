@@ -18,13 +18,15 @@ log = logging.getLogger(__name__)
 class _Watcher(Observer):
     def __init__(self, steps: int, update: Callable[..., None]) -> None:
         self.steps, self.update = steps, update
+        self.note = ""
         self.first: tuple[int, float] | None = None  # taken after a step, so that compiling is left out
 
-    def on_step(self, step: int, loss: float, tokens_per_second: float) -> None:
+    def on_step(self, step: int) -> None:
         self.first = self.first or (step, time.monotonic())
-        self.update(step, note=f"loss {loss:.4f}  {tokens_per_second:,.0f} tokens/s")
+        self.update(step, note=self.note)
 
     def on_log(self, line: dict[str, Any]) -> None:
+        self.note = f"loss {line['loss']:.4f}  {line['tokens_per_second']:,.0f} tokens/s"
         if console.is_terminal() and line["step"] < self.steps:
             return
         text = f"step {line['step']:,}/{self.steps:,}  loss {line['loss']:.4f}  rate {line['learning_rate']:.2e}"

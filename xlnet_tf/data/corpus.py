@@ -41,6 +41,10 @@ class Corpus:
         counts = list(self.manifest["shards"].values())
         for shard, count in zip(self._paths, counts, strict=True):
             require(files.gfile.exists(shard) and shards.token_count(shard) == count, shards.damaged(shard))
+        if files.is_remote(folder):
+            # Rows read a few kilobytes at random places, and a bucket sends up to 64 MB for each such read.
+            log.info(f"Keeping a copy of {folder} ({4 * sum(counts) / 1e9:.1f} GB) in {files.cache_folder()}.")
+            self._paths = [files.cached_copy(path) for path in self._paths]
         self._starts = [0, *itertools.accumulate(counts)]
         self._block = functools.lru_cache(maxsize=1024)(shards.read_block)
         self.span = range(self._starts[-1])

@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from xlnet_tf.model.masks import comparable
+
 
 def random_order(draws: tf.Tensor, perm_size: int) -> tf.Tensor:
     """Each position's rank, [B, T]: one order of `perm_size`, repeated for each block, the blocks in turn."""
@@ -23,7 +25,7 @@ def permutation_mask(order: tf.Tensor, is_target: tf.Tensor, is_symbol: tf.Tenso
     come earlier in the order. The two symbols see themselves; a target does not.
     """
     length = tf.shape(order)[1]
-    rank = tf.where(is_target | is_symbol, order, -1)
+    rank = comparable(tf.where(is_target | is_symbol, order, -1))
     last_seen = tf.where(is_target & ~is_symbol, rank - 1, rank)
     later = rank[:, None, :] > last_seen[:, :, None]
     ahead = part_mask(length, reuse_len)

@@ -16,6 +16,16 @@ from xlnet_tf.text.tokenizer import SpecialIds, Tokenizer
 _FIRST_TEXT_PIECE = 9  # after the special symbols
 
 
+def perm_mask(batch: Batch, config: PretrainConfig) -> tf.Tensor | None:
+    """A batch's mask, [B, L, L]. The device expands it, since the order says the same in far fewer bytes."""
+    if config.objective == "permutation":
+        return permutation_mask(batch["order"], batch["is_target"], batch["is_symbol"], config.reuse_len)
+    if config.objective == "masked" and (config.mem_len or config.eval_mem_len):
+        rows, length = batch["input_ids"].shape
+        return tf.broadcast_to(part_mask(length, config.reuse_len), [rows, length, length])
+    return None
+
+
 class PretrainingData:
     varying: tuple[str, ...] = ()
 
@@ -45,7 +55,7 @@ class PretrainingData:
 
     def batches(self, steps: range, rows: range) -> Any:
         failures: list[XLNetError] = []
-        yield from self.dataset(steps, rows, failures)
+        yield from self.dataset(steps, rows, failures).as_numpy_iterator()
         if failures:
             raise failures[0]
 
@@ -77,9 +87,7 @@ class PretrainingData:
 
         if c.objective == "permutation":
             order = tf.concat([random_order(draws[:, part, 3], c.perm_size) for part in parts], axis=1)
-            return batch | {"perm_mask": permutation_mask(order, is_target, is_symbol, c.reuse_len)}
-        if c.mem_len or c.eval_mem_len:
-            batch["perm_mask"] = tf.tile(part_mask(c.seq_len, c.reuse_len)[None], [len(rows), 1, 1])
+            return batch | {"order": order, "is_target": is_target, "is_symbol": is_symbol}
         # As in BERT: eight targets in ten become <mask>, one a random piece, and one stays.
         text_pieces = len(self.is_start) - _FIRST_TEXT_PIECE
         noise = _FIRST_TEXT_PIECE + tf.minimum(tf.cast(draws[..., 5] * text_pieces, tf.int32), text_pieces - 1)

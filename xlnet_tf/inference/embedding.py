@@ -1,12 +1,12 @@
 """Vectors for texts and their tokens. A long text is read in segments, with memory between them."""
 
-import operator
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.data.buckets import ACCELERATOR
 from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, padded
 from xlnet_tf.model.memory import Memory
@@ -27,14 +27,16 @@ class TokenVectors(NamedTuple):
 class Embedder:
     """`layer` 0 is the embeddings, and -1 the last layer."""
 
-    def __init__(self, task: Task, layer: int) -> None:
+    def __init__(self, task: Task, layer: int, compiled: bool = False) -> None:
         count = task.config.n_layer
         require(-count - 1 <= layer <= count, f"layer must be from 0 to {count}, or count back from -1, not {layer}.")
         self.task, self.layer, self.window = task, layer, task.max_length - 2
-        self._read = tf.function(self._segment, autograph=False, reduce_retracing=True)
+        self.compiled = compiled
+        self._read = tf.function(self._segment, jit_compile=compiled, autograph=False, reduce_retracing=True)
 
     def _segment(self, ids: tf.Tensor, count: tf.Tensor, memory: Memory | None, more: bool) -> tuple[tf.Tensor, Memory]:
-        options = {"mems": memory, "mem_len": self.task.max_length * more, "reuse_len": 0, "return_hidden_states": True}
+        mem_len = self.task.max_length if more else 0
+        options = {"mems": memory, "mem_len": mem_len, "reuse_len": 0, "return_hidden_states": True}
         output = self.task.read(segment(self.task.tokenizer.special, ids, count), None, **options)
         return tf.cast(output.hidden_states[self.layer], tf.float32), output.mems
 
@@ -43,16 +45,23 @@ class Embedder:
         order = sorted(range(len(rows)), key=lambda n: -len(rows[n]))
         while order:
             longest = max(len(rows[order[0]]), 1)
-            size = max(1, _BATCH_TOKENS // min(longest + 2, self.task.max_length))
+            width = min(longest + 2, self.task.max_length)
+            if self.compiled:
+                width = ACCELERATOR.width_for(width, self.task.max_length)
+                size = ACCELERATOR.row_counts(width)[-1]
+                shape = (ACCELERATOR.rows_for(min(size, len(order)), width), width - 2)
+            else:
+                size, shape = max(1, _BATCH_TOKENS // width), None
             chosen, order, memory = order[:size], order[size:], None
             for start in range(0, longest, self.window):
-                chosen = [n for n in chosen if len(rows[n]) > start or not start]
-                memory = memory and tf.nest.map_structure(operator.itemgetter(slice(len(chosen))), memory)
-                ids, count = padded([rows[n][start : start + self.window] for n in chosen])
+                if start:
+                    chosen = [n for n in chosen if len(rows[n]) > start]
+                if memory and not self.compiled:
+                    memory = Memory(tuple(x[: len(chosen)] for x in memory.states), memory.mask[: len(chosen)])
+                ids, count = padded([rows[n][start : start + self.window] for n in chosen], shape)
                 states, memory = self._read(tf.constant(ids), tf.constant(count), memory, start + self.window < longest)
-                yield from (
-                    (n, row[: length + 2]) for n, row, length in zip(chosen, states.numpy(), count, strict=True)
-                )
+                for n, row, length in zip(chosen, states.numpy(), count, strict=False):
+                    yield n, row[: length + 2]
 
     def sentences(self, texts: Iterable[str], pooling: str) -> np.ndarray:
         require(pooling in POOLINGS, f"pooling must be one of {', '.join(POOLINGS)}, not {pooling!r}.")

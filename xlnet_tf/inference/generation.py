@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import at_least, one_of
+from xlnet_tf.data.buckets import ACCELERATOR
 from xlnet_tf.errors import listing, require
 from xlnet_tf.inference.texts import checked, language_model, padded
 from xlnet_tf.model import decoding
@@ -64,7 +65,8 @@ def choose(logits: np.ndarray, seen: list[int], sampling: Sampling, rng: np.rand
 
 
 class Generator:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, compiled: bool = False) -> None:
+        self.compiled = compiled
         self.task, self.model = task, language_model(task, "generate text", "permutation", "causal")
         ids, length = tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([None], tf.int32)
 
@@ -73,7 +75,7 @@ class Generator:
                 hidden, rest = step(task.backbone, *arguments)
                 return self.model.logits(hidden)[:, 0], rest
 
-            return tf.function(run, signature, autograph=False, reduce_retracing=True)
+            return tf.function(run, signature, jit_compile=compiled, autograph=False, reduce_retracing=True)
 
         self.read_anew = with_logits(lambda *x: (decoding.read_prompt(*x)[0], ()), [ids, length])
         self.start = with_logits(decoding.start, [ids, length, tf.TensorSpec([], tf.int32)])
@@ -89,6 +91,12 @@ class Generator:
         rows = [[*filler, tokenizer.special.eod, *ids] if len(ids) < SHORT_PROMPT else list(ids) for ids in prompts]
         return rows, prompts, [tokenizer.special.eod]
 
+    def _padded(self, rows: list[list[int]]) -> tuple[np.ndarray, np.ndarray]:
+        if not self.compiled:
+            return padded(rows)
+        width = ACCELERATOR.width_for(max(map(len, rows)) + 1, MAX_TOKENS)  # the model adds the position to predict
+        return padded(rows, (ACCELERATOR.rows_for(len(rows), width), width - 1))
+
     def complete(self, texts: list[str], sampling: Sampling, first: int) -> list[str]:
         steps = list(self.stream(texts, sampling, first))
         found = ["".join(step[n] for step in steps) for n in range(len(texts))]
@@ -99,10 +107,10 @@ class Generator:
         if not (texts := checked(texts)):
             return
         rows, seen, stops = self._prompts(texts, sampling)
-        ids, length = padded(rows)
+        longest = max(map(len, rows))
         require(
-            ids.shape[1] + sampling.max_new_tokens <= MAX_TOKENS,
-            f"A prompt ({ids.shape[1]:,} tokens) and max_new_tokens may be {MAX_TOKENS:,} tokens together, at most.",
+            longest + sampling.max_new_tokens <= MAX_TOKENS,
+            f"A prompt ({longest:,} tokens) and max_new_tokens may be {MAX_TOKENS:,} tokens together, at most.",
         )
         ban, pieces, ended = self.model.ban(*stops), self.task.tokenizer.pieces, np.zeros(len(rows), bool)
         # Each prompt has its own random numbers, so that its text does not depend on the batch.
@@ -111,11 +119,13 @@ class Generator:
             for n in range(len(rows))
         ]
         exact = sampling.mode == "exact" and self.model.objective == "permutation"
-        logits, cache = self.read_anew(ids, length) if exact else self.start(ids, length, sampling.max_new_tokens)
+        ids, length = self._padded(rows)
+        room = ACCELERATOR.width_for(sampling.max_new_tokens, MAX_TOKENS) if self.compiled else sampling.max_new_tokens
+        logits, cache = self.read_anew(ids, length) if exact else self.start(ids, length, room)
         for step in range(1, sampling.max_new_tokens + 1):
             tokens = [
                 choose(row + ban, said, sampling, rng)
-                for row, said, rng in zip(logits.numpy(), seen, rngs, strict=True)
+                for row, said, rng in zip(logits.numpy()[: len(rows)], seen, rngs, strict=True)
             ]
             ended |= np.isin(tokens, stops)
             if ended.all():
@@ -127,5 +137,9 @@ class Generator:
             for row, said, token in zip(rows, seen, tokens, strict=True):
                 row.append(token)
                 said.append(token)
-            if step < sampling.max_new_tokens:
-                logits, cache = self.read_anew(*padded(rows)) if exact else self.advance(cache, tf.constant(tokens))
+            if step == sampling.max_new_tokens:
+                return
+            if exact:
+                logits, cache = self.read_anew(*self._padded(rows))
+            else:
+                logits, cache = self.advance(cache, np.pad(np.array(tokens, np.int32), (0, len(ids) - len(rows))))

@@ -18,11 +18,12 @@ def checked(texts: Iterable[str]) -> list[str]:
     return texts
 
 
-def padded(rows: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
-    """The rows padded on the right, and their lengths."""
-    length = np.array([len(row) for row in rows], np.int32)
-    ids = np.zeros((len(rows), int(length.max())), np.int32)
-    ids[np.arange(ids.shape[1]) < length[:, None]] = np.concatenate(rows)
+def padded(rows: Sequence[Sequence[int]], shape: tuple[int, int] | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The rows padded on the right, and their lengths. To reach `shape`, filler rows of one token follow."""
+    count, width = shape or (len(rows), max(map(len, rows)))
+    ids, length = np.zeros((count, width), np.int32), np.ones(count, np.int32)
+    for n, row in enumerate(rows):
+        ids[n, : len(row)], length[n] = row, len(row)
     return ids, length
 
 

@@ -53,14 +53,15 @@ class Attention(Layer):
         return Keys(self.k(content), self.v(content))
 
     def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
-        return tf.matmul(q * self.scale, keys.k, transpose_b=True)
+        """[B, N, Q, K], in float32."""
+        return tf.cast(tf.matmul(q * self.scale, keys.k, transpose_b=True), tf.float32)
 
     def call(
         self, x: tf.Tensor, *, keys: Keys, view: View, seed: Seed, biases: Biases | None = None, residual: bool = True
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the new rows, [B, Q, D], and the attention weights, [B, N, Q, K]."""
         weights_seed, output_seed = split(seed, 2)
-        scores = tf.cast(self.scores(self.q(x), keys, view, biases), tf.float32)
+        scores = self.scores(self.q(x), keys, view, biases)
         weights = tf.nn.softmax(scores + tf.where(view.barred, -1e30, 0.0))
         if view.sees_any is not None:
             # A softmax over nothing but barred keys is uniform, which would show a target its own token.
@@ -83,10 +84,11 @@ class RelativeAttention(Attention):
         q_content, q_position, q_segment = ((q + bias[:, None]) * self.scale for bias in biases)
         content = tf.matmul(q_content, keys.k, transpose_b=True)
         by_distance = tf.matmul(q_position, keys.r, transpose_b=True)
-        scores = content + align_with_keys(by_distance, view.rows, sizes(keys.k)[2])
+        position = align_with_keys(by_distance, view.rows, sizes(keys.k)[2])
+        scores = tf.cast(content, tf.float32) + tf.cast(position, tf.float32)
         if view.other_segment is None:
             return scores
         # Softmax ignores what is added to a whole row, so only the difference of the two embeddings counts.
         same, other = tf.unstack(tf.cast(self.seg_embed, q.dtype))
         segment = tf.reduce_sum(q_segment * (other - same)[:, None], axis=-1, keepdims=True)
-        return scores + segment * tf.cast(view.other_segment, q.dtype)
+        return scores + tf.cast(segment, tf.float32) * tf.cast(view.other_segment, tf.float32)

@@ -50,12 +50,18 @@ def advance(model: XLNet, cache: Cache, token: tf.Tensor) -> tuple[tf.Tensor, Ca
         x, rows = tf.concat([x, model.embedding.queries(at)], axis=1), tf.concat([at, at + 1], axis=1)
     view = View(rows, (place > at)[:, None, None], None)
     row, head = tf.meshgrid(tf.range(tf.size(token)), tf.range(model.config.n_head), indexing="ij")
-    here = tf.stack([row, head, at + 0 * head], axis=-1)[:, :, None]
+    here = tf.stack([row, head, tf.broadcast_to(at, tf.shape(head))], axis=-1)[:, :, None]
+
+    def store(cached: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
+        if cached.dtype == tf.float32:
+            return tf.tensor_scatter_nd_update(cached, here, new)
+        # Slower on a CPU; but without XLA, a GPU has no such scatter in half precision.
+        return tf.where(tf.equal(place, at)[:, None, :, None], new, cached)
+
     layers = []
     for n, old in enumerate(cache.layers):
         block, biases = model.block(n)
         new = block.rel_attn.keys(x[:, :1])
-        k, v = tf.tensor_scatter_nd_update(old.k, here, new.k), tf.tensor_scatter_nd_update(old.v, here, new.v)
-        layers.append(Keys(k, v, old.r))
+        layers.append(Keys(store(old.k, new.k), store(old.v, new.v), old.r))
         x, _ = block(x, keys=layers[-1], view=view, biases=biases.read(), seed=None)
     return x[:, -1:], Cache(tuple(layers), cache.length + 1)

@@ -36,7 +36,8 @@ def dropout(x: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
     if seed is None or not rate:
         return x
     # Hashing each element's index costs far less than TensorFlow's generators, to run and to compile.
-    index = tf.cast(tf.reshape(tf.range(tf.size(x)), tf.shape(x)), tf.uint32)
+    index = tf.range(tf.size(x, tf.int64))  # without XLA, a GPU leaves int32 to the host
+    index = tf.cast(tf.reshape(index, tf.shape(x)), tf.uint32)
     bits = _mix(tf.bitwise.bitwise_xor(index * tf.constant(0x9E3779B1, tf.uint32), seed))
     keep = bits >= tf.constant(int(rate * 2**32), tf.uint32)
     return x * (tf.cast(keep, x.dtype) * (1 / (1 - rate)))

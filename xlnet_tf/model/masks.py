@@ -25,13 +25,18 @@ class View(NamedTuple):
     sees_any: tf.Tensor | None = None  # [B, 1, Q, 1]; None where every query surely does
 
 
+def comparable(x: tf.Tensor) -> tf.Tensor:
+    """Small integers that are about to be compared in all pairs. Without XLA, a GPU leaves int32 to the host."""
+    return tf.cast(x, tf.float32)
+
+
 def make_view(
     config: XLNetConfig, segment: Segment, memory_mask: tf.Tensor, rows: tf.Tensor | None, *, sees_self: bool
 ) -> View:
     """The view from `rows`. The content stream always sees its own position; the query stream need not."""
     memory, length = tf.shape(memory_mask)[1], tf.shape(segment.input_ids)[1]
-    i = memory + (tf.range(length)[None] if rows is None else rows)[:, :, None]
-    j = tf.range(memory + length)
+    positions = tf.range(length)[None] if rows is None else rows
+    i, j = comparable(memory + positions)[:, :, None], comparable(tf.range(memory + length))
 
     def of_queries(x: tf.Tensor) -> tf.Tensor:
         return x if rows is None else tf.gather(x, rows, batch_dims=1)
@@ -43,14 +48,15 @@ def make_view(
     if config.attn_type == "uni":
         barred |= j > i
         if config.same_length:
-            held = tf.reduce_sum(tf.cast(memory_mask, tf.int32), axis=1)[:, None, None]
+            held = tf.reduce_sum(tf.cast(memory_mask, tf.float32), axis=1)[:, None, None]
             barred |= (i - j > held) & (held > 0)  # with no memory, that rule would bar every other token
     if sees_self:
         barred &= tf.not_equal(i, j)
 
     other_segment = None
     if segment.segment_ids is not None:
-        of_keys = tf.pad(segment.segment_ids, [[0, 0], [memory, 0]])  # memory counts as segment 0
-        other_segment = tf.not_equal(of_queries(segment.segment_ids)[:, None, :, None], of_keys[:, None, None])
+        segment_ids = comparable(segment.segment_ids)
+        of_keys = tf.pad(segment_ids, [[0, 0], [memory, 0]])  # memory counts as segment 0
+        other_segment = tf.not_equal(of_queries(segment_ids)[:, None, :, None], of_keys[:, None, None])
     sees_any = None if sees_self else ~tf.reduce_all(barred, axis=-1)[:, None, :, None]
     return View(rows, barred[:, None], other_segment, sees_any)

@@ -7,6 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from xlnet_tf.model.masks import comparable
+
 
 def most_in_a_row(sequences: Any, rows: Any) -> Any:
     """Bounded, so that a last layer that reads one position of each sequence has few queries."""
@@ -36,7 +38,7 @@ class Packing:
 
     def mask(self) -> tf.Tensor:
         """As `perm_mask`. The padding counts as one more sequence."""
-        sequence = self.source // self.width
+        sequence = comparable(self.source // self.width)
         return tf.not_equal(sequence[:, :, None], sequence[:, None, :])
 
     def unpack(self, hidden: tf.Tensor) -> tf.Tensor:

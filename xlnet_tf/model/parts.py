@@ -30,7 +30,9 @@ class Layer(keras.Layer):
         return Dense(self.config, (inputs, outputs), bias, dtype=self.dtype_policy, name=name)
 
     def layer_norm(self) -> keras.Layer:
-        layer = keras.layers.LayerNormalization(epsilon=1e-12, dtype=self.dtype_policy, name="layer_norm")
+        # Its weights stay float32 in a half-precision export: they are few, and too near to 1 to round well.
+        policy = "float32" if self.compute_dtype == "float32" else f"mixed_{self.compute_dtype}"
+        layer = keras.layers.LayerNormalization(epsilon=1e-12, dtype=policy, name="layer_norm")
         layer.build((None, None, self.config.d_model))
         return layer
 

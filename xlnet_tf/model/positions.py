@@ -5,6 +5,7 @@ to keys 0 to K - 1 are K neighbouring entries: those from L - i on, for the quer
 """
 
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.model.parts import sizes
@@ -31,6 +32,27 @@ def align_with_keys(scores: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) 
         # Reading the matrix with rows one entry shorter moves each row one step further than the last.
         flat = tf.reshape(scores, [batch, heads, queries * distances])[:, :, queries:]
         return tf.reshape(flat, [batch, heads, queries, distances - 1])[..., :keys]
-    entries = (distances - keys - rows)[..., None] + tf.range(keys)
-    picked = tf.gather(tf.transpose(scores, [0, 2, 3, 1]), entries, batch_dims=2)
-    return tf.transpose(picked, [0, 3, 1, 2])
+    by_key = _windows(tf.transpose(scores, [0, 2, 3, 1]), distances - keys - rows, keys)
+    return tf.transpose(by_key, [0, 3, 1, 2])
+
+
+def _windows(x: tf.Tensor, starts: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """x[b, q, starts[b, q] :][:size], from [B, Q, R, N] to [B, Q, size, N].
+
+    A gather's own gradient is a scatter, which is slow on an accelerator. A window's gradient is the same window
+    moved back, and that is a gather too.
+    """
+    starts = tf.cast(starts, tf.int64)[..., None]  # without XLA, a GPU leaves int32 to the host
+    size = tf.cast(size, tf.int64)
+
+    def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+        offsets = tf.range(tf.cast(sizes(x)[2], tf.int64)) - starts
+        inside = (offsets >= 0) & (offsets < size)
+        moved = tf.gather(upstream, tf.clip_by_value(offsets, 0, size - 1), batch_dims=2)
+        return [moved * tf.cast(inside, moved.dtype)[..., None]]
+
+    # Not tf.custom_gradient, which keeps every graph that it is traced in, with its weights, until the process ends.
+    with record.stop_recording():
+        windows = tf.gather(x, starts + tf.range(size), batch_dims=2)
+    record.record_operation("Windows", [windows], [x], gradient)
+    return windows

@@ -2,26 +2,13 @@
 
 import tensorflow as tf
 
+from xlnet_tf.data import buckets
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.tasks.base import TOKENS, Task, Tensors, padding_mask
 
-_CHUNK_TOKENS = 1024
-_SPARE = 48 * 768**2  # one more chunk costs a model of width 768 about as much as 48 tokens of padding
-
-
-def bucket_widths(longest: int) -> list[int]:
-    """Few widths, since XLA compiles each: powers of two, and then the longest."""
-    return [*(2**n for n in range(5, 32) if 2**n * 1.25 <= longest), longest]
-
-
-def compiled_shapes(task: Task) -> list[tuple[int, int]]:
-    """The (rows, width) that an export with XLA uses: for each width, one row and a full chunk."""
-    widths = bucket_widths(task.max_length)
-    return sorted({(rows, width) for width in widths for rows in (1, _full_rows(width))})
-
-
-def _full_rows(width: int) -> int:
-    return max(1, min(8, _CHUNK_TOKENS // width))
+BUCKETS = {"cpu": buckets.CPU, "gpu": buckets.ACCELERATOR}
+# The tokens of padding that cost a model of width 768 about as much as one more chunk would.
+_PADDING_PER_CHUNK = {"cpu": 48, "gpu": 4096}
 
 
 def clean_tokens(task: Task, batch: Batch) -> Batch:
@@ -40,26 +27,34 @@ def _fit_width(x: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     return tf.pad(x, [[0, 0], [0, width - tf.shape(x)[1]]] + [[0, 0]] * (x.shape.rank - 2))
 
 
+def _first_at_least(values: list[int], least: tf.Tensor) -> tf.Tensor:
+    """An index into sorted `values`; the last, if none is as large."""
+    return tf.reduce_sum(tf.cast(tf.constant(values[:-1], tf.int32) < least, tf.int32))
+
+
 class ChunkedCore:
     """`Task.outputs` over a batch of any size: longest rows first, a chunk at a time, each at its own width."""
 
-    def __init__(self, task: Task, xla: bool = False) -> None:
-        self.task, self.xla = task, xla
+    def __init__(self, task: Task, xla: bool = False, device: str = "cpu") -> None:
+        self.task, self.xla, self.device, self.buckets = task, xla, device, BUCKETS[device]
         self.outputs = tf.function(task.outputs, [TOKENS], jit_compile=xla, autograph=False)
 
-    def _shape(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _tight_shape(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The next chunk's rows and width, from the lengths that are left, longest first."""
+        longest = lengths[0]
+        padding = tf.cumsum(longest - lengths[: tf.maximum(self.buckets.most_tokens // longest, 1)])
+        allowed = _PADDING_PER_CHUNK[self.device] * 768**2 // self.task.config.d_model**2
+        return tf.reduce_sum(tf.cast(padding <= allowed, tf.int32)), longest
+
+    def _compiled_shape(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The same, from among the buckets' shapes."""
         longest, left = lengths[0], tf.size(lengths)
-        if not self.xla:
-            padding = tf.cumsum(longest - lengths[: tf.maximum(_CHUNK_TOKENS // longest, 1)])
-            return tf.reduce_sum(tf.cast(padding <= _SPARE // self.task.config.d_model**2, tf.int32)), longest
-        widths = bucket_widths(self.task.max_length)
-        bucket = tf.minimum(tf.searchsorted(widths, longest[None])[0], len(widths) - 1)
-        width, full = tf.gather(widths, bucket), tf.gather([_full_rows(width) for width in widths], bucket)
-        beyond = tf.gather(
-            [2**n for n in range(24)], tf.searchsorted([2**n for n in range(23)], [(longest - 1) // width + 1])[0]
-        )
-        return tf.where(2 * left > full, full, 1), width * beyond  # past the widest, the width doubles
+        widths = self.buckets.widths(self.task.max_length)
+        row_counts = tf.gather([self.buckets.row_counts(width) for width in widths], _first_at_least(widths, longest))
+        filled = tf.cast(left, tf.float32) > self.buckets.least_fill * tf.cast(row_counts, tf.float32)
+        # Past the widest, the width doubles.
+        widths += [widths[-1] * 2**n for n in range(1, 31) if widths[-1] * 2**n < 2**31]
+        return tf.reduce_max(tf.where(filled, row_counts, 1)), tf.gather(widths, _first_at_least(widths, longest))
 
     def __call__(self, batch: Batch) -> Tensors:
         count, whole_width = tf.unstack(tf.shape(batch["input_ids"]))
@@ -68,7 +63,7 @@ class ChunkedCore:
         specs = self.outputs.get_concrete_function().structured_outputs
 
         def next_chunk(n: tf.Tensor, done: tf.Tensor, parts: dict) -> tuple:
-            rows, width = self._shape(lengths[done:])
+            rows, width = self._compiled_shape(lengths[done:]) if self.xla else self._tight_shape(lengths[done:])
             chosen = tf.gather(order, tf.minimum(done + tf.range(rows), count - 1))
             chunk = {name: tf.gather(batch[name], chosen) for name in TOKENS}
             outputs = self.outputs({name: x if name == "length" else _fit_width(x, width) for name, x in chunk.items()})

@@ -1,16 +1,21 @@
 """What a deployment needs beside the numbered versions: TF Serving's configs, a Compose file and a card."""
 
 import json
+import logging
 import os
 import re
 import shlex
 from typing import Any
 
 from xlnet_tf import files
+from xlnet_tf.config import ExportConfig
 from xlnet_tf.serving.protocol import DEFAULT_MODEL, DEFAULT_SIGNATURE, GRPC_PORT, REST_PORT
 
+log = logging.getLogger(__name__)
+
 IMAGE = "tensorflow/serving:2.20.0"
-XLA_FLAG = "--xla_cpu_compilation_enabled=true"
+# Either flag turns XLA on for both kinds of device.
+XLA_FLAGS = {"cpu": "--xla_cpu_compilation_enabled=true", "gpu": "--xla_gpu_compilation_enabled=true"}
 BATCHING = "batching.config"
 _CARDS = ("README.md", "MODEL_CARD.md")  # the second, where the first is the user's own
 _HOME = f"/models/{DEFAULT_MODEL}"
@@ -24,24 +29,39 @@ model_config_list {{
   }}
 }}
 """
-# max_batch_size also limits one request. A large batch is safe, since the export works through it in chunks.
-_BATCHING = """\
-max_batch_size { value: 1024 }
-batch_timeout_micros { value: 2000 }
-max_enqueued_batches { value: 16 }
-num_batch_threads { value: 2 }
+_GPU_RESERVATION = """\
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}
+"""
+
+
+def _batching(device: str) -> str:
+    """max_batch_size also limits one request. A large batch is safe, since the export works through it in chunks."""
+    # A GPU takes about as long for many rows as for one, so it is worth waiting longer for them.
+    wait, queue = (5000, 64) if device == "gpu" else (2000, 16)
+    return f"""\
+max_batch_size {{ value: 1024 }}
+batch_timeout_micros {{ value: {wait} }}
+max_enqueued_batches {{ value: {queue} }}
+num_batch_threads {{ value: 2 }}
 pad_variable_length_inputs: true
 """
 
 
-def _compose(xla: bool) -> str:
+def _compose(device: str, xla: bool) -> str:
     flags = [f"--model_config_file={_HOME}/models.config", "--enable_batching=true"]
-    flags += [f"--batching_parameters_file={_HOME}/{BATCHING}", *[XLA_FLAG] * xla]
+    flags.append(f"--batching_parameters_file={_HOME}/{BATCHING}")
+    if xla:
+        flags.append(XLA_FLAGS[device])
     command = "".join(f"      - {flag}\n" for flag in flags)
+    image, reservation = (f"{IMAGE}-gpu", _GPU_RESERVATION) if device == "gpu" else (IMAGE, "")
     return f"""\
 services:
   {DEFAULT_MODEL}:
-    image: {IMAGE}
+    image: {image}
     command:
 {command}    ports:
       - "127.0.0.1:{GRPC_PORT}:{GRPC_PORT}"
@@ -49,10 +69,32 @@ services:
     volumes:
       - .:{_HOME}:ro
     restart: unless-stopped
-"""
+{reservation}"""
 
 
-def _card(version: int, task: dict[str, Any], functions: dict[str, Any], example: dict[str, Any], xla: bool) -> str:
+def _server_files(device: str, xla: bool) -> dict[str, str]:
+    return {"models.config": _MODELS, BATCHING: _batching(device), "compose.yaml": _compose(device, xla)}
+
+
+def _write_server_files(export_dir: str, config: ExportConfig) -> None:
+    """They follow the newest version, unless the user has changed them."""
+    compose = os.path.join(export_dir, "compose.yaml")
+    before = files.read_bytes(compose) if files.gfile.exists(compose) else b""
+    had_xla = any(flag.encode() in before for flag in XLA_FLAGS.values())  # an older version may still need it
+    ours = {
+        text.encode() for device in XLA_FLAGS for xla in (False, True) for text in _server_files(device, xla).values()
+    }
+    for name, text in _server_files(config.export_device, config.compiled or had_xla).items():
+        path = os.path.join(export_dir, name)
+        if not files.gfile.exists(path) or files.read_bytes(path) in ours:
+            files.write_text(path, text)
+    if before and before not in ours and config.compiled and not had_xla:
+        log.warning(f"{compose} has your changes, so it was left. Add {XLA_FLAGS[config.export_device]} to it.")
+
+
+def _card(
+    version: int, task: dict[str, Any], functions: dict[str, Any], example: dict[str, Any], config: ExportConfig
+) -> str:
     def shown(tensors: dict[str, Any]) -> str:
         shapes = {name: ", ".join(["batch", *(str(n or "n") for n in x.shape[1:])]) for name, x in tensors.items()}
         return ", ".join(f"`{name}` {tensors[name].dtype.name}[{shapes[name]}]" for name in sorted(tensors))
@@ -95,8 +137,10 @@ def _card(version: int, task: dict[str, Any], functions: dict[str, Any], example
         f'print(model.signatures["{DEFAULT_SIGNATURE}"]({arguments}))',
     ]
     lines += ["", "Or from Python, in this folder:", "", *(f"    {line}" for line in program)]
-    if xla:
-        lines += ["", f"This version is compiled. TF Serving needs `{XLA_FLAG}`, or every call fails."]
+    lines += ["", f"It computes in {config.export_precision}, and is made for a {config.export_device.upper()}."]
+    if config.compiled:
+        flag = XLA_FLAGS[config.export_device]
+        lines += ["", f"This version is compiled. TF Serving needs `{flag}`, or every call fails."]
     return "\n".join(lines) + "\n"
 
 
@@ -108,16 +152,15 @@ def last_version(export_dir: str) -> int:
 
 
 def write(
-    export_dir: str, version: int, task: dict[str, Any], functions: dict[str, Any], example: dict[str, Any], xla: bool
+    export_dir: str,
+    version: int,
+    task: dict[str, Any],
+    functions: dict[str, Any],
+    example: dict[str, Any],
+    config: ExportConfig,
 ) -> None:
-    """The card follows the newest version. The others are written only where the user has not changed them."""
-    compose = os.path.join(export_dir, "compose.yaml")
-    if files.gfile.exists(compose) and xla and files.read_bytes(compose) == _compose(False).encode():
-        files.remove(compose)
-    for name, text in {"models.config": _MODELS, BATCHING: _BATCHING, "compose.yaml": _compose(xla)}.items():
-        if not files.gfile.exists(os.path.join(export_dir, name)):
-            files.write_text(os.path.join(export_dir, name), text)
+    _write_server_files(export_dir, config)
     card = os.path.join(export_dir, _CARDS[0])
     if files.gfile.exists(card) and not files.read_bytes(card).startswith(b"# XLNet for "):
         card = os.path.join(export_dir, _CARDS[1])
-    files.write_text(card, _card(version, task, functions, example, xla))
+    files.write_text(card, _card(version, task, functions, example, config))

@@ -10,9 +10,10 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 from xlnet_tf import files
+from xlnet_tf.config import ExportConfig
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.serving import deployment, protocol
-from xlnet_tf.serving.core import ChunkedCore, clean_tokens, compiled_shapes
+from xlnet_tf.serving.core import ChunkedCore, clean_tokens
 from xlnet_tf.serving.repository import WARM_UP, Servable, versions
 from xlnet_tf.tasks.base import TOKENS, Core, Signature, Task
 
@@ -56,9 +57,18 @@ def _write_warm_up(folder: str, requests: list[Request]) -> None:
             writer.write(record.SerializeToString())
 
 
-def _check(folder: str, task: Task, text: bool, requests: list[Request]) -> None:
-    """Loads the export into a Session, as TF Serving does, and compares it with the model in memory."""
-    in_memory = signatures(task, task.outputs, text)
+def _agrees(found: np.ndarray, wanted: np.ndarray, rounded: bool) -> bool:
+    if found.shape != wanted.shape:
+        return False
+    if not (rounded and wanted.dtype.kind == "f"):
+        return np.allclose(found, wanted, 1e-2, 1e-2)
+    # Rounding may turn a near tie in a beam or in decoding, and with it all the numbers that follow from that choice.
+    return bool(np.isfinite(found).all() and np.isclose(found, wanted, 0.1, 0.1).mean() >= 0.5)
+
+
+def _check(folder: str, task: Task, config: ExportConfig, requests: list[Request]) -> None:
+    """Loads the export into a Session, as TF Serving does, and compares it with the float32 model in memory."""
+    in_memory = signatures(task, task.outputs, config.takes_text)
     expected = [in_memory[name].function(**{k: tf.constant(v) for k, v in inputs.items()}) for name, inputs in requests]
     expected = tf.nest.map_structure(lambda x: x.numpy(), expected)
     servable = Servable(folder)
@@ -67,12 +77,14 @@ def _check(folder: str, task: Task, text: bool, requests: list[Request]) -> None
         # Only the numbers: a choice between two near-equal scores may rightly fall either way.
         for key in (key for key, value in wanted.items() if value.dtype.kind == "f" or name == "tokenize"):
             require(
-                found[key].shape == wanted[key].shape and np.allclose(found[key], wanted[key], 1e-2, 1e-2),
+                _agrees(found[key], wanted[key], rounded=config.export_precision != "float32"),
                 f"The export's {name}/{key} differs from the model's or is not finite, so it was not published.",
             )
 
 
-def _write(task: Task, folder: str, text: bool, xla: bool) -> dict[str, Any]:
+def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
+    text = config.takes_text
+    task = model if config.export_precision == "float32" else model.plain_copy(config.export_precision)
     # Only the backing variables are tracked. With a Keras model in it, an export fails in the C++ loader.
     root = tf.__internal__.tracking.AutoTrackable()
     root.variables = root.trainable_variables = [weight.value for weight in task.weights.values()]
@@ -85,31 +97,31 @@ def _write(task: Task, folder: str, text: bool, xla: bool) -> dict[str, Any]:
         for training in (False, True):
             root.__call__.get_concrete_function(TOKENS, training=training)
     with task.backbone.stored_positions(task.reach) as root.positions:
-        offered = signatures(task, ChunkedCore(task, xla), text)
+        core = ChunkedCore(task, config.compiled, config.export_device)
+        offered = signatures(task, core, text)
         functions = {name: traced(signature) for name, signature in offered.items()}
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, folder, functions, options)
     requests = [(name, sample_inputs(task, signature.inputs)) for name, signature in offered.items()]
-    _check(folder, task, text, requests)
-    shapes = compiled_shapes(task) if xla else []
+    _check(folder, model, config, requests)
+    shapes = core.buckets.shapes(task.max_length) if config.compiled else []
     _write_warm_up(folder, requests + [("tokens", sample_inputs(task, TOKENS, *shape)) for shape in shapes])
     return functions
 
 
-def export(task: Task, export_dir: str, inputs: str = "text", xla: bool = False) -> str:
+def export(task: Task, export_dir: str, config: ExportConfig) -> str:
     """Writes the next version under `export_dir`, and returns its path. The task must be float32, on one device."""
-    require(inputs in ("text", "ids"), f"export_inputs must be text or ids, not {inputs!r}.")
     version = max([*versions(export_dir), deployment.last_version(export_dir)]) + 1
     path = os.path.join(export_dir, str(version))
     try:
         with files.publishing(path, last="saved_model.pb", replace=False) as staged:
-            functions = _write(task, staged, inputs == "text", xla)
+            functions = _write(task, staged, config)
     except OSError as error:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
             raise XLNetError(f"Another export took {path} meanwhile. Export again.") from None
         raise
-    example = sample_inputs(task, task.inputs() if inputs == "text" else TOKENS, rows=1)
+    example = sample_inputs(task, task.inputs() if config.takes_text else TOKENS, rows=1)
     example = {name: protocol.readable(value).tolist() for name, value in example.items()}
-    deployment.write(export_dir, version, task.description(), functions, example, xla)
+    deployment.write(export_dir, version, task.description(), functions, example, config)
     log.info(f"Exported {path}.")
     return path

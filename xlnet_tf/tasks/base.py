@@ -14,6 +14,7 @@ from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.data.batching import Batch, Data, Examples, Shuffled
 from xlnet_tf.errors import XLNetError
+from xlnet_tf.hardware import on_any_device, on_host
 from xlnet_tf.model.backbone import XLNet, XLNetOutput
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.packing import Packing
@@ -126,12 +127,17 @@ class Task(abc.ABC):
     def signatures(self, core: Core) -> dict[str, Signature]:
         """The signatures that take text."""
 
+        @on_host
+        def answer(**inputs: tf.Tensor) -> Tensors:
+            return self.answer(on_any_device(core), **inputs)
+
+        @on_host
         def tokenize(text: tf.Tensor) -> Tensors:
             ids = self.tokenizer.tokenize(text)
             return {"input_ids": ids.to_tensor(), "length": layout.lengths(ids)}
 
         return {
-            "serving_default": Signature(lambda **inputs: self.answer(core, **inputs), self.inputs()),
+            "serving_default": Signature(answer, self.inputs()),
             "tokenize": Signature(tokenize, {"text": TEXTS}),
         }
 
@@ -170,12 +176,15 @@ class Task(abc.ABC):
     def is_better(self, metric: str, value: float, best: float | None) -> bool:
         return best is None or (value < best if metric in self.minimized else value > best)
 
-    def plain_copy(self) -> "Task":
-        """The same model in float32, outside any strategy."""
-        copy = type(self)(self.config, self.optional_tokenizer, self.settings)
-        for ours, theirs in zip(self.weights.values(), copy.weights.values(), strict=True):
-            theirs.assign(ours.numpy())
+    def plain_copy(self, dtype: str = "float32") -> "Task":
+        """The same model outside any strategy, with weights and arithmetic of this type."""
+        copy = type(self)(self.config, self.optional_tokenizer, self.settings, precision=dtype)
+        copy.copy_weights(self)
         return copy
+
+    def copy_weights(self, other: "Task") -> None:
+        for ours, theirs in zip(self.weights.values(), other.weights.values(), strict=True):
+            ours.assign(theirs.numpy())
 
     def description(self) -> dict[str, Any]:
         return {"name": self.name, **dataclasses.asdict(self.settings), "trained_on": self.trained_on}

@@ -51,6 +51,6 @@ class Encoder(Task):
                 make_seed(tf.raw_ops.RandomUniformInt(shape=[1], minval=0, maxval=2**31 - 1)[0]) if training else None
             )
             hidden = self.read(inputs, seed).hidden
-            return {"hidden": hidden, "embedding": masked_mean(hidden, padding_mask(inputs))}
+            return {"hidden": tf.cast(hidden, tf.float32), "embedding": masked_mean(hidden, padding_mask(inputs))}
 
         return call

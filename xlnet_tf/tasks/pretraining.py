@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from xlnet_tf.config import PretrainConfig
 from xlnet_tf.data.batching import Batch, Data
+from xlnet_tf.data.pretraining import perm_mask
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import LanguageModelHead, Logits, Summary
 from xlnet_tf.model.memory import Memory
@@ -76,7 +77,7 @@ class Pretraining(Encoder, LanguageModel):
         output = self.backbone(
             ids,
             segment_ids=batch.get("segment_ids"),
-            perm_mask=batch.get("perm_mask"),
+            perm_mask=perm_mask(batch, s),
             reversed_rows=batch["reversed"] if s.bi_data else None,
             mems=Memory(tuple(tf.unstack(state["mems"], axis=1)), state["mems_mask"] > 0) if state else None,
             mem_len=state["mems"].shape[2] if state else 0,

@@ -36,7 +36,12 @@ def stored_settings(source: Source) -> dict[str, Any]:
     return {"labels": tuple(map(str, range(count)))} | settings
 
 
-def restore(source: Source, changes: dict[str, Any] | None = None, text: dict[str, bool] | None = None) -> Task:
+def restore(
+    source: Source,
+    changes: dict[str, Any] | None = None,
+    text: dict[str, bool] | None = None,
+    precision: str = "float32",
+) -> Task:
     """The model in a source, with the task that it was trained for."""
     name = source.task.get("name")
     require(name in TASKS, f"{source.origin} is for the task {name!r}. This release knows: {listing(TASKS, 20)}.")
@@ -45,7 +50,7 @@ def restore(source: Source, changes: dict[str, Any] | None = None, text: dict[st
     unknown = set(changes or ()) - set(known)
     require(not unknown, f"A model for {name} has no setting {listing(unknown)}. It has: {listing(known, 20)}.")
     settings: Any = from_mapping(cls.Settings, stored_settings(source) | (changes or {}))
-    task = cls(source.config, source.tokenizer(**text or {}), settings)
+    task = cls(source.config, source.tokenizer(**text or {}), settings, precision=precision)
     task.trained_on = source.task.get("trained_on", {})
     task.load(source, may_be_fresh=False)
     return task

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.hardware import on_host
 from xlnet_tf.text import normalize
 from xlnet_tf.text.sentencepiece_op import SentencePiece
 
@@ -83,13 +84,16 @@ class Tokenizer:
     def compiled(self) -> tf.types.experimental.PolymorphicFunction:
         return tf.function(self.tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
+    @on_host
     def normalized(self, texts: tf.Tensor) -> tf.Tensor:
         return normalize.encode(normalize.normalize(texts, self.uncased, self.keep_accents)[0])
 
+    @on_host
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """string [B] to int32 [B, None]."""
         return self._commas.apply(self.op.tokenize(self.normalized(texts)))[0]
 
+    @on_host
     def detokenize(self, ids: tf.RaggedTensor) -> tf.Tensor:
         """The pieces joined up, in core ops."""
         texts = tf.constant([piece.replace(WORD_START, " ") for piece in self.pieces])
@@ -98,6 +102,7 @@ class Tokenizer:
         )
         return tf.strings.strip(tf.strings.regex_replace(joined, " +", " "))
 
+    @on_host
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
         clean, source = normalize.normalize(texts, self.uncased, self.keep_accents)
         ids, starts, ends = self.op.tokenize_with_offsets(normalize.encode(clean))

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.errors import XLNetError, require
@@ -75,6 +77,11 @@ def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:
     }
 
 
+def _stored(variable: Any) -> np.ndarray:
+    """The format has int32 counters."""
+    return np.asarray(variable.numpy(), np.int32 if variable.dtype.is_integer else np.float32)
+
+
 def save(model_dir: str, step: TrainStep, progress: Progress) -> None:
     """Every worker calls this, and the chief writes."""
     state = step.state.collect()
@@ -82,7 +89,7 @@ def save(model_dir: str, step: TrainStep, progress: Progress) -> None:
         with files.publishing(checkpoint_path(model_dir, progress.step), last=PROGRESS) as staged:
             step.task.write(staged)
             for name, variables in _variables(step).items():
-                folder.write_tensors(os.path.join(staged, name), {k: v.numpy() for k, v in variables.items()})
+                folder.write_tensors(os.path.join(staged, name), {k: _stored(v) for k, v in variables.items()})
             folder.write_tensors(os.path.join(staged, "state.safetensors"), state)
             checksums = {name: _checksum(os.path.join(staged, name)) for name in sorted(os.listdir(staged))}
             content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress), "checksums": checksums}
@@ -140,7 +147,7 @@ def restore(path: str, step: TrainStep) -> None:
     for name, variables in _variables(step).items():
         tensors = folder.read_tensors(os.path.join(path, name))
         for key, variable in variables.items():
-            variable.assign(tensors[key]())
+            variable.assign(tensors[key]().astype(variable.dtype.as_numpy_dtype, copy=False))
     step.state.restore({k: read() for k, read in folder.read_tensors(os.path.join(path, "state.safetensors")).items()})
 
 

@@ -1,8 +1,7 @@
 """The tf.distribute strategy, and which rows of a batch go where."""
 
-import json
+import contextlib
 import logging
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import one_of
+from xlnet_tf import hardware
+from xlnet_tf.config import at_least, one_of
 from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.training import cluster
 
 log = logging.getLogger(__name__)
 
@@ -26,26 +27,60 @@ class DeviceConfig:
     tpu_zone: str | None = None
     gcp_project: str | None = None
     master: str | None = None
-    worker_timeout: int = 600
+    worker_timeout: int = 600  # 0 waits for ever
 
     def __post_init__(self) -> None:
         one_of(self, "strategy", "auto", "single", "mirrored", "multi_worker", "tpu")
+        at_least(self, 0, "cpu_devices", "worker_timeout")
 
 
 class Devices:
     """Replica r of n takes the r-th n-th of the rows. A worker reads only the rows of its own replicas."""
 
-    def __init__(self, strategy: tf.distribute.Strategy, worker: int = 0, workers: int = 1) -> None:
+    def __init__(self, strategy: tf.distribute.Strategy, worker: int = 0, workers: int = 1, timeout: int = 0) -> None:
         self.strategy, self.worker, self.workers = strategy, worker, workers
         self.replicas = strategy.num_replicas_in_sync
         self.is_chief = worker == 0
-        self.static_shapes = isinstance(strategy, tf.distribute.TPUStrategy)
-        self.kind = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0]).device_type
+        self._first = tf.DeviceSpec.from_string(strategy.extended.worker_devices[0])
+        self.kind = "TPU" if isinstance(strategy, tf.distribute.TPUStrategy) else self._first.device_type
+        self._waiting: Callable = cluster.Watchdog(timeout).watching if timeout else contextlib.nullcontext
+        self._called: set[tuple] = set()
+
+    @property
+    def static_shapes(self) -> bool:
+        return self.kind == "TPU"
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.kind != "CPU"
 
     def describe(self) -> str:
         if self.replicas == 1:
             return f"the {self.kind}"
-        return f"{self.replicas} {self.kind} devices" + f" of {self.workers} workers" * (self.workers > 1)
+        if self.workers == 1:
+            return f"{self.replicas} {self.kind} devices"
+        return f"{self.replicas} {self.kind} devices of {self.workers} workers"
+
+    def call(self, function: Callable, *arguments: Any) -> Any:
+        """Launches a tf.function that uses the devices. The host's data goes to them as a part of the call."""
+        with tf.device(hardware.HOST):
+            arguments = tf.nest.map_structure(tf.convert_to_tensor, arguments)
+        shapes = (id(function), *(tuple(x.shape) for x in tf.nest.flatten(arguments)))
+        # A first call compiles, which may rightly take longer than the timeout.
+        waiting = self._waiting() if shapes in self._called else contextlib.nullcontext()
+        self._called.add(shapes)
+        with waiting, self._placement():
+            return function(*arguments)
+
+    def _placement(self) -> contextlib.AbstractContextManager:
+        if self.kind == "TPU":  # its own host runs the loop around it, though that may be another machine
+            return tf.device(self._first.replace(device_type="CPU", device_index=0).to_string())
+        return tf.device(self._first.to_string()) if self.replicas == 1 else contextlib.nullcontext()
+
+    def fetch(self, tensors: Any) -> Any:
+        """Copies results to the host, which first waits for the devices to finish."""
+        with self._waiting():
+            return tf.nest.map_structure(lambda x: x.numpy(), tensors)
 
     def own_rows(self, batch_size: int) -> range:
         share = batch_size // self.workers
@@ -76,8 +111,8 @@ class Devices:
         """Every worker's number. Each waits here for the others."""
         if self.workers == 1:
             return [number]
-        local = self.replicas // self.workers
-        return self.gather(self.distribute(tf.constant([number] * local, tf.int64))).numpy()[::local].tolist()
+        with self._waiting():
+            return cluster.all_gather(number, self.workers)
 
 
 def without_autograph(function: Callable) -> Callable:
@@ -108,35 +143,20 @@ class State:
         if not self.variables:
             return {}
         read = tf.function(lambda: self.devices.gather(self.devices.strategy.run(without_autograph(self.read))))
-        return {name: x.numpy() for name, x in read().items()}
+        return self.devices.fetch(self.devices.call(read))
 
     def restore(self, values: dict[str, np.ndarray]) -> None:
         if self.variables:
             own = {name: x[self.devices.own_rows(len(x))] for name, x in values.items()}
-            tf.function(lambda rows: self.devices.run(self.write, rows), autograph=False)(own)
-
-
-def _cluster() -> tuple[int, int]:
-    """This worker's number and the number of workers, from TF_CONFIG. A `chief` counts first."""
-    try:
-        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
-        jobs = {name: len(hosts) for name, hosts in config.get("cluster", {}).items()}
-        if not jobs:
-            return 0, 1
-        kind, index = config["task"]["type"], int(config["task"]["index"])
-        valid = set(jobs) <= {"chief", "worker"} and index in range(jobs[kind])
-    except (ValueError, KeyError, TypeError, AttributeError):
-        valid = False
-    example = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
-    require(valid, f"TF_CONFIG is not valid. It should list workers, and perhaps a chief, as in {example}")
-    return index + jobs.get("chief", 0) * (kind == "worker"), sum(jobs.values())
+            self.devices.call(tf.function(lambda rows: self.devices.run(self.write, rows), autograph=False), own)
 
 
 def _tpu_strategy(config: DeviceConfig) -> tf.distribute.Strategy:
     name = config.tpu or config.master or "local"
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name, config.tpu_zone, config.gcp_project)
-        tf.config.experimental_connect_to_cluster(resolver)
+        # The default device stays here: a remote worker has no text ops, and cannot call a Python generator.
+        tf.config.experimental_connect_to_cluster(resolver, make_master_device_default=False)
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.OpError, ValueError, RuntimeError, ImportError, OSError) as error:
@@ -144,8 +164,11 @@ def _tpu_strategy(config: DeviceConfig) -> tf.distribute.Strategy:
         raise XLNetError(f"The TPU {name!r} cannot be used ({reason}). See docs/devices.md for its set-up.") from None
 
 
-def connect(config: DeviceConfig) -> Devices:
-    """Call this before any other use of TensorFlow, which fixes its devices at the first op."""
+def connect(config: DeviceConfig, alone: bool = False) -> Devices:
+    """Call this before any other use of TensorFlow, which fixes its devices at the first op.
+
+    `alone` ignores the cluster that TF_CONFIG may describe.
+    """
     kind = config.strategy
     if config.use_tpu or config.tpu or config.master:
         require(kind in ("auto", "tpu"), f"The TPU flags do not go with --strategy={kind}.")
@@ -153,18 +176,23 @@ def connect(config: DeviceConfig) -> Devices:
     if kind == "tpu":
         return Devices(_tpu_strategy(config))
 
+    if not config.cpu_devices:
+        hardware.warn_of_unused_gpu()
     gpus = [] if config.cpu_devices else tf.config.list_physical_devices("GPU")[: config.most_gpus or None]
     if gpus != tf.config.get_visible_devices("GPU"):
         tf.config.set_visible_devices(gpus, "GPU")
     if config.cpu_devices:
         parts = [tf.config.LogicalDeviceConfiguration()] * config.cpu_devices
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
-    worker, workers = _cluster() if kind in ("auto", "multi_worker") else (0, 1)
+    worker, workers = cluster.read_tf_config() if kind in ("auto", "multi_worker") and not alone else (0, 1)
     if kind == "multi_worker" or workers > 1:
         require(workers > 1, "--strategy=multi_worker needs a TF_CONFIG that lists two workers or more.")
         log.info(f"Worker {worker} of {workers}: waiting for the others.")
-        options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=config.worker_timeout)
-        return Devices(tf.distribute.MultiWorkerMirroredStrategy(communication_options=options), worker, workers)
+        # TensorFlow's default would reduce through the hosts' memory, and not from GPU to GPU.
+        ways = tf.distribute.experimental.CommunicationImplementation
+        options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.AUTO)
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+        return Devices(strategy, worker, workers, config.worker_timeout)
 
     names = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
     require(

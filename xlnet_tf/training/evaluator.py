@@ -1,13 +1,14 @@
 """Running a task without dropout, over all the devices. Each example is counted once."""
 
-import collections
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.data import buckets
 from xlnet_tf.data.batching import Batch, Data, Examples
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import TOKENS, Task, Tensors
@@ -17,60 +18,82 @@ _MOST_TOKENS = 2**14  # in one replica's batch, so that a batch size meant for s
 
 
 class Evaluator:
-    """Only a TPU compiles this: elsewhere one pass is too short to repay it, and each batch can have its own width."""
+    """An accelerator gets compiled batches of a few shapes. On a CPU, one pass is too short to repay compiling."""
 
     def __init__(
-        self, task: Task, devices: Devices, batch_size: int, progress: Callable[[int, int], None] = lambda *_: None
+        self,
+        task: Task,
+        devices: Devices,
+        batch_size: int,
+        progress: Callable[[int, int], None] = lambda *_: None,
+        xla: bool = True,
     ) -> None:
         require(batch_size >= 1, f"The batch size for evaluation and prediction must be at least 1, not {batch_size}.")
         self.task, self.devices, self.progress = task, devices, progress
-        self.batch_size = -(-batch_size // devices.replicas) * devices.replicas
-        self._outputs = tf.function(self._run_outputs, None if devices.static_shapes else [TOKENS], autograph=False)
+        self.batch_size = math.ceil(batch_size / devices.replicas) * devices.replicas
+        self.compiled = devices.static_shapes or (devices.is_accelerator and xla)
+        outputs = self._for_a_replica(task.outputs)
+        self._outputs = tf.function(
+            lambda batch: devices.gather(devices.run(outputs, batch)),
+            None if devices.static_shapes else [TOKENS],
+            autograph=False,
+        )
         self._summers: dict[int, tuple[State, Callable]] = {}
 
-    def _run_outputs(self, batch: Batch) -> Tensors:
-        return self.devices.gather(self.devices.run(self.task.outputs, batch))
+    def _for_a_replica(self, function: Callable) -> Callable:
+        return tf.function(function, jit_compile=True, autograph=False) if self.compiled else function
+
+    def _shape(self, longest: int, left: int) -> tuple[int, int]:
+        """The rows and width of a batch whose longest sequence has this length."""
+        if self.compiled:
+            rows, width = self.batch_size, buckets.ACCELERATOR.width_for(longest, self.task.max_length)
+        else:
+            rows, width = min(self.batch_size, left), longest
+        replicas = self.devices.replicas
+        return replicas * min(math.ceil(rows / replicas), max(1, _MOST_TOKENS // width)), width
 
     def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
         sequences = dataclasses.replace(examples, fields={}, group=None)
         order = np.argsort(-sequences.lengths, kind="stable")  # neighbours then need little padding
-        widest, replicas, static = (int(sequences.lengths.max()), self.devices.replicas, self.devices.static_shapes)
         results: dict[str, Any] = {}
         done = 0
         while done < len(order):
-            width = widest if static else int(sequences.lengths[order[done]])
-            wanted = self.batch_size if static else min(self.batch_size, len(order) - done)
-            size = replicas * min(-(-wanted // replicas), max(1, _MOST_TOKENS // width))
-            chosen = order[done : done + size]
-            indices = np.pad(chosen, (0, size - len(chosen)), constant_values=-1)
-            batch = sequences.batch(indices[self.devices.own_rows(size)], width)
-            for name, values in self._outputs({name: batch[name] for name in TOKENS}).items():
-                values = values.numpy()[: len(chosen)]
+            rows, width = self._shape(int(sequences.lengths[order[done]]), len(order) - done)
+            chosen = order[done : done + rows]
+            indices = np.pad(chosen, (0, rows - len(chosen)), constant_values=-1)
+            batch = sequences.batch(indices[self.devices.own_rows(rows)], width)
+            outputs = self.devices.call(self._outputs, {name: batch[name] for name in TOKENS})
+            for name, values in self.devices.fetch(outputs).items():
                 if name not in results:  # the first batch is the widest
                     results[name] = np.zeros((len(order), *values.shape[1:]), values.dtype)
-                results[name][(chosen, *map(slice, values.shape[1:]))] = values
+                results[name][(chosen, *map(slice, values.shape[1:]))] = values[: len(chosen)]
             done += len(chosen)
             self.progress(done, len(order))
         return results
 
+    def _summer(self, state: Tensors) -> tuple[State, Callable]:
+        carried = State(self.devices, state)
+        loss_of = self._for_a_replica(self.task.loss)
+
+        def replica_sums(batch: Batch) -> Tensors:
+            loss = loss_of(batch, carried.read(), None)
+            carried.write(loss.state)
+            sums = {"total": loss.total, "weight": loss.weight} | loss.statistics
+            return {name: x[None] for name, x in sums.items()}
+
+        def run(batch: Batch) -> Tensors:
+            return self.devices.gather(self.devices.run(replica_sums, batch))
+
+        return carried, tf.function(run, autograph=False, reduce_retracing=not self.compiled)
+
     def sums(self, data: Data, steps: int, batch_size: int, state: Callable[[int], Tensors]) -> dict[str, float]:
         if batch_size not in self._summers:
-            carried = State(self.devices, state(batch_size // self.devices.replicas))
-
-            def replica_sums(batch: Batch) -> Tensors:
-                loss = self.task.loss(batch, carried.read(), None)
-                carried.write(loss.state)
-                return {k: v[None] for k, v in ({"total": loss.total, "weight": loss.weight} | loss.statistics).items()}
-
-            def run(batch: Batch) -> Tensors:
-                return self.devices.gather(self.devices.run(replica_sums, batch))
-
-            self._summers[batch_size] = carried, tf.function(run, autograph=False, reduce_retracing=True)
+            self._summers[batch_size] = self._summer(state(batch_size // self.devices.replicas))
         carried, function = self._summers[batch_size]
         carried.restore({name: x.numpy() for name, x in state(batch_size).items()})
-        totals: dict[str, Any] = collections.defaultdict(float)
-        for step, batch in enumerate(data.batches(range(steps), self.devices.own_rows(batch_size)), 1):
-            for name, values in function(batch).items():
-                totals[name] += float(values.numpy().sum(dtype=np.float64))
-            self.progress(step, steps)
-        return dict(totals)
+        launched = []
+        for batch in data.batches(range(steps), self.devices.own_rows(batch_size)):
+            launched.append(self.devices.call(function, batch))
+            self.progress(len(launched), steps)
+        fetched = self.devices.fetch(launched)
+        return {name: float(np.sum([step[name] for step in fetched], dtype=np.float64)) for name in fetched[0]}

@@ -18,7 +18,7 @@ from xlnet_tf.training import checkpoints
 from xlnet_tf.training.checkpoints import Progress
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, History
-from xlnet_tf.training.step import TrainStep
+from xlnet_tf.training.step import StepResult, TrainStep
 from xlnet_tf.weights.model_dir import MODEL, checkpoint_path
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,8 @@ class Observer:
 
     stop_requested = False
 
-    def on_step(self, step: int, loss: float, tokens_per_second: float) -> None: ...
+    def on_step(self, step: int) -> None:
+        """The step has been launched. Its loss is not known until the next log line."""
 
     def on_log(self, line: dict[str, Any]) -> None: ...
 
@@ -145,37 +146,52 @@ class Loop:
         return 0 < self.config.patience <= self.progress.stale
 
     def _train(self) -> None:
+        """Launches steps without waiting for them, and fetches their results only where something needs them."""
         c, p = self.config, self.progress
+        evaluates = self.evaluate if c.eval_steps or c.best_metric else None
+        launched = []
         tokens, seconds, clock = 0.0, 0.0, time.perf_counter()
         for batches in self._calls():
-            for result in self.step(batches, p.step, self.observer.stop_requested):
-                loss = result["total"] / (result["weight"] or 1)
-                p.step += 1
-                if not (math.isfinite(loss) and result["sound"]):
-                    kept = f" The checkpoint of step {self._saved:,} is unharmed." * bool(self._saved)
-                    raise XLNetError(
-                        f"The loss or its gradient is not finite at step {p.step:,}, so training has stopped.{kept} "
-                        "Try a lower --learning_rate, more --warmup_steps, or --precision=float32."
-                    )
-                p.loss_sum, p.loss_steps, tokens = (p.loss_sum + loss, p.loss_steps + 1, tokens + result["tokens"])
-            seconds += time.perf_counter() - clock
-            self.observer.on_step(p.step, p.loss_sum / p.loss_steps, tokens / seconds)
+            launched.append(self.step.launch(batches, p.step))
+            p.step += len(batches)
+            self.observer.on_step(p.step)
+            interrupted = any(self.devices.exchange(self.observer.stop_requested))  # all workers stop at one step
+            logging_due, saving_due = self._due(c.log_steps, p.step), self._due(c.save_steps, p.step)
+            evaluation_due = evaluates and self._due(c.eval_steps, p.step)
+            if not (logging_due or saving_due or evaluation_due or interrupted):
+                continue
 
-            if self._due(c.log_steps, p.step):
-                self._record_loss(result["learning_rate"], tokens / seconds)
+            results, launched = self.step.fetch(launched), []
+            self._add_losses(results)
+            tokens += sum(result.tokens for result in results)
+            seconds += time.perf_counter() - clock
+            if logging_due:
+                self._record_loss(results[-1].learning_rate, tokens / seconds)
                 tokens = seconds = 0.0
-            if self.evaluate and (c.eval_steps or c.best_metric) and self._due(c.eval_steps, p.step):
-                self._judge(self.evaluate())
-            stopping = result["stop"] > 0 or self._out_of_patience()
-            if stopping or p.best_step == p.step or self._due(c.save_steps, p.step):
+            if evaluates and evaluation_due:
+                self._judge(evaluates())
+            if saving_due or interrupted or p.best_step == p.step or self._out_of_patience():
                 checkpoints.save(self.model_dir, self.step, p)
                 self._saved = p.step
             if self._out_of_patience():
                 log.info(f"Stopping early: {c.best_metric} has not improved in {counted(p.stale, 'evaluation')}.")
                 return
-            if stopping:
+            if interrupted:
                 raise Interrupted(f"Stopped and saved at step {p.step:,}. Run the same command again to resume.")
             clock = time.perf_counter()
+
+    def _add_losses(self, results: list[StepResult]) -> None:
+        """Every step passes through here before a checkpoint can hold it."""
+        p = self.progress
+        for step, result in enumerate(results, p.step - len(results) + 1):
+            if not (math.isfinite(result.loss) and result.finite):
+                kept = f" The checkpoint of step {self._saved:,} is unharmed." if self._saved else ""
+                raise XLNetError(
+                    f"The loss or its gradient is not finite at step {step:,}, so training has stopped.{kept} "
+                    "Try a lower --learning_rate, more --warmup_steps, or --precision=float32."
+                )
+            p.loss_sum += result.loss
+            p.loss_steps += 1
 
     def _record_loss(self, rate: float, speed: float) -> None:
         p = self.progress

@@ -37,6 +37,10 @@ def decays(name: str) -> bool:
     return "/layer_norm/" not in name and (not name.endswith("bias") or name.startswith("xlnet/biases"))
 
 
+def _slot(value: tf.Tensor) -> tf.Variable:
+    return tf.Variable(value, trainable=False)
+
+
 class AdamW:
     """Make it in the strategy's scope. Each replica applies the same sums to its own copy of the weights."""
 
@@ -53,12 +57,14 @@ class AdamW:
             if not (frozen and depth(name, model) <= frozen and re.match(r"xlnet/(?!biases/)", name))
         }
 
-        def slot(value: tf.Tensor | float) -> tf.Variable:
-            return tf.Variable(value, trainable=False)
-
-        self.m, self.v = ({name: slot(tf.zeros(w.shape)) for name, w in self.weights.items()} for _ in "mv")
-        # The loss is a sum over the batch, not a mean, so the scale starts lower than is usual.
-        self.counters = {"updates": slot(0), "good_steps": slot(0), "loss_scale": slot(256.0 if scale_loss else 1.0)}
+        self.m = {name: _slot(tf.zeros(weight.shape)) for name, weight in self.weights.items()}
+        self.v = {name: _slot(tf.zeros(weight.shape)) for name, weight in self.weights.items()}
+        self.counters = {
+            "updates": _slot(tf.constant(0, tf.int64)),  # a GPU cannot hold an int32 variable
+            "good_steps": _slot(tf.constant(0, tf.int64)),
+            # The loss is a sum over the batch, not a mean, so the scale starts lower than is usual.
+            "loss_scale": _slot(tf.constant(256.0 if scale_loss else 1.0)),
+        }
 
     def loss_scale(self) -> tf.Tensor:
         return tf.convert_to_tensor(self.counters["loss_scale"]) if self.scale_loss else tf.constant(1.0)
@@ -103,4 +109,4 @@ class AdamW:
             self.counters["good_steps"].assign(good % _GROWTH_STEPS)
             self.counters["loss_scale"].assign(self.loss_scale() * factor)
             finite |= self.loss_scale() > 2.0**-14
-        return {"learning_rate": rate, "gradient_norm": norm, "sound": finite}
+        return {"learning_rate": rate, "gradient_norm": norm, "finite": finite}

@@ -1,7 +1,7 @@
 """One training step: sum over micro-batches and replicas, divide once, clip, update."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,19 @@ from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks.base import Task, Tensors
 from xlnet_tf.training.devices import Devices, State
 from xlnet_tf.training.optimizer import AdamW
+
+
+class StepResult(NamedTuple):
+    total: float  # the loss, summed over the batch
+    weight: float
+    tokens: float
+    learning_rate: float
+    gradient_norm: float
+    finite: float  # 0 if the gradient was not, and no lower loss scale can help
+
+    @property
+    def loss(self) -> float:
+        return self.total / (self.weight or 1)
 
 
 def batch_spec(batch: Batch, varying: tuple[str, ...]) -> dict[str, tf.TensorSpec]:
@@ -53,13 +66,13 @@ class TrainStep:
         with devices.strategy.scope():
             self.optimizer = AdamW(task.weights, task.config, config, task.backbone.compute_dtype == "float16")
         self.state = State(devices, task.initial_state(config.train_batch_size // devices.replicas))
-        # Compiled apart, because the all-reduce stands between them. A TPU compiles the whole step anyway.
+        # On several devices the all-reduce stands between these two, so each is compiled alone.
         if devices.kind == "CPU" and not config.xla:
             self._gradients = one_op_at_a_time(self.gradients)
         else:
             self._gradients = tf.function(self.gradients, jit_compile=config.xla, autograph=False)
         self._apply = tf.function(self.optimizer.apply, jit_compile=config.xla, autograph=False)
-        self._compiled: Any = None
+        self._function: Any = None
 
     def gradients(self, batch: Batch, state: Tensors, seed: tf.Tensor) -> tuple[dict[str, Tensors], Tensors]:
         """One micro-batch's sums, and its rows' next state."""
@@ -73,53 +86,68 @@ class TrainStep:
         numbers = {"total": loss.total, "weight": loss.weight, "tokens": loss.statistics["tokens"]}
         return {"gradients": gradients, "numbers": numbers}, loss.state
 
-    def replica_step(self, batch: Batch, step: tf.Tensor, stop: tf.Tensor) -> Tensors:
-        context, count, rows = (tf.distribute.get_replica_context(), self.config.accumulation_steps, self.micro_rows)
+    def _accumulated(self, batch: Batch, state: Tensors, step: tf.Tensor) -> tuple[dict[str, Tensors], Tensors]:
+        """The sums over one replica's micro-batches, and its next state."""
+        count, rows = self.config.accumulation_steps, self.micro_rows
+        first_row = tf.distribute.get_replica_context().replica_id_in_sync_group * count * rows
+        if count == 1:
+            return self._gradients(batch, state, make_seed(self.config.seed, step, first_row))
 
-        def micro_step(n: Any, state: Tensors) -> tuple[dict[str, Tensors], Tensors]:
+        @tf.function(autograph=False)
+        def micro_step(n: tf.Tensor, state: Tensors) -> tuple[dict[str, Tensors], Tensors]:
             """The state is a queue: these rows' part is taken from the front, and their new part joins the back."""
-            part = {name: tf.gather(x, n * rows + tf.range(rows)) for name, x in batch.items()} if count > 1 else batch
-            seed = make_seed(self.config.seed, step, (context.replica_id_in_sync_group * count + n) * rows)
+            part = {name: tf.gather(x, n * rows + tf.range(rows)) for name, x in batch.items()}
+            seed = make_seed(self.config.seed, step, first_row + n * rows)
             sums, new = self._gradients(part, {name: x[:rows] for name, x in state.items()}, seed)
-            return sums, {
-                name: tf.concat([x[rows:], new[name]], 0) if count > 1 else new[name] for name, x in state.items()
-            }
+            return sums, {name: tf.concat([x[rows:], new[name]], 0) for name, x in state.items()}
 
-        def accumulate(n: tf.Tensor, sums: dict[str, Tensors], state: Tensors) -> tuple:
+        def add_next(n: tf.Tensor, sums: dict[str, Tensors], state: Tensors) -> tuple:
             more, state = micro_step(n, state)
             return n + 1, tf.nest.map_structure(tf.add, sums, more), state
 
-        sums, state = micro_step(0, self.state.read())
-        if count > 1:
-            _, sums, state = tf.while_loop(lambda n, *_: n < count, accumulate, (1, sums, state), parallel_iterations=1)
+        # Starting from zeros keeps the model in the loop alone, so that it is compiled once.
+        like, _ = micro_step.get_concrete_function(tf.constant(0), state).structured_outputs
+        zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape), like)
+        _, sums, state = tf.while_loop(lambda n, *_: n < count, add_next, (0, zeros, state), parallel_iterations=1)
+        return sums, state
+
+    def replica_step(self, batch: Batch, step: tf.Tensor) -> tf.Tensor:
+        """Returns the fields of a StepResult as one vector, so that one copy fetches them."""
+        sums, state = self._accumulated(batch, self.state.read(), step)
         self.state.write(state)
-        sums["numbers"]["stop"] = stop  # so that all workers stop at the same step
         if self.devices.replicas > 1:
             # The identity gives each value a device, which a function's outputs lack and the all-reduce needs.
-            sums = context.all_reduce(tf.distribute.ReduceOp.SUM, tf.nest.map_structure(tf.identity, sums))
-        numbers = sums["numbers"]
-        return numbers | self._apply(sums["gradients"], numbers["weight"], step)
+            sums = tf.nest.map_structure(tf.identity, sums)
+            sums = tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, sums)
+        numbers = sums["numbers"] | self._apply(sums["gradients"], sums["numbers"]["weight"], step)
+        return tf.stack([tf.cast(numbers[name], tf.float32) for name in StepResult._fields])
 
-    def _steps(self, batches: Batch, first: tf.Tensor, stop: tf.Tensor) -> Tensors:
-        def one(n: Any) -> Tensors:
+    def _steps(self, batches: Batch, first: tf.Tensor) -> tf.Tensor:
+        def one(n: Any) -> tf.Tensor:
             batch = {name: x[n] for name, x in batches.items()}
-            return self.devices.first(self.devices.run(lambda rows: self.replica_step(rows, first + n, stop), batch))
+            return self.devices.first(self.devices.run(lambda rows: self.replica_step(rows, first + n), batch))
 
         if self.config.iterations == 1:
-            return {name: x[None] for name, x in one(0).items()}
-        kinds = dict.fromkeys(("total", "weight", "tokens", "stop", "learning_rate", "gradient_norm"), tf.float32)
+            return one(0)[None]
         steps = tf.range(tf.shape(batches["input_ids"])[0])
-        return tf.map_fn(one, steps, fn_output_signature=kinds | {"sound": tf.bool}, parallel_iterations=1)
+        return tf.map_fn(one, steps, fn_output_signature=tf.float32, parallel_iterations=1)
 
-    def __call__(self, batches: list[Batch], first: int, stop: bool = False) -> list[dict[str, float]]:
-        """Takes a step for each batch, in one call to the devices. The batches must have equal shapes."""
-        if self._compiled is None:
-            spec = {
-                k: tf.TensorSpec([None, *x.shape], x.dtype) for k, x in batch_spec(batches[0], self.varying).items()
-            }
-            signature = [spec, tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float32)]
-            self._compiled = tf.function(self._steps, signature, autograph=False).get_concrete_function()
-        stacked = {name: tf.constant(np.stack([batch[name] for batch in batches])) for name in batches[0]}
-        results = self._compiled(stacked, tf.constant(first), tf.constant(float(stop)))
-        columns = {name: x.numpy().tolist() for name, x in results.items()}
-        return [{name: values[n] for name, values in columns.items()} for n in range(len(batches))]
+    def traced(self, batch: Batch) -> Any:
+        """The function that `launch` calls. On one CPU or GPU, XLA compiles it whole; a TPU does that itself."""
+        if self._function is None:
+            specs = batch_spec(batch, self.varying)
+            stacked = {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in specs.items()}
+            whole = self.config.xla and self.devices.replicas == 1 and not self.devices.static_shapes
+            signature = [stacked, tf.TensorSpec([], tf.int32)]
+            function = tf.function(self._steps, signature, jit_compile=whole, autograph=False)
+            self._function = function.get_concrete_function()
+        return self._function
+
+    def launch(self, batches: list[Batch], first: int) -> tf.Tensor:
+        """Starts a step for each batch, in one call, and does not wait. The batches must have equal shapes."""
+        stacked = {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
+        return self.devices.call(self.traced(batches[0]), stacked, first)
+
+    def fetch(self, launched: list[tf.Tensor]) -> list[StepResult]:
+        """Waits for those calls, and returns a result for each of their steps."""
+        return [StepResult(*row) for row in self.devices.fetch(tf.concat(launched, axis=0)).tolist()]

@@ -1,0 +1,69 @@
+"""What this machine computes on, and the precision that suits it."""
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import tensorflow as tf
+
+from xlnet_tf import cuda
+from xlnet_tf.config import PRECISIONS
+from xlnet_tf.errors import listing, require
+
+log = logging.getLogger(__name__)
+
+F = TypeVar("F", bound=Callable)
+HOST = "/device:CPU:0"
+
+
+def default_device_type() -> str:
+    """Where TensorFlow puts a model that is made outside any strategy."""
+    return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+
+
+@functools.cache
+def warn_of_unused_gpu() -> None:
+    if not tf.config.list_physical_devices("GPU") and cuda.expects_gpu():
+        log.warning(
+            f"There is an NVIDIA driver, but TensorFlow finds no GPU, and will use the CPU. {cuda.why_no_gpu()}"
+        )
+
+
+def compute_capability() -> tuple[int, int]:
+    """That of the oldest GPU in use."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    return min((found.get("compute_capability", (0, 0)) for found in details), default=(0, 0))
+
+
+def choose_precision(precision: str, device_type: str) -> str:
+    """Settles `auto`: bfloat16 on a TPU and from Ampere on, float16 on Volta and Turing, and otherwise float32."""
+    require(precision in PRECISIONS, f"precision must be one of {listing(PRECISIONS)}, not {precision!r}.")
+    capability = compute_capability() if device_type == "GPU" else (0, 0)
+    has_bfloat16 = device_type == "TPU" or capability >= (8, 0)
+    if precision == "auto":
+        if has_bfloat16:
+            return "mixed_bfloat16"
+        return "mixed_float16" if capability >= (7, 0) else "float32"
+    if precision == "mixed_bfloat16" and device_type == "GPU" and not has_bfloat16:
+        log.warning("This GPU has no bfloat16 arithmetic, so it will be slow. The precision `auto` picks a fast one.")
+    return precision
+
+
+def _placed(device: str | None, function: F) -> F:
+    @functools.wraps(function)
+    def run(*arguments: Any, **keywords: Any) -> Any:
+        with tf.device(device):
+            return function(*arguments, **keywords)
+
+    return cast(F, run)
+
+
+def on_host(function: F) -> F:
+    """For work on text. Left to itself, TensorFlow would move it to a GPU and back between each two string ops."""
+    return _placed(HOST, function)
+
+
+def on_any_device(function: F) -> F:
+    """For the model, where it is called from inside `on_host`."""
+    return _placed(None, function)
