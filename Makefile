@@ -53,7 +53,7 @@ bench-cpu: setup
 # The peers get an environment of their own, since PyTorch's CUDA packages would overwrite TensorFlow's.
 bench-gpu: setup
 	test -x .venv/peers/bin/python || $(PYTHON) -m venv .venv/peers
-	.venv/peers/bin/python -m pip install --quiet torch==2.13.0 transformers==5.27.1
+	.venv/peers/bin/python -m pip install --quiet torch==2.13.0 transformers==5.27.1 sentencepiece protobuf
 	PEER_PYTHON=.venv/peers/bin/python $(BIN)/python -m benchmarks.speed --device=gpu --size=$(SIZE) $(WORK)
 
 lint: setup

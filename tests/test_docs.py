@@ -23,6 +23,7 @@ OTHER_PROGRAMS_FLAGS = {
     "enable_batching",
     "batching_parameters_file",
     "xla_cpu_compilation_enabled",
+    "tf_xla_persistent_cache_directory",
 }
 
 

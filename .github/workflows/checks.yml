@@ -27,6 +27,17 @@ jobs:
           cache: pip
       - run: .ci/run
 
+  tensorflow-2-20:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: make test demo REQUIREMENTS=requirements-2.20.txt
+
   tf-serving:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
