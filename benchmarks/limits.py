@@ -77,9 +77,9 @@ def corpus() -> None:
         run(f"pretrain, {title}", "pretrain", **flags, corpus_dir=WORK / title, model_dir=WORK / f"run-{title}")
 
     from xlnet_tf.config import PretrainConfig
-    from xlnet_tf.data.corpus import Corpus
-    from xlnet_tf.data.pretraining import PretrainingData
-    from xlnet_tf.data.rows import CorpusRows
+    from xlnet_tf.data.pretraining.corpus import Corpus
+    from xlnet_tf.data.pretraining.inputs import PretrainingData
+    from xlnet_tf.data.pretraining.rows import CorpusRows
 
     text, config = Corpus(str(WORK / "10x")), PretrainConfig(seq_len=512)
     tokenizer = text.tokenizer()
@@ -119,8 +119,8 @@ def rows() -> None:
 def questions() -> None:
     """Building SQuAD features, and answering from a context of 50,000 words."""
     import xlnet_tf
-    from xlnet_tf.data.squad import read_questions
-    from xlnet_tf.tasks.question_answering import AnswerSettings, QuestionAnswering
+    from xlnet_tf.data.readers.squad import read_questions
+    from xlnet_tf.tasks.qa.task import AnswerSettings, QuestionAnswering
 
     task = QuestionAnswering(xlnet_tf.XLNetConfig.of_size("tiny"), xlnet_tf.Tokenizer(VOCABULARY), AnswerSettings())
     began = time.perf_counter()
@@ -163,7 +163,7 @@ def server() -> None:
     from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
     import xlnet_tf
-    from xlnet_tf.tasks.classification import Classification
+    from xlnet_tf.tasks.labelling.classification import Classification
 
     config = xlnet_tf.XLNetConfig.of_size("tiny", init_std=0.2)
     model = xlnet_tf.Model(

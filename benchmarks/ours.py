@@ -17,16 +17,16 @@ from benchmarks.turns import Turns  # noqa: E402
 from benchmarks.workloads import Workload  # noqa: E402
 from xlnet_tf import hardware  # noqa: E402
 from xlnet_tf.config import TrainConfig  # noqa: E402
-from xlnet_tf.data import corpus  # noqa: E402
 from xlnet_tf.data.batching import Data, Examples  # noqa: E402
-from xlnet_tf.data.named_tasks import read_split  # noqa: E402
-from xlnet_tf.data.pretraining import PretrainingData  # noqa: E402
-from xlnet_tf.data.prose import TextOptions  # noqa: E402
-from xlnet_tf.data.rows import CorpusRows  # noqa: E402
+from xlnet_tf.data.pretraining import corpus  # noqa: E402
+from xlnet_tf.data.pretraining.inputs import PretrainingData  # noqa: E402
+from xlnet_tf.data.pretraining.rows import CorpusRows  # noqa: E402
+from xlnet_tf.data.readers.named_tasks import read_split  # noqa: E402
+from xlnet_tf.data.readers.prose import TextOptions  # noqa: E402
 from xlnet_tf.serving.repository import Servable  # noqa: E402
 from xlnet_tf.tasks.base import Task  # noqa: E402
-from xlnet_tf.tasks.classification import Classification  # noqa: E402
-from xlnet_tf.tasks.pretraining import Pretraining  # noqa: E402
+from xlnet_tf.tasks.labelling.classification import Classification  # noqa: E402
+from xlnet_tf.tasks.language.pretraining import Pretraining  # noqa: E402
 from xlnet_tf.training.devices import DeviceConfig, connect  # noqa: E402
 from xlnet_tf.training.loop import Loop, Observer  # noqa: E402
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from xlnet_tf import XLNetConfig
-from xlnet_tf.data.permutation import permutation_mask
+from xlnet_tf.data.pretraining.permutation import permutation_mask
 from xlnet_tf.model.masks import Segment, make_view
 
 WORDS, ORDER = ["New", "York", "is", "big"], [3, 2, 4, 1]

@@ -4,12 +4,12 @@ import functools
 import tempfile
 
 from tests.support import BAD, GOOD, MICRO, Path, prose, random_task, reviews, write_csv, write_jsonl
-from xlnet_tf.data import corpus
-from xlnet_tf.data.pretraining import PretrainingData
-from xlnet_tf.data.prose import TextOptions
-from xlnet_tf.data.rows import CorpusRows
-from xlnet_tf.data.squad import read_questions
-from xlnet_tf.data.tables import TableOptions
+from xlnet_tf.data.pretraining import corpus
+from xlnet_tf.data.pretraining.inputs import PretrainingData
+from xlnet_tf.data.pretraining.rows import CorpusRows
+from xlnet_tf.data.readers.prose import TextOptions
+from xlnet_tf.data.readers.squad import read_questions
+from xlnet_tf.data.readers.tables import TableOptions
 from xlnet_tf.tasks.registry import TASKS
 
 SETTINGS = {

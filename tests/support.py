@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from xlnet_tf import Tokenizer, XLNetConfig, hardware
 from xlnet_tf.training.devices import Devices
-from xlnet_tf.weights.sources import open_source
+from xlnet_tf.weights.opening import open_source
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"

@@ -16,10 +16,10 @@ from tests import every_task, gpu_kernels, support
 from tests.support import close
 from xlnet_tf import files, hardware
 from xlnet_tf.config import PretrainConfig, TrainConfig
-from xlnet_tf.data import corpus
-from xlnet_tf.data.pretraining import PretrainingData
-from xlnet_tf.data.prose import TextOptions
-from xlnet_tf.data.rows import CorpusRows
+from xlnet_tf.data.pretraining import corpus
+from xlnet_tf.data.pretraining.inputs import PretrainingData
+from xlnet_tf.data.pretraining.rows import CorpusRows
+from xlnet_tf.data.readers.prose import TextOptions
 from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.positions import align_with_keys
 from xlnet_tf.runs import check

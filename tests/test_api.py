@@ -16,8 +16,8 @@ from xlnet_tf import Model, XLNet, XLNetError
 from xlnet_tf.inference import generation
 from xlnet_tf.inference.generation import Generator, Sampling
 from xlnet_tf.inference.scoring import Scorer
-from xlnet_tf.tasks.language import CONTEXT
-from xlnet_tf.tasks.pretraining import Pretraining
+from xlnet_tf.tasks.language.base import CONTEXT
+from xlnet_tf.tasks.language.pretraining import Pretraining
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import pytest
 
 import xlnet_tf
 from tests.support import FIXTURES, close, prose, read_json, read_jsonl
-from xlnet_tf.data.corpus import Corpus
+from xlnet_tf.data.pretraining.corpus import Corpus
 
 HOME = FIXTURES / "formats"
 EXPECTED = read_json(HOME / "expected.json")

@@ -24,7 +24,7 @@ from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights import folder, huggingface
-from xlnet_tf.weights.sources import open_source
+from xlnet_tf.weights.opening import open_source
 
 T = TypeVar("T")
 Path = str | os.PathLike

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support import close, micro_config
 from xlnet_tf import XLNet
-from xlnet_tf.data.permutation import permutation_mask
+from xlnet_tf.data.pretraining.permutation import permutation_mask
 from xlnet_tf.model.dropout import dropout, make_seed, split
 from xlnet_tf.model.heads import SUMMARY_TYPES, Summary
 

@@ -10,12 +10,12 @@ import tensorflow as tf
 from tests.support import REFERENCES, close, one_device, reference_case, reference_source, right_padded, take_steps
 from xlnet_tf import XLNet
 from xlnet_tf.config import TrainConfig
-from xlnet_tf.data.permutation import permutation_mask
-from xlnet_tf.data.targets import target_positions
+from xlnet_tf.data.pretraining.permutation import permutation_mask
+from xlnet_tf.data.pretraining.targets import target_positions
 from xlnet_tf.model.parts import named_weights
-from xlnet_tf.tasks.classification import Classification
-from xlnet_tf.tasks.pretraining import Pretraining
-from xlnet_tf.tasks.regression import Regression
+from xlnet_tf.tasks.labelling.classification import Classification
+from xlnet_tf.tasks.labelling.regression import Regression
+from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights.names import backbone_names, head_names
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 import xlnet_tf
 from tests import support
 from tests.support import BAD, FILLER, GOOD, MICRO, read_json, write_csv
-from xlnet_tf.data import corpus
-from xlnet_tf.data.pretraining import PretrainingData
-from xlnet_tf.data.rows import CorpusRows
+from xlnet_tf.data.pretraining import corpus
+from xlnet_tf.data.pretraining.inputs import PretrainingData
+from xlnet_tf.data.pretraining.rows import CorpusRows
 
 pytestmark = pytest.mark.slow
 QUICK = MICRO | {

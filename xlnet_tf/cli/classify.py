@@ -11,16 +11,16 @@ from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
 from xlnet_tf.cli.training import shuffled, train
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data import conll, named_tasks
-from xlnet_tf.data.labels import label_key
-from xlnet_tf.data.records import Records
-from xlnet_tf.data.tables import TableOptions, is_number
+from xlnet_tf.data.readers import conll, named_tasks
+from xlnet_tf.data.readers.labels import label_key
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.tables import TableOptions, is_number
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text.vocabulary import warn_of_unknown
 from xlnet_tf.training.evaluator import Evaluator
-from xlnet_tf.weights.sources import checkpoints_in
+from xlnet_tf.weights.opening import checkpoints_in
 
 log = logging.getLogger(__name__)
 

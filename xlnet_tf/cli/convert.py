@@ -7,7 +7,7 @@ from xlnet_tf import api
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.errors import require
 from xlnet_tf.weights.folder import check_replaceable
-from xlnet_tf.weights.sources import model_in
+from xlnet_tf.weights.opening import model_in
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ import zlib
 from xlnet_tf import cli, files
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
-from xlnet_tf.data.docstrings import read_docstrings
+from xlnet_tf.data.readers.docstrings import read_docstrings
 from xlnet_tf.serving.client import Client
 from xlnet_tf.serving.server import Server
 

@@ -22,8 +22,8 @@ from xlnet_tf.training.devices import DeviceConfig, connect
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.weights import folder, tf1
 from xlnet_tf.weights.model_dir import MODEL
+from xlnet_tf.weights.opening import model_in, open_source
 from xlnet_tf.weights.source import Source
-from xlnet_tf.weights.sources import model_in, open_source
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_tf import files
-from xlnet_tf.data.tables import is_number, key
+from xlnet_tf.data.readers.tables import is_number, key
 from xlnet_tf.errors import counted
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 

@@ -6,7 +6,8 @@ import os
 from xlnet_tf import files
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data import corpus, prose
+from xlnet_tf.data.pretraining import corpus
+from xlnet_tf.data.readers import prose
 from xlnet_tf.errors import require
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.text.vocabulary import train_vocabulary

@@ -11,14 +11,14 @@ from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
 from xlnet_tf.cli.training import settle_batch, train
 from xlnet_tf.config import SIZES, PretrainConfig, XLNetConfig, from_mapping
-from xlnet_tf.data import corpus as corpora
-from xlnet_tf.data import prose
-from xlnet_tf.data.corpus import Corpus
-from xlnet_tf.data.legacy_records import LegacyRows, read_shape
-from xlnet_tf.data.pretraining import PretrainingData
-from xlnet_tf.data.rows import CorpusRows, Rows, least_tokens
+from xlnet_tf.data.pretraining import corpus as corpora
+from xlnet_tf.data.pretraining.corpus import Corpus
+from xlnet_tf.data.pretraining.inputs import PretrainingData
+from xlnet_tf.data.pretraining.legacy_records import LegacyRows, read_shape
+from xlnet_tf.data.pretraining.rows import CorpusRows, Rows, least_tokens
+from xlnet_tf.data.readers import prose
 from xlnet_tf.errors import require
-from xlnet_tf.tasks.pretraining import HeldOut, Pretraining
+from xlnet_tf.tasks.language.pretraining import HeldOut, Pretraining
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.training.evaluator import Evaluator
 

@@ -6,7 +6,7 @@ from typing import Any
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data import records, tables
+from xlnet_tf.data.readers import records, tables
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving.client import Client
 

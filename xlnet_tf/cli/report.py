@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_tf.cli.console import number, printable
-from xlnet_tf.data.records import Records
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Supervised
 

@@ -10,9 +10,9 @@ from xlnet_tf.cli.flags import Flags
 from xlnet_tf.cli.job import Job
 from xlnet_tf.cli.training import shuffled, train
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data.squad import Question, read_questions
+from xlnet_tf.data.readers.squad import Question, read_questions
 from xlnet_tf.errors import counted, require
-from xlnet_tf.tasks.question_answering import Answers, AnswerSettings, Features, QuestionAnswering
+from xlnet_tf.tasks.qa.task import Answers, AnswerSettings, Features, QuestionAnswering
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.weights import folder
 from xlnet_tf.weights.model_dir import MODEL

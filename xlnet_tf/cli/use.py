@@ -16,9 +16,9 @@ from xlnet_tf.cli import console
 from xlnet_tf.cli.convert import load
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data import decoding, prose
-from xlnet_tf.data.records import read_records
-from xlnet_tf.data.tables import TableOptions
+from xlnet_tf.data.readers import decoding, prose
+from xlnet_tf.data.readers.records import read_records
+from xlnet_tf.data.readers.tables import TableOptions
 from xlnet_tf.errors import counted, require
 from xlnet_tf.inference.generation import Sampling
 from xlnet_tf.tasks import registry

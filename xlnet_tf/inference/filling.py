@@ -10,7 +10,7 @@ import tensorflow as tf
 from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, language_model
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.language import CONTEXT
+from xlnet_tf.tasks.language.base import CONTEXT
 from xlnet_tf.text import blanks
 from xlnet_tf.text.tokenizer import WORD_START, as_strings
 

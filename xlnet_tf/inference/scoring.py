@@ -11,7 +11,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, language_model
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.language import CONTEXT
+from xlnet_tf.tasks.language.base import CONTEXT
 
 
 class Score(NamedTuple):

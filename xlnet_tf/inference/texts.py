@@ -6,7 +6,7 @@ import numpy as np
 
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.language import LanguageModel
+from xlnet_tf.tasks.language.base import LanguageModel
 
 
 def checked(texts: Iterable[str]) -> list[str]:

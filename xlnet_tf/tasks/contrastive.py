@@ -7,17 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.data import records as readers
-from xlnet_tf.data import tables
 from xlnet_tf.data.batching import Batch
-from xlnet_tf.data.labels import label_numbers
-from xlnet_tf.data.records import Records
+from xlnet_tf.data.readers import records as readers
+from xlnet_tf.data.readers import tables
+from xlnet_tf.data.readers.labels import label_numbers
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import masked_mean
 from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy, flatten_groups, padding_mask, weighted_loss
 from xlnet_tf.tasks.encoder import Encoder
-from xlnet_tf.tasks.regression import correlations
+from xlnet_tf.tasks.labelling.regression import correlations
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings
 from xlnet_tf.text import layout

@@ -5,7 +5,7 @@ import pkgutil
 from typing import Any
 
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data.named_tasks import NAMED_TASKS
+from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.weights.source import Source

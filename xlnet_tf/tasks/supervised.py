@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from xlnet_tf.config import one_of, valid_length
 from xlnet_tf.data.batching import Examples
-from xlnet_tf.data.records import Records, read_records
-from xlnet_tf.data.tables import TableOptions
+from xlnet_tf.data.readers.records import Records, read_records
+from xlnet_tf.data.readers.tables import TableOptions
 from xlnet_tf.tasks.base import Engine, Task, Tensors
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.text import layout

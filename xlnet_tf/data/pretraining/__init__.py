@@ -1,0 +1,1 @@
+"""From a corpus to batches: rows, targets and factorization orders."""

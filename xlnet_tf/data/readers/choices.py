@@ -1,0 +1,114 @@
+"""Multiple-choice questions: RACE's folders, and tables with any number of options."""
+
+import dataclasses
+import os
+import re
+import string
+
+from xlnet_tf import files
+from xlnet_tf.data.readers import records, structured, tables
+from xlnet_tf.data.readers.decoding import read_text
+from xlnet_tf.data.readers.labels import label_key
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.tables import Table, TableOptions, key
+from xlnet_tf.errors import XLNetError, counted, listing, require
+
+MAX_OPTIONS = 64
+_OPTION = re.compile(r"(option|choice|ending|answer|选项)_?([a-z]|\d+)|options|choices|endings|选项|[a-h]")
+_CONTEXTS = ("context", "passage", "article", "text")
+_QUESTIONS = ("question", "text_pair", "问题")
+_ANSWERS = ("label", "answer", "answerkey", "answer_key", "correct", "答案")
+
+
+def read_race(folder: str, levels: tuple[str, ...]) -> Records:
+    rows, names = [], []
+    for level in levels:
+        require(files.gfile.isdir(os.path.join(folder, level)), f"{os.path.join(folder, level)}: no such folder.")
+        for path in structured.visible_files(os.path.join(folder, level)):
+            try:
+                [(_, item)] = structured.parse_json(path, read_text(path))
+                parts = list(zip(item["questions"], item["options"], item["answers"], strict=True))
+                rows += [[item["article"], *part] for part in parts]
+            except XLNetError:
+                raise
+            except (KeyError, TypeError, ValueError):
+                raise XLNetError(f"{path} needs an article, and as many options and answers as questions.") from None
+            names += [os.path.relpath(path, folder)] * len(parts)
+    require(rows, f"{folder} holds no questions.")
+    table = Table(folder, ["article", "question", "options", "answer"], rows, names, "file", ["RACE"])
+    return from_table(table, TableOptions(), labelled=True)
+
+
+def from_table(table: Table, options: TableOptions, *, labelled: bool, like: dict[str, str] | None = None) -> Records:
+    keys = [key(name) for name in table.names]
+    earlier = (like or {}).get("options", "")
+    named = options.option_columns or earlier * all(key(name) in keys for name in earlier.split(","))
+    if named:
+        columns = [records.find_column(table, name.strip(), "option_columns") for name in named.split(",")]
+    else:
+        columns = [n for n, name in enumerate(keys) if _OPTION.fullmatch(name)]
+        columns.sort(key=lambda n: (len(keys[n]), keys[n]))  # answer A means column A, wherever that stands
+    known = f"Its columns: {listing(table.names, 20)}."
+    require(columns, f"{table.path}: name the options, with --option_columns. {known}")
+    context = records.pick_column(table, "text", options, like, _CONTEXTS)
+    question = records.pick_column(table, "text_pair", options, like, _QUESTIONS)
+    require(
+        (context, question) != (None, None), f"{table.path}: name the passage or question, with --text_column. {known}"
+    )
+
+    choices = []
+    for n, row in enumerate(table.rows):
+        cells = [x for column in columns for x in (row[column] if isinstance(row[column], list) else [row[column]])]
+        while len(columns) > 1 and cells and not cells[-1].strip():  # a row with fewer options than the table
+            cells.pop()
+        require(
+            2 <= len(cells) <= MAX_OPTIONS,
+            f"{table.where(n)}: {counted(len(cells), 'option')}, where 2 to {MAX_OPTIONS} are needed.",
+        )
+        choices.append(cells)
+    blank = [""] * len(choices)
+    inputs = {
+        "context": blank if context is None else records.texts_of(table, context),
+        "question": blank if question is None else records.texts_of(table, question),
+        "options": choices,
+    }
+    roles = {"text": context, "text_pair": question}
+    found = Records(table, inputs, None, {role: table.names[n] for role, n in roles.items() if n is not None})  # type: ignore[arg-type]
+    found.columns["options"] = ",".join(table.names[n] for n in columns)
+    if labelled:
+        answer = records.pick_column(table, "label", options, like, _ANSWERS)
+        require(answer is not None, f"{table.path}: name the right answers, with --label_column. {known}")
+        found = dataclasses.replace(found, labels=_answers(table, table.column(answer or 0), choices))
+        found.columns["label"] = table.names[answer or 0]
+    return found.announce()
+
+
+def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[int]:
+    """The right option's index. A file gives all its answers in one way, and only one may fit."""
+    answers = [label_key(str(cell)) for cell in cells]
+    ways = {
+        "letters": lambda options: string.ascii_lowercase[: len(options)],
+        "numbers from 0": lambda options: [str(n) for n in range(len(options))],
+        "numbers from 1": lambda options: [str(n + 1) for n in range(len(options))],
+        "the option's text": lambda options: [label_key(option) for option in options],
+    }
+    readings = {}
+    for way, names in ways.items():
+        pairs = zip(answers, (list(names(options)) for options in choices), strict=True)
+        readings[way] = [names.index(answer) if answer in names else -1 for answer, names in pairs]
+    whole = {way: found for way, found in readings.items() if -1 not in found}
+    if not whole:
+        way = min(readings, key=lambda way: readings[way].count(-1))
+        n = readings[way].index(-1)
+        raise XLNetError(
+            f"{table.where(n)}: the answer {cells[n]!r} is none of its {len(choices[n])} options (read as {way})."
+        )
+    require(
+        len({tuple(found) for found in whole.values()}) == 1,
+        f"{table.path}: the answers could be {' or '.join(whole)}. Give them as letters: A, B and so on.",
+    )
+    return next(iter(whole.values()))
+
+
+def read_choices(path: str, options: TableOptions, *, labelled: bool, like: dict[str, str] | None = None) -> Records:
+    return from_table(tables.read_table(path, options, (like or {}).values()), options, labelled=labelled, like=like)

@@ -1,0 +1,171 @@
+"""Pretraining text as a stream of sentences, in bounded memory, whatever the file's layout."""
+
+import itertools
+import json
+import re
+import statistics
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TextIO
+
+from xlnet_tf import files
+from xlnet_tf.config import one_of
+from xlnet_tf.data.readers import decoding
+from xlnet_tf.data.readers.structured import visible_files
+from xlnet_tf.errors import XLNetError, listing, require
+
+END_OF_DOCUMENT = ""
+MAX_RECORD = 2**27  # characters in one line of JSON Lines, which has to be parsed whole
+_CHUNK = 2**16  # longer lines and paragraphs are read in parts
+_CLOSERS = "\"'”’」』）》)\\]_*"
+_ABBREVIATIONS = r"(?<!\b[A-Z]\.)(?<!\b[MD]r\.)(?<!\bSt\.)(?<!\bMs\.)(?<!\bMrs\.)"
+_SENTENCE_END = re.compile(rf"[.!?]{_ABBREVIATIONS}[{_CLOSERS}]*\s+(?=[^a-z])|[。！？]+[{_CLOSERS}]*")
+_ENDS_LIKE_A_SENTENCE = re.compile(rf"[.!?:。！？：…][{_CLOSERS}\s]*$")
+_LAYOUTS = {"sentences": "a sentence a line", "paragraphs": "a paragraph a line", "wrapped": "wrapped paragraphs"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions:
+    text_layout: str = "auto"
+    encoding: str | None = None
+    text_column: str = "text"  # of JSON Lines
+    use_eod: bool = True
+    from_raw_text: bool = True  # false for a line of ids for each sentence
+
+    def __post_init__(self) -> None:
+        one_of(self, "text_layout", "auto", *_LAYOUTS)
+
+
+def find_files(patterns: str) -> list[str]:
+    """The files that comma-separated globs, files and folders name."""
+    found = []
+    for pattern in [patterns] if files.gfile.exists(patterns) else patterns.split(","):
+        matches = [pattern] if files.gfile.exists(pattern) else sorted(files.gfile.glob(pattern))
+        inside = [x for path in matches for x in (visible_files(path) if files.gfile.isdir(path) else [path])]
+        require(inside, f"No file matches {pattern}.")
+        found += inside
+    return list(dict.fromkeys(found))
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """Lines without their ends. A very long one comes in parts, cut at a space."""
+    rest = ""
+    while chunk := file.readline(_CHUNK):
+        line, rest = rest + chunk, ""
+        if not line.endswith("\n") and len(chunk) == _CHUNK and (space := line.rfind(" ", -1024)) > 0:
+            line, rest = line[:space], line[space:]
+        yield line.rstrip("\n")
+    if rest:
+        yield rest
+
+
+def _is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in "WFA" and character > "\u2000"
+
+
+def detect_layout(sample: list[str]) -> str:
+    lines = [line.strip() for line in sample if line.strip()]
+    # A wrapped line stops in mid-sentence, near one width, and the next line carries on.
+    broken = [
+        len(line)
+        for line, after in itertools.pairwise(sample)
+        if line.strip() and after.strip() and not _ENDS_LIKE_A_SENTENCE.search(line[-40:])
+    ]
+    if broken and len(broken) > len(lines) / 4:
+        width = statistics.median(broken)
+        if 20 <= width <= 130 and sum(abs(n - width) < width / 6 for n in broken) > 0.7 * len(broken):
+            return "wrapped"
+    several = sum(len(line) for line in lines if _SENTENCE_END.search(line[:-3]))
+    return "paragraphs" if several > 0.4 * sum(map(len, lines)) else "sentences"
+
+
+def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
+    """Paragraphs, which end at an empty line or before an indented one. Chinese lines join without a space."""
+    paragraph = ""
+    for line in lines:
+        text = line.strip()
+        indented = line[0:1].isspace() and _ENDS_LIKE_A_SENTENCE.search(paragraph[-40:])
+        if paragraph and (not text or indented or len(paragraph) > _CHUNK):
+            yield paragraph
+            paragraph = ""
+        if text:
+            joint = " " if paragraph and not (_is_wide(paragraph[-1]) and _is_wide(text[0])) else ""
+            paragraph += joint + text
+    yield paragraph
+
+
+def split_sentences(paragraph: str) -> Iterator[str]:
+    start = 0
+    for end in (*(match.end() for match in _SENTENCE_END.finditer(paragraph)), len(paragraph)):
+        if sentence := paragraph[start:end].strip():
+            yield sentence
+        start = end
+
+
+def _document(lines: Iterator[str], layout: str) -> Iterator[str]:
+    if layout == "sentences":
+        yield from (line.strip() for line in lines)  # an empty line ends a document, as in 2019
+    else:
+        for paragraph in _unwrapped(lines) if layout == "wrapped" else lines:
+            yield from split_sentences(paragraph)
+    yield END_OF_DOCUMENT
+
+
+def json_texts(path: str, file: TextIO, column: str) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD), ""), 1):
+        where = f"{path}, line {number}"
+        require(len(line) < MAX_RECORD, f"{where}: the record is over {MAX_RECORD:,} characters. Split it.")
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line.lstrip("\ufeff"), strict=False)
+        except (ValueError, RecursionError):
+            raise XLNetError(f"{where}: not valid JSON. JSON Lines has one whole object on each line.") from None
+        if isinstance(record, dict):
+            values = {key.strip().casefold(): value for key, value in record.items()}
+            require(
+                column.casefold() in values,
+                f'{where}: no "{column}" among {listing(record)}. Name the key with --text_column.',
+            )
+            record = values[column.casefold()]
+        require(isinstance(record, str), f'{where}: "{column}" is not a text.')
+        yield record
+
+
+def _parts(text: str) -> Iterator[str]:
+    for line in decoding.split_lines(text):
+        yield from re.findall(r".{1,32000}(?: |$)|.{1,32000}", line) if len(line) > _CHUNK else [line]
+
+
+def all_sentences(paths: list[str], options: TextOptions) -> Iterator[str]:
+    any_text = False
+    for path in paths:
+        for sentence in read_sentences(path, options):
+            any_text = True
+            yield sentence
+    require(any_text, f"There is no text in {listing(paths, 3, 200)}.")
+
+
+def read_sentences(path: str, options: TextOptions, found: set[str] | None = None) -> Iterator[str]:
+    """Sentences, with one END_OF_DOCUMENT after each document. Adds the file's encoding and layout to `found`."""
+    with decoding.open_text(path, options.encoding) as file:
+        layout = options.text_layout if options.from_raw_text else "sentences"
+        if decoding.suffix(path) in ("jsonl", "ndjson", "json"):
+            form, layout = "JSON Lines", "paragraphs" if layout == "auto" else layout
+            documents: Iterable[Iterator[str]] = map(_parts, json_texts(path, file, options.text_column))
+        else:
+            lines, sample, size = _lines(file), [], 0
+            while size < 4 * _CHUNK and (line := next(lines, None)) is not None:
+                sample.append(line)
+                size += len(line) + 1
+            layout = detect_layout(sample) if layout == "auto" else layout
+            form = _LAYOUTS[layout]
+            documents = [itertools.chain(sample, lines)]
+        if found is not None:
+            found.add(f"{decoding.encoding_name(file.encoding)}, {form}")
+        previous = END_OF_DOCUMENT
+        for sentence in itertools.chain.from_iterable(_document(lines, layout) for lines in documents):
+            if sentence or (previous and options.use_eod):
+                yield sentence
+            previous = sentence

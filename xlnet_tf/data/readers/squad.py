@@ -1,0 +1,108 @@
+"""Questions: SQuAD 1.1 and 2.0, with or without answers, and the flat JSON Lines of Hugging Face datasets."""
+
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from xlnet_tf.data.readers.decoding import read_text
+from xlnet_tf.data.readers.structured import parse_json
+from xlnet_tf.errors import XLNetError, counted, listing, require
+
+log = logging.getLogger(__name__)
+
+_NEAR = 5  # characters by which an offset may be off and still pick among repeats of the answer
+
+
+class Question(NamedTuple):
+    id: str
+    question: str
+    context: str
+    answers: list[str] | None  # empty where there is no answer; None where the file does not say
+    span: tuple[int, int] | None  # the characters of the first answer that is found in the context
+
+
+def _entries(path: str, value: Any, inherited: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Each question's object, with its paragraph's context."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _entries(path, item, inherited)
+        return
+    require(isinstance(value, dict), f"{path} holds {str(value)[:40]!r} where an object of SQuAD's is expected.")
+    inner = next((key for key in ("data", "paragraphs", "qas") if key in value), None)
+    if inner:
+        yield from _entries(path, value[inner], {"context": value["context"]} if "context" in value else inherited)
+    else:
+        yield inherited | value
+
+
+def _answers(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        texts, starts = (x if isinstance(x, list) else [x] for x in (value["text"], value.get("answer_start", [])))
+        return [(text, starts[n] if n < len(starts) else None) for n, text in enumerate(texts)]
+    items = value if isinstance(value, list) else [value]
+    return [(item["text"], item.get("answer_start")) if isinstance(item, dict) else (item, None) for item in items]
+
+
+def _locate(context: str, text: str, start: Any) -> tuple[int | None, bool]:
+    """Where the answer stands, if that is clear; and whether the file's offset said so."""
+    start = int(float(start)) if re.fullmatch(r"\d{1,12}(\.0*)?", str(start)) else None
+    stated = None if start is None else start + len(text) - len(text.lstrip())
+    text = text.strip()
+    if stated is not None and context.startswith(text, stated):
+        return stated, True
+    found = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)]
+    if len(found) > 1 and stated is not None:
+        found = [at for at in found if abs(at - stated) <= _NEAR]
+    return (found[0] if len(found) == 1 else None), False
+
+
+def read_questions(path: str, encoding: str | None = None) -> list[Question]:
+    entries = list(_entries(path, [value for _, value in parse_json(path, read_text(path, encoding))], {}))
+    require(entries, f"{path} holds no questions.")
+    questions, moved, lost, stated = dict[str, Question](), list[str](), list[str](), False
+    for number, entry in enumerate(entries, 1):
+        name = str(entry.get("id", entry.get("qid", f"question-{number}")))
+        where = f"{path}, question {name}"
+        require(name not in questions, f"{where}: this id stands twice. Give each question its own.")
+        for key in ("question", "context"):
+            require(isinstance(entry.get(key), str), f'{where}: it has no "{key}" text.')
+        impossible = entry.get("is_impossible") in (True, "true", "True")
+        try:
+            given = [] if impossible or entry.get("answers") is None else _answers(entry["answers"])
+        except KeyError:
+            raise XLNetError(f'{where}: an answer has no "text".') from None
+        require(all(isinstance(text, str | int | float) for text, _ in given), f"{where}: an answer is not a text.")
+        given = [(str(text), start) for text, start in given if str(text).strip()]
+        span = None
+        for text, start in given:
+            at, right = _locate(entry["context"], text, start)
+            if at is not None:
+                span, moved = (at, at + len(text.strip())), moved + [name] * (not right)
+                break
+        lost += [name] * bool(given and span is None)
+        stated |= bool(given) or impossible
+        answers = [text for text, _ in given] if impossible or entry.get("answers") is not None else None
+        questions[name] = Question(name, entry["question"], entry["context"], answers, span)
+
+    # A test set has `answers` empty throughout, which does not mean that nothing can be answered.
+    found = [question if stated else question._replace(answers=None) for question in questions.values()]
+    counts = {
+        "unanswerable": sum(question.answers == [] for question in found),
+        "without answers given": sum(question.answers is None for question in found),
+    }
+    log.info(
+        f"Read {path}: {counted(len(found), 'question')}"
+        + "".join(f", {n:,} {x}" for x, n in counts.items() if n)
+        + "."
+    )
+    if moved:
+        log.info(
+            f"Found {counted(len(moved), 'answer')} with a wrong offset, or none, in the context: {listing(moved)}."
+        )
+    if lost:
+        log.warning(
+            f"For {counted(len(lost), 'question')}, the answer is not at its offset, and stands in the context twice "
+            f"or never: {listing(lost, 20)}. Such questions are answered and scored, but not trained on."
+        )
+    return found

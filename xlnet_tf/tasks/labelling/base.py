@@ -1,0 +1,139 @@
+"""A summary of the text, and a linear layer over it: what classification, regression and their kin share."""
+
+import abc
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.config import at_least, one_of
+from xlnet_tf.data.batching import Batch, Examples, Shuffled
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.errors import require
+from xlnet_tf.model.dropout import Seed, split
+from xlnet_tf.model.heads import SUMMARY_TYPES, Logits, Summary
+from xlnet_tf.model.memory import Memory
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, weighted_loss
+from xlnet_tf.tasks.labelling import documents
+from xlnet_tf.tasks.supervised import Prepared, Supervised, TextSettings
+from xlnet_tf.text import layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabellingSettings(TextSettings):
+    labels: tuple[str, ...] = ()
+    pair: bool = False
+    summary_type: str = "last"
+    use_summ_proj: bool = True
+    long_documents: bool = False
+    max_segments: int = 16  # of a long document, in training
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of(self, "summary_type", *SUMMARY_TYPES)
+        at_least(self, 1, "max_segments")
+        require(not (self.long_documents and self.pair), "--long_documents reads single texts, not pairs.")
+
+
+def foreign_logits(task: Any, source_task: dict[str, Any]) -> Collection[str]:
+    """A source's last layer is kept only for the same task and the same labels, as far as the source tells them."""
+    labels, count = tuple(source_task.get("labels") or ()), source_task.get("label_count", 1)
+    same = labels == task.settings.labels if labels else count == (len(task.settings.labels) or 1)
+    return () if same and source_task.get("name") == task.name else ("logits/kernel", "logits/bias")
+
+
+class Labelling(Supervised):
+    Settings: ClassVar[type] = LabellingSettings
+
+    # What each task provides
+
+    @abc.abstractmethod
+    def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
+        """What `losses` reads from a batch."""
+
+    @abc.abstractmethod
+    def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """One for each example."""
+
+    @abc.abstractmethod
+    def decode(self, logits: tf.Tensor) -> Tensors:
+        """The export's outputs."""
+
+    @abc.abstractmethod
+    def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]: ...
+
+    # The model
+
+    def make_heads(self, precision: str) -> list[keras.Layer]:
+        s = self.settings
+        self.summary = Summary(self.config, s.summary_type, s.use_summ_proj, dtype=precision)
+        self.linear = Logits(self.config, len(s.labels) or 1)
+        return [self.summary, self.linear]
+
+    @property
+    def reach(self) -> int:
+        return self.max_length * (2 if self.settings.long_documents else 1)
+
+    def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
+        # The loop over a long document's segments stops early, so padding costs it nothing.
+        return super().training_data(examples, batch_size, seed, None if self.settings.long_documents else parts)
+
+    def foreign_weights(self, source_task: dict[str, Any]) -> Collection[str]:
+        return foreign_logits(self, source_task)
+
+    def summarize(self, batch: Batch, seed: Seed, **options: Any) -> tuple[tf.Tensor, Memory]:
+        """The summary, [B, D], and the backbone's new memory."""
+        backbone_seed, summary_seed = split(seed, 2)
+        real = padding_mask(batch)
+        output = self.read(batch, backbone_seed, rows=self.summary.rows(real), **options)
+        return self.summary(output.hidden, padding_mask=real, seed=summary_seed), output.mems
+
+    def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
+        if self.settings.long_documents:
+            return self.linear(documents.summarize(self, batch, seed))
+        return self.linear(self.summarize(batch, seed)[0])
+
+    def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
+        return weighted_loss(self.losses(self.logits(batch, seed), batch), batch)
+
+    def outputs(self, batch: Batch) -> Tensors:
+        return {"logits": self.logits(batch, None)}
+
+    # From text
+
+    def inputs(self) -> dict[str, tf.TensorSpec]:
+        return dict.fromkeys(("text", "text_pair")[: 1 + self.settings.pair], TEXTS)
+
+    def encode(self, inputs: Tensors, training: bool = False) -> layout.Row:
+        """The scripts and the export both tokenize through this."""
+        s, texts = self.settings, [inputs[name] for name in self.inputs()]
+        if not s.long_documents:
+            return layout.encode(self.tokenizer, texts, s.max_seq_length, s.keep)
+        length = (s.max_seq_length - 2) * s.max_segments + 2 if training else tf.int32.max
+        return layout.encode(self.tokenizer, texts, length, s.keep, documents.MAX_BYTES)
+
+    def on_cutting(self) -> str:
+        if self.settings.long_documents:
+            return f"to --max_segments={self.settings.max_segments} segments for training."
+        whole = "" if self.settings.pair else "; --long_documents reads it all"
+        return f"{super().on_cutting()} --keep picks the part that stays{whole}."
+
+    def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
+        row = self.encode(inputs)
+        return self.decode(core(layout.pad(row))["logits"]) | {"truncated": row.truncated}
+
+    def prepare(self, records: Records, training: bool = False) -> Prepared:
+        fields = {} if records.labels is None else self.label_fields(records, training)
+        examples = self.tokenized(records, records.inputs, lambda inputs: self.encode(inputs, training))
+        return Prepared(records, examples.with_fields(**fields))
+
+    def run(self, engine: Engine, data: Prepared) -> np.ndarray:
+        return engine.outputs(data.examples)["logits"]
+
+    def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
+        fields = data.examples.fields
+        loss = np.mean(self.losses(tf.constant(numbers), fields), dtype=np.float64)
+        return {name: float(x) for name, x in (self.score(numbers, fields["label"]) | {"eval_loss": loss}).items()}

@@ -1,0 +1,139 @@
+"""Choosing among a question's options. Each is read alone, as `passage <sep> question+option <sep> <cls>`."""
+
+import string
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.config import at_least
+from xlnet_tf.data.batching import Batch
+from xlnet_tf.data.readers.choices import MAX_OPTIONS, read_choices
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.tables import TableOptions
+from xlnet_tf.errors import require
+from xlnet_tf.model.dropout import Seed
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
+from xlnet_tf.tasks.labelling.base import Labelling, LabellingSettings
+from xlnet_tf.tasks.review import Review, review_choices
+from xlnet_tf.tasks.supervised import Predictions, Prepared
+from xlnet_tf.text import layout
+
+_TAIL_BYTES = 8192
+_ABSENT = -1e9  # the logit of an option that a question lacks
+_NAMES = (*string.ascii_uppercase, *map(str, range(27, MAX_OPTIONS + 1)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChoiceSettings(LabellingSettings):
+    max_qa_length: int = 128
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 1, "max_qa_length")
+        require(not self.long_documents, "--long_documents does not go with multiple choice.")
+
+
+def _tail(texts: tf.Tensor) -> tf.Tensor:
+    """Bounds the text that a long option makes in a question of many blanks."""
+    size = tf.strings.length(texts)
+    return tf.strings.substr(texts, tf.maximum(size - _TAIL_BYTES, 0), size)
+
+
+def _with_option(question: tf.Tensor, option: tf.Tensor) -> tf.Tensor:
+    """The option in place of every `_`, or else after the question."""
+    parts = tf.strings.split(question, "_")
+    filling = tf.where(layout.places(parts) > 0, tf.gather(option, parts.value_rowids()), "")
+    filled = tf.strings.reduce_join(parts.with_values(filling + parts.values), axis=1)
+    return tf.where(layout.lengths(parts) > 1, filled, question + " " + option)
+
+
+def _present(logits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.range(tf.shape(logits)[1]) < count[:, None], logits, _ABSENT)
+
+
+class MultipleChoice(Labelling):
+    name = "multiple_choice"
+    Settings: ClassVar[type] = ChoiceSettings
+
+    @classmethod
+    def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
+        return read_choices(path, options, labelled=hints["labelled"], like=hints["like"])
+
+    def inputs(self) -> dict[str, tf.TensorSpec]:
+        # The count is needed because a server's batching pads `options` with other texts.
+        options = {"options": tf.TensorSpec([None, None], tf.string), "option_count": tf.TensorSpec([None], tf.int32)}
+        return {"context": TEXTS, "question": TEXTS} | options
+
+    def encode(self, inputs: Tensors, training: bool = False) -> layout.Row:
+        """One row for each `option`."""
+        s, room = self.settings, self.settings.max_seq_length - 3
+        distinct, which = tf.unique(inputs["context"])
+        passage = tf.gather(self.tokenizer.tokenize(layout.clip(distinct)), which)
+        short = (_tail(inputs[name]) for name in ("question", "option"))
+        whole = self.tokenizer.tokenize(layout.clip(_with_option(*short)))
+        answer = layout.cut(whole, min(s.max_qa_length, room), "tail")
+        kept = layout.cut(passage, room - layout.lengths(answer), s.keep)
+        cut = (layout.lengths(kept) < layout.lengths(passage)) | (layout.lengths(answer) < layout.lengths(whole))
+        return layout.join(self.tokenizer.special, [kept, answer], cut)
+
+    def on_cutting(self) -> str:
+        return f"to --max_seq_length={self.settings.max_seq_length} or --max_qa_length={self.settings.max_qa_length}."
+
+    def prepare(self, records: Records, training: bool = False) -> Prepared:
+        options = records.inputs["options"]
+        most = max(map(len, options))
+        columns = {name: [x for x in records.inputs[name] for _ in range(most)] for name in ("context", "question")}
+        columns["option"] = [option for row in options for option in [*row, *[""] * (most - len(row))]]
+        examples = self.tokenized(records, columns, self.encode, group=most)
+        fields = {} if records.labels is None else self.label_fields(records, training)
+        return Prepared(records, examples.with_fields(option_count=np.array([*map(len, options)], np.int32), **fields))
+
+    def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
+        return {"label": np.array(records.labels, np.int32)}
+
+    def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
+        return cross_entropy(batch["label"], _present(logits, batch["option_count"]))
+
+    def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
+        logits = tf.reshape(self.logits(flatten_groups(batch), seed), tf.shape(batch["length"]))
+        return weighted_loss(self.losses(logits, batch), batch)
+
+    def run(self, engine: Engine, data: Prepared) -> np.ndarray:
+        logits = super().run(engine, data).reshape(len(data.records), -1)
+        return _present(logits, data.examples.fields["option_count"]).numpy()
+
+    def decode(self, logits: tf.Tensor) -> Tensors:
+        choice = tf.argmax(logits, axis=1, output_type=tf.int32)
+        return {"choice": choice, "probabilities": tf.nn.softmax(logits), "logits": logits}
+
+    def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
+        options = inputs["options"][:, :MAX_OPTIONS]
+        options = tf.pad(options, [[0, 0], [0, tf.maximum(1 - tf.shape(options)[1], 0)]], constant_values="")
+        count = tf.maximum(inputs["option_count"], 1)
+        at = tf.where(tf.range(tf.shape(options)[1]) < count[:, None])
+        columns = {name: tf.gather(inputs[name], at[:, 0]) for name in ("context", "question")}
+        row = self.encode(columns | {"option": tf.gather_nd(options, at)})
+        logits = tf.tensor_scatter_nd_update(
+            tf.fill(tf.shape(options), _ABSENT), at, core(layout.pad(row))["logits"][:, 0]
+        )
+        cut = tf.math.unsorted_segment_sum(tf.cast(row.truncated, tf.int32), at[:, 0], tf.size(count)) > 0
+        outputs = self.decode(logits)
+        return outputs | {
+            "label": tf.gather(options, outputs["choice"], batch_dims=1),
+            "truncated": cut | (count > MAX_OPTIONS),
+        }
+
+    def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
+        logits = [
+            row[:count].tolist() for row, count in zip(numbers, data.examples.fields["option_count"], strict=True)
+        ]
+        return Predictions([_NAMES[n] for n in numbers.argmax(1)], tf.nn.softmax(numbers).numpy().max(1), logits)
+
+    def review(self, numbers: np.ndarray, data: Prepared) -> Review:
+        confidence = tf.nn.softmax(numbers).numpy().max(1)
+        return review_choices(_NAMES[: numbers.shape[1]], data.examples.fields["label"], numbers.argmax(1), confidence)
+
+    def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+        return {"eval_accuracy": np.mean(logits.argmax(1) == truth)}

@@ -1,0 +1,48 @@
+"""A number for each text or pair."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.data.batching import Batch
+from xlnet_tf.data.readers.labels import label_numbers
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.tasks.base import Tensors
+from xlnet_tf.tasks.labelling.base import Labelling
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Predictions, Prepared
+
+
+def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """They are undefined where either side is constant; that counts as 0."""
+    from scipy import stats  # slow to import
+
+    measures = {"eval_pearsonr": stats.pearsonr, "eval_spearmanr": stats.spearmanr}
+    if not (np.ptp(predicted) > 0 and np.ptp(truth) > 0):
+        return dict.fromkeys(measures, 0.0)
+    return {name: float(measure(predicted.astype(float), truth.astype(float))[0]) for name, measure in measures.items()}
+
+
+class Regression(Labelling):
+    name = "regression"
+    metric = "eval_pearsonr"
+
+    def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
+        return {"label": label_numbers(records.labels or (), records.table.where)}
+
+    def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
+        return tf.square(logits[:, 0] - batch["label"])
+
+    def decode(self, logits: tf.Tensor) -> Tensors:
+        return {"score": logits[:, 0]}
+
+    def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
+        return Predictions([str(score) for score in numbers[:, 0]], None, numbers.tolist())
+
+    def review(self, numbers: np.ndarray, data: Prepared) -> Review:
+        truth = data.examples.fields["label"]
+        return Review([str(score) for score in truth], np.abs(numbers[:, 0] - truth), by_error=True)
+
+    def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+        return correlations(logits[:, 0], truth)

@@ -1,0 +1,190 @@
+"""Prompt to completion: summaries, replies, translation. The prompt is read two-way, and bears no loss."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.config import at_least
+from xlnet_tf.data.batching import Batch, InOrder
+from xlnet_tf.data.readers import records as readers
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.tables import TableOptions, read_table
+from xlnet_tf.errors import require
+from xlnet_tf.model import decoding
+from xlnet_tf.model.dropout import Seed
+from xlnet_tf.model.heads import LanguageModelHead
+from xlnet_tf.tasks.base import Core, Engine, Loss, Tensors, padding_mask, weighted_loss
+from xlnet_tf.tasks.language.base import CONTEXT, LanguageModel
+from xlnet_tf.tasks.qa import squad_metrics
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings
+from xlnet_tf.text import layout
+from xlnet_tf.text.tokenizer import as_strings
+
+_USUAL_NAMES = {
+    "text": ("prompt", "source", "input", "text", "question"),
+    "label": ("completion", "target", "output", "summary", "answer"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompletionSettings(TextSettings):
+    max_completion_length: int = 32  # with the <sep> that ends it
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 2, "max_completion_length")
+        require(
+            self.max_completion_length <= self.max_seq_length - 3,
+            f"max_completion_length {self.max_completion_length} leaves no room for a prompt in max_seq_length "
+            f"{self.max_seq_length}.",
+        )
+
+
+class Completion(Supervised, LanguageModel):
+    """A row is `prompt <sep> <cls>`; in training `completion <sep>` follows, marked as segment 1."""
+
+    name = "completion"
+    packs = False
+    replies = True
+    Settings: ClassVar[type] = CompletionSettings
+    metric = "eval_f1"
+
+    @classmethod
+    def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
+        table = read_table(path, options, (hints["like"] or {}).values())
+        roles = list(_USUAL_NAMES)[: 1 + hints["labelled"]]
+        # Where no completion is wanted, one with a usual name still tells which column is not the prompt.
+        options = options if hints["labelled"] else dataclasses.replace(options, label_column=None)
+        found = {x: readers.pick_column(table, x, options, hints["like"], usual) for x, usual in _USUAL_NAMES.items()}
+        free = [n for n in range(len(table.names)) if n not in found.values()] * (len(table.names) <= 2)
+        columns = {}
+        for role in roles:
+            require(
+                found[role] is not None or free, f"{path}: name the {_USUAL_NAMES[role][0]}s, with --{role}_column."
+            )
+            columns[role] = free.pop(0) if (column := found[role]) is None else column
+        require(len(set(columns.values())) == len(columns), f"{path}: one column is named for two purposes.")
+        if "label" in columns:
+            readers.texts_of(table, columns["label"])
+        return readers.from_columns(table, columns)
+
+    def make_heads(self, precision: str) -> list[keras.Layer]:
+        self.lm = LanguageModelHead(self.config)
+        return [self.lm]
+
+    def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
+        ids, real = batch["input_ids"], padding_mask(batch)
+        place, completing = tf.range(tf.shape(ids)[1]), tf.equal(batch["segment_ids"], 1)
+        count = tf.reduce_sum(tf.cast(completing, tf.int32), axis=1, keepdims=True)
+        nth = tf.range(tf.minimum(self.settings.max_completion_length, tf.size(place)))
+        targets = tf.minimum(batch["length"][:, None] - count + nth, place[-1])
+        logits, _ = self.logits_in_order(ids, real, tf.where(completing, place, CONTEXT), targets, seed)
+        weights = tf.cast(nth < count, tf.float32) * batch["weight"][:, None]
+        losses = weights * tf.nn.sparse_softmax_cross_entropy_with_logits(tf.gather(ids, targets, batch_dims=1), logits)
+        return weighted_loss(tf.reduce_sum(losses, axis=1), batch)._replace(weight=tf.reduce_sum(weights))
+
+    def outputs(self, batch: Batch) -> Tensors:
+        """Greedy decoding. `completion_ids` are filled up with `<sep>`."""
+        most, sep, ban = (
+            self.settings.max_completion_length,
+            self.tokenizer.special.sep,
+            self.ban(self.tokenizer.special.sep),
+        )
+
+        def step(
+            n: tf.Tensor, hidden: tf.Tensor, cache: Any, ids: tf.Tensor, total: tf.Tensor, ended: tf.Tensor
+        ) -> Any:
+            log_probs = tf.nn.log_softmax(self.logits(hidden)[:, 0] + ban)
+            token = tf.where(ended, sep, tf.argmax(log_probs, axis=-1, output_type=tf.int32))
+            total += tf.where(ended, 0.0, tf.reduce_max(log_probs, axis=-1))
+            ids = tf.where(tf.equal(tf.range(most), n), token[:, None], ids)
+            new = (n + 1, *decoding.advance(self.backbone, cache, token), ids, total, tf.equal(token, sep))
+            return tf.nest.map_structure(lambda x, old: tf.ensure_shape(x, old.shape), new, first)
+
+        zeros = tf.zeros_like(batch["length"])
+        prompt = decoding.start(self.backbone, batch["input_ids"], batch["length"], most)
+        first = (tf.constant(0), *prompt, zeros[:, None] + [sep] * most, tf.cast(zeros, tf.float32), zeros > 0)
+        *_, ids, total, _ = tf.while_loop(lambda n, *rest: (n < most) & ~tf.reduce_all(rest[-1]), step, first)
+        return {"completion_ids": ids, "log_probability": total}
+
+    def encode(self, inputs: Tensors) -> layout.Row:
+        s = self.settings
+        prompt = layout.encode(self.tokenizer, [inputs["text"]], s.max_seq_length - s.max_completion_length, s.keep)
+        if "completion" not in inputs:
+            return prompt
+        whole = self.tokenizer.tokenize(layout.clip(inputs["completion"]))
+        # One that is cut loses its <sep>, so that the model does not learn to stop in mid-sentence.
+        ids = layout.cut(
+            tf.concat([whole, tf.fill([whole.nrows(), 1], self.tokenizer.special.sep)], 1), s.max_completion_length
+        )
+        return layout.Row(
+            tf.concat([prompt.input_ids, ids], axis=1),
+            tf.concat([prompt.segment_ids, tf.ones_like(ids)], axis=1),
+            prompt.truncated | (layout.lengths(whole) >= s.max_completion_length),
+        )
+
+    def prompt_ids(self, texts: list[str]) -> list[list[int]]:
+        return self.encode({"text": as_strings(texts)}).input_ids.to_list()
+
+    def on_cutting(self) -> str:
+        s = self.settings
+        return f"to --max_seq_length={s.max_seq_length} or --max_completion_length={s.max_completion_length}."
+
+    def _texts(self, ids: tf.Tensor) -> tf.Tensor:
+        return self.tokenizer.detokenize(tf.ragged.boolean_mask(ids, tf.not_equal(ids, self.tokenizer.special.sep)))
+
+    def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
+        row = self.encode(inputs)
+        outputs = core(layout.pad(row))
+        found = {"completion": self._texts(outputs["completion_ids"]), "log_probability": outputs["log_probability"]}
+        return found | {"truncated": row.truncated}
+
+    def prepare(self, records: Records, training: bool = False) -> Prepared:
+        """For evaluation, the examples are the prompts alone, and `extra` has the completions too."""
+        whole = (
+            None
+            if records.labels is None
+            else self.tokenized(records, records.inputs | {"completion": records.labels}, self.encode)
+        )
+        return Prepared(
+            records, whole if whole and training else self.tokenized(records, records.inputs, self.encode), whole
+        )
+
+    def run(self, engine: Engine, data: Prepared) -> dict[str, Any]:
+        outputs: dict[str, Any] = engine.outputs(data.examples)
+        outputs["texts"] = [x.decode() for x in self._texts(tf.constant(outputs["completion_ids"])).numpy()]
+        if data.extra:
+            rows = InOrder(data.extra, engine.batch_size)
+            sums = engine.sums(rows, rows.steps, engine.batch_size, self.initial_state)
+            outputs["loss"] = sums["total"] / sums["weight"]
+        return outputs
+
+    def _truth(self, data: Prepared) -> list[str]:
+        """As the tokenizer cleans it, since that is all that the model can write."""
+        clean = self.tokenizer.normalized(as_strings(data.records.labels or ()))
+        return [" ".join(text.decode().split()) for text in clean.numpy()]
+
+    def results(self, numbers: Any, data: Prepared) -> dict[str, float]:
+        pairs = list(zip(numbers["texts"], self._truth(data), strict=True))
+        units = [[list(x) if squad_metrics.is_chinese(pair[1]) else x.split() for x in pair] for pair in pairs]
+        return {
+            "eval_exact_match": float(np.mean([found == wanted for found, wanted in pairs])),
+            "eval_f1": float(np.mean([squad_metrics.overlap_f1(*pair) for pair in units])),
+            "eval_loss": numbers["loss"],
+        }
+
+    def predictions(self, numbers: Any, data: Prepared) -> Predictions:
+        return Predictions(
+            numbers["texts"], np.exp(numbers["log_probability"]), numbers["log_probability"][:, None].tolist()
+        )
+
+    def review(self, numbers: Any, data: Prepared) -> Review:
+        truth = self._truth(data)
+        return Review(
+            truth, np.exp(numbers["log_probability"], dtype=float) * (np.array(truth, object) != numbers["texts"])
+        )

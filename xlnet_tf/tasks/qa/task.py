@@ -1,0 +1,211 @@
+"""Extractive question answering, with the paper's head and decoding."""
+
+import dataclasses
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.config import at_least, valid_length
+from xlnet_tf.data.batching import Batch, Examples
+from xlnet_tf.data.readers.squad import Question
+from xlnet_tf.errors import counted, listing, require
+from xlnet_tf.model.dropout import Seed, split
+from xlnet_tf.model.span_head import SpanHead
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Task, Tensors, padding_mask, weighted_loss
+from xlnet_tf.tasks.qa import squad_metrics, windows
+from xlnet_tf.tasks.qa.windows import Windows
+from xlnet_tf.tasks.supervised import as_examples, chunks
+from xlnet_tf.text import layout
+from xlnet_tf.text.vocabulary import warn_of_unknown
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerSettings:
+    max_seq_length: int = 512
+    max_query_length: int = 64
+    doc_stride: int = 128
+    max_answer_length: int = 64
+    n_best_size: int = 5
+    start_n_top: int = 5
+    end_n_top: int = 5
+    null_threshold: float | None = None  # no answer where the no-answer logit is above this
+
+    def __post_init__(self) -> None:
+        valid_length(self, 8)
+        at_least(
+            self, 1, "max_query_length", "doc_stride", "max_answer_length", "n_best_size", "start_n_top", "end_n_top"
+        )
+        require(max(self.start_n_top, self.end_n_top) <= 100, "start_n_top and end_n_top must be at most 100.")
+        require(math.isfinite(self.null_threshold or 0), "null_threshold must be a finite number.")
+
+
+class Features(NamedTuple):
+    questions: list[Question]
+    parts: list[Windows]  # of a run of questions each
+
+
+class Answers(NamedTuple):
+    """One entry for each question, before any threshold."""
+
+    spans: list[str]
+    null_odds: np.ndarray
+    n_best: list[list[dict[str, Any]]]
+
+
+def _top(log_probs: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """A row may be shorter than the beam."""
+    return tf.math.top_k(
+        tf.pad(log_probs, [[0, 0]] * (log_probs.shape.rank - 1) + [[0, count]], constant_values=-1e30), count
+    )
+
+
+class QuestionAnswering(Task):
+    name = "question_answering"
+    Settings: ClassVar[type] = AnswerSettings
+    free_settings = ("max_answer_length", "n_best_size", "start_n_top", "end_n_top", "null_threshold")
+
+    def make_heads(self, precision: str) -> list[keras.Layer]:
+        self.span = SpanHead(self.config)
+        self._windows = tf.function(self.windows, [TEXTS, TEXTS], autograph=False)
+        return [self.span]
+
+    # The model
+
+    def read_window(self, batch: Batch, seed: Seed) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The states, where a span may start or end, the start's log-probabilities and the no-answer logit."""
+        backbone_seed, head_seed = split(seed, 2)
+        hidden = tf.cast(self.read(batch, backbone_seed).hidden, tf.float32)
+        passage = tf.reduce_sum(tf.cast(padding_mask(batch) & tf.equal(batch["segment_ids"], 0), tf.int32), axis=1) - 1
+        place, cls = tf.range(tf.shape(hidden)[1]), batch["length"] - 1
+        allowed = (place < passage[:, None]) | tf.equal(place, cls[:, None])
+        start = self.span.start_log_probs(hidden, allowed)
+        return hidden, allowed, start, self.span.no_answer_logit(hidden, start, cls, head_seed)
+
+    def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
+        hidden, allowed, start, no_answer = self.read_window(batch, seed)
+        cls = batch["length"] - 1
+        first, last = (tf.where(batch["weight"] > 0, batch[name], cls) for name in ("start", "end"))
+        end = self.span.end_log_probs(hidden, allowed, first[:, None])[:, 0]
+        spans = -tf.gather(start, first, batch_dims=1) - tf.gather(end, last, batch_dims=1)
+        answerability = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(tf.equal(first, cls), tf.float32), no_answer)
+        return weighted_loss((spans + answerability) / 2, batch)
+
+    def outputs(self, batch: Batch) -> Tensors:
+        s = self.settings
+        hidden, allowed, start, no_answer = self.read_window(batch, None)
+        start_log_probs, starts = _top(start, s.start_n_top)
+        inside = tf.minimum(starts, batch["length"][:, None] - 1)
+        end_log_probs, ends = _top(self.span.end_log_probs(hidden, allowed, inside), s.end_n_top)
+        flat = [-1, s.start_n_top * s.end_n_top]
+        impossible = tf.repeat(start_log_probs < -1e29, s.end_n_top, axis=1)
+        return {
+            "start_top_log_probs": start_log_probs,
+            "start_top_index": starts,
+            "end_top_log_probs": tf.where(impossible, -1e30, tf.reshape(end_log_probs, flat)),
+            "end_top_index": tf.reshape(ends, flat),
+            "cls_logits": no_answer,
+        }
+
+    # From text
+
+    def inputs(self) -> dict[str, tf.TensorSpec]:
+        return {"question": TEXTS, "context": TEXTS}
+
+    def windows(self, question: tf.Tensor, context: tf.Tensor) -> Windows:
+        return windows.make_windows(self.tokenizer, self.settings, question, context)
+
+    def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
+        found = self.windows(**inputs)
+        beam = core(layout.pad(found.row))
+        best = windows.choose(found, windows.candidates(found, self.settings, beam), beam["cls_logits"])
+        threshold = self.settings.null_threshold
+        answers = best["null_odds"] <= (math.inf if threshold is None else threshold)
+        start, end = (tf.where(answers, best[name], 0) for name in ("start", "end"))
+        return {
+            "answer": layout.characters(inputs["context"], start, end),
+            "start": start,
+            "end": end,
+            "score": best["score"],
+            "no_answer_probability": tf.sigmoid(best["null_odds"]),
+            "truncated": found.truncated,
+        }
+
+    def features(self, questions: list[Question]) -> Features:
+        columns = {"question": [x.question for x in questions], "context": [x.context for x in questions]}
+        parts = [self._windows(**chunk) for chunk in chunks(columns)]
+        if cut := [questions[n].id for n in np.flatnonzero(np.concatenate([part.truncated for part in parts]))]:
+            log.info(f"Cut {counted(len(cut), 'question')} to fit the window, or the context to 1 MB: {listing(cut)}.")
+        ids = np.concatenate([part.row.input_ids.values for part in parts])
+        warn_of_unknown(self.tokenizer, ids, counted(len(questions), "question"))
+        return Features(questions, parts)
+
+    def training_examples(self, questions: list[Question]) -> Examples:
+        """A window without the whole answer points both ends at `<cls>`."""
+        unlabelled = [question.id for question in questions if question.answers is None]
+        require(not unlabelled, f"Training needs answers, and these questions have none given: {listing(unlabelled)}.")
+        usable = [question for question in questions if question.span or not question.answers]
+        require(usable, "No answer could be found in its context, so there is nothing to train on.")
+        remaining, parts = iter(usable), []
+        for part in self.features(usable).parts:
+            offsets = zip(part.starts.numpy(), part.ends.numpy(), strict=True)
+            tokens = np.array([token_span(next(remaining).span, *pair) for pair in offsets])
+            examples, owner = as_examples(part.row), part.question.numpy()
+            start, end = (tokens[owner] - part.first.numpy()[:, None]).T
+            inside = (start >= 0) & (end < part.room.numpy()[owner])
+            start, end = (np.where(inside, x, examples.lengths - 1).astype(np.int32) for x in (start, end))
+            parts.append(examples.with_fields(start=start, end=end))
+        return Examples.join(parts)
+
+    def run(self, engine: Engine, features: Features) -> Answers:
+        beams = engine.outputs(Examples.join([as_examples(part.row) for part in features.parts]))
+        remaining, done, answers, odds = iter(features.questions), 0, Answers([], np.empty(0), []), []
+        for part in features.parts:
+            beam = {name: tf.constant(x[done : done + len(part.question)]) for name, x in beams.items()}
+            done += len(part.question)
+            spans = windows.candidates(part, self.settings, beam)
+            best = {name: x.numpy() for name, x in windows.choose(part, spans, beam["cls_logits"]).items()}
+            bounds = np.flatnonzero(np.diff(part.question.numpy())) + 1
+            by_question = {name: np.split(x.numpy(), bounds) for name, x in spans.items()}
+            for n, (start, end) in enumerate(zip(best["start"], best["end"], strict=True)):
+                context = next(remaining).context
+                answers.spans.append(context[start:end])
+                answers.n_best.append(self._n_best(context, {name: x[n].ravel() for name, x in by_question.items()}))
+            odds.append(best["null_odds"])
+        return answers._replace(null_odds=np.concatenate(odds).astype(float))
+
+    def _n_best(self, context: str, spans: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+        best: dict[str, dict[str, Any]] = {}
+        for n in np.argsort(-spans["score"], kind="stable"):
+            if len(best) == self.settings.n_best_size or spans["score"][n] <= (windows.UNLIKELY if best else -np.inf):
+                break
+            entry = {name: spans[name][n].item() for name in ("start_log_prob", "end_log_prob", "start", "end")}
+            best.setdefault(context[entry["start"] : entry["end"]], entry)
+        best = best or {"": {"start_log_prob": -1e6, "end_log_prob": -1e6, "start": 0, "end": 0}}
+        scores = np.array([entry["start_log_prob"] + entry["end_log_prob"] for entry in best.values()])
+        shares = np.exp(scores - scores[0]) / np.exp(scores - scores[0]).sum()
+        return [{"text": text, "probability": float(p), **x} for (text, x), p in zip(best.items(), shares, strict=True)]
+
+    def score(self, questions: list[Question], answers: Answers) -> tuple[dict[str, float], float]:
+        """Over the questions whose answers are given. Also the threshold that would be best."""
+        known = [n for n, question in enumerate(questions) if question.answers is not None]
+        picked = [questions[n] for n in known], [answers.spans[n] for n in known], answers.null_odds[known]
+        return squad_metrics.score(*picked, self.settings.null_threshold)
+
+    def evaluate(self, engine: Engine, data: Features) -> dict[str, float]:
+        return self.score(data.questions, self.run(engine, data))[0]
+
+    def set_threshold(self, threshold: float | None) -> None:
+        self.settings = dataclasses.replace(self.settings, null_threshold=threshold)
+
+
+def token_span(span: tuple[int, int] | None, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
+    """The first and last token that hold any of these characters; (-1, -1) if none does."""
+    holding: Any = np.flatnonzero((ends > span[0]) & (starts < span[1]) & (ends > starts)) if span else []
+    return (holding[0], holding[-1]) if len(holding) else (-1, -1)
