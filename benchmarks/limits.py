@@ -119,12 +119,16 @@ def rows() -> None:
 def questions() -> None:
     """Building SQuAD features, and answering from a context of 50,000 words."""
     import xlnet_tf
-    from xlnet_tf.data.readers.squad import read_questions
-    from xlnet_tf.tasks.qa.task import AnswerSettings, QuestionAnswering
+    from xlnet_tf.config import TableOptions
+    from xlnet_tf.config.tasks import AnswerSettings
+    from xlnet_tf.data.readers.records import Wanted
+    from xlnet_tf.data.readers.squad import read_question_records
+    from xlnet_tf.tasks.qa.task import QuestionAnswering
 
     task = QuestionAnswering(xlnet_tf.XLNetConfig.of_size("tiny"), xlnet_tf.Tokenizer(VOCABULARY), AnswerSettings())
     began = time.perf_counter()
-    task.training_examples(found := read_questions(str(DATA / "squad2/dev-v2.0.json")))
+    found = read_question_records(str(DATA / "squad2/dev-v2.0.json"), TableOptions(), Wanted(labelled=True))
+    task.prepare(found, training=True)
     print(f"reading and features: {len(found) / (time.perf_counter() - began):,.0f} questions/s")
     xlnet_tf.Model(task).export(WORK / "qa")
     with Served(WORK / "qa") as server, xlnet_tf.Client(server.grpc, timeout=600) as client:
@@ -137,15 +141,31 @@ def questions() -> None:
             )
 
 
+def repeated() -> None:
+    """Ten calls of `fine_tune` in one process, as in a notebook."""
+    import xlnet_tf
+
+    data, resident = labelled("ten.csv", 200, 20), []
+    for _ in range(10):
+        model = xlnet_tf.fine_tune(
+            data, model_size="mini", spiece_model_file=VOCABULARY, train_steps=5, eval_fraction=0.1, verbose=False
+        )
+        model.predict(["The ferry left."])
+        resident.append(round(resident_memory(os.getpid(), "VmRSS"), 2))
+    print(f"GB after each call: {resident}")
+
+
+def resident_memory(process: int, field: str) -> float:
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e9
+
+
 class Served:
     def __init__(self, export_dir: Path) -> None:
         self.process = start("serve", export_dir=export_dir, builtin=True, port=0, rest_port=0, max_request_mb=1)
         self.grpc, self.rest = re.search(r"gRPC at (\S+), REST at (\S+)\.", self.process.stdout.readline()).groups()
 
     def memory(self, field: str) -> float:
-        return (
-            int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) * 1024 / 1e9
-        )
+        return resident_memory(self.process.pid, field)
 
     def __enter__(self) -> "Served":
         return self
@@ -205,7 +225,9 @@ def server() -> None:
     print(f"all right; {rate:.0f} requests/s; median {median:.0f} ms, p99 {p99:.0f} ms; GB by request: {resident}")
 
 
-CHECKS: dict[str, Callable[[], None]] = {check.__name__: check for check in (memory, corpus, rows, questions, server)}
+CHECKS: dict[str, Callable[[], None]] = {
+    check.__name__: check for check in (memory, corpus, rows, questions, repeated, server)
+}
 
 if __name__ == "__main__":
     from xlnet_tf import cli

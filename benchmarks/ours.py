@@ -1,5 +1,7 @@
 """Our side: the real export in a Session, as TF Serving runs it, and the real training loop."""
 
+# ruff: noqa: E402  (TensorFlow is started first, as the commands start it)
+
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,27 +10,30 @@ from xlnet_tf import cli
 
 cli.start_tensorflow()
 
-import numpy as np  # noqa: E402
-import tensorflow as tf  # noqa: E402
+import numpy as np
+import tensorflow as tf
 
-import xlnet_tf  # noqa: E402
-from benchmarks import workloads  # noqa: E402
-from benchmarks.turns import Turns  # noqa: E402
-from benchmarks.workloads import Workload  # noqa: E402
-from xlnet_tf import hardware  # noqa: E402
-from xlnet_tf.config import TrainConfig  # noqa: E402
-from xlnet_tf.data.batching import Data, Examples  # noqa: E402
-from xlnet_tf.data.pretraining import corpus  # noqa: E402
-from xlnet_tf.data.pretraining.inputs import PretrainingData  # noqa: E402
-from xlnet_tf.data.pretraining.rows import CorpusRows  # noqa: E402
-from xlnet_tf.data.readers.named_tasks import read_split  # noqa: E402
-from xlnet_tf.data.readers.prose import TextOptions  # noqa: E402
-from xlnet_tf.serving.repository import Servable  # noqa: E402
-from xlnet_tf.tasks.base import Task  # noqa: E402
-from xlnet_tf.tasks.labelling.classification import Classification  # noqa: E402
-from xlnet_tf.tasks.language.pretraining import Pretraining  # noqa: E402
-from xlnet_tf.training.devices import DeviceConfig, connect  # noqa: E402
-from xlnet_tf.training.loop import Loop, Observer  # noqa: E402
+import xlnet_tf
+from benchmarks import workloads
+from benchmarks.turns import Turns
+from benchmarks.workloads import Workload
+from xlnet_tf import hardware
+from xlnet_tf.config import (
+    DeviceConfig,
+    TextOptions,
+    TrainConfig,
+)
+from xlnet_tf.data.batching import Data, Examples
+from xlnet_tf.data.pretraining import corpus
+from xlnet_tf.data.pretraining.inputs import PretrainingData
+from xlnet_tf.data.pretraining.rows import CorpusRows
+from xlnet_tf.data.readers.named_tasks import read_split
+from xlnet_tf.serving.repository import Servable
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.labelling.classification import Classification
+from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.training.devices import connect
+from xlnet_tf.training.loop import Loop, Observer
 
 
 def precision(work: Workload) -> str:
@@ -108,7 +113,7 @@ class Stepper(Observer):
 
 def train(task: Task, data: Data, work: Workload, folder: Path, stepper: Stepper) -> None:
     config = TrainConfig(train_steps=10**6, train_batch_size=work.rows, weight_decay=0.01, log_steps=work.calls)
-    loop = Loop(task, data, config, connect(DeviceConfig(strategy="single")), str(folder / "run"), observer=stepper)
+    loop = Loop(task, data, config, connect(DeviceConfig(strategy="single")), None, observer=stepper)
     stepper.turns.start()
     loop.run()
 

@@ -4,12 +4,12 @@ import functools
 import tempfile
 
 from tests.support import BAD, GOOD, MICRO, Path, prose, random_task, reviews, write_csv, write_jsonl
+from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
-from xlnet_tf.data.readers.prose import TextOptions
-from xlnet_tf.data.readers.squad import read_questions
-from xlnet_tf.data.readers.tables import TableOptions
+from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.tasks.registry import TASKS
 
 SETTINGS = {
@@ -87,12 +87,7 @@ def training_data(name, task, batch_size, count=22, parts=None):
         text = corpus.prepare([path], f"{_scratch().name}/corpus", task.tokenizer, TextOptions())
         rows = CorpusRows(text, task.settings, task.tokenizer.special, batch_size, 0)
         return PretrainingData(rows, task.settings, task.tokenizer, task.config.n_token, 0)
-    if name == "question_answering":
-        examples = task.training_examples(read_questions(path))
-    else:
-        examples = task.prepare(
-            task.read_file(path, TableOptions(), labelled=True, pair=None, like=None), True
-        ).examples
+    examples = task.prepare(READERS[task.reader](path, TableOptions(), Wanted(labelled=True)), True).examples
     return task.training_data(examples, batch_size, 0, parts)
 
 

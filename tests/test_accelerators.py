@@ -15,11 +15,10 @@ import xlnet_tf
 from tests import every_task, gpu_kernels, support
 from tests.support import close
 from xlnet_tf import files, hardware
-from xlnet_tf.config import PretrainConfig, TrainConfig
+from xlnet_tf.config import PretrainConfig, TextOptions, TrainConfig
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
-from xlnet_tf.data.readers.prose import TextOptions
 from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.positions import align_with_keys
 from xlnet_tf.runs import check
@@ -27,6 +26,7 @@ from xlnet_tf.tasks.base import TOKENS, flatten_groups
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.loop import Loop
 from xlnet_tf.training.step import StepResult, TrainStep
+from xlnet_tf.weights import saving
 
 ONE_LAYER = {"n_layer": 1}
 
@@ -170,7 +170,7 @@ def test_compiled_inference_gives_the_same_in_few_shapes(monkeypatch):
 
 
 def test_load_takes_a_precision(tmp_path):
-    every_task.make("classification", config={"init_std": 0.1}).save(tmp_path / "model")
+    saving.save(every_task.make("classification", config={"init_std": 0.1}), tmp_path / "model")
     full, half = (xlnet_tf.load(tmp_path / "model", precision=x) for x in ("auto", "mixed_bfloat16"))
     assert (full.backbone.compute_dtype, half.backbone.compute_dtype) == ("float32", "bfloat16")
     found, expected = (model.predict(["a good day"])["logits"] for model in (half, full))

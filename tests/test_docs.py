@@ -4,6 +4,7 @@ import re
 import runpy
 import shutil
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -11,7 +12,9 @@ from tests import every_task, support
 from tests.support import ROOT
 from xlnet_tf import Model
 from xlnet_tf.cli.commands import COMMANDS
+from xlnet_tf.serving.repository import Servable
 from xlnet_tf.serving.server import Server
+from xlnet_tf.weights import saving
 
 PAGES = [*ROOT.glob("README*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 CONTRIBUTING = ROOT / "docs/contributing.md"
@@ -37,15 +40,21 @@ def blocks(page, language):
 def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     """On small stand-ins for the demo's models."""
     monkeypatch.chdir(tmp_path)
-    every_task.make("pretraining").save("runs/demo/pretrained/model")
-    (classifier := every_task.make("classification")).save("runs/demo/classifier/model")
+    support.write_csv("reviews.csv", support.reviews(40))
+    # Where the hub would be asked for the released model, a folder of that name is found first.
+    saving.save(every_task.make("pretraining", config={"n_layer": 1}), "xlnet/xlnet-base-cased")
+    saving.save(every_task.make("pretraining"), "runs/demo/pretrained/model")
+    (classifier := saving.save(every_task.make("classification")), "runs/demo/classifier/model")
     code = "\n".join(blocks(page, "python"))
     if "localhost:8500" in code:
         Model(classifier).export("export")
         request.addfinalizer((server := Server("export", port=0, rest_port=0)).close)
         code = code.replace("localhost:8500", f"127.0.0.1:{server.port}")
-    exec(compile(code, page, "exec"), {})
+    exec(compile(code, page, "exec"), names := {})
     assert capsys.readouterr().out
+    if "ExportArchive" in code:  # in a Session, as TF Serving would run it
+        [scores] = Servable("mine/1").predict("serving_default", {"text": np.array([b"Wait.", b""], object)}).values()
+        support.close(scores, names["mine"](names["model"].preprocess(["Wait.", ""])))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -80,7 +89,12 @@ def test_a_task_takes_one_file_and_one_line(tmp_path, monkeypatch):
     rows = [(text, 3 * (label == "pos")) for text, label in support.reviews(200)]
     flags = {"train_file": support.write_csv(tmp_path / "a.csv", rows), "model_dir": "run", "export_dir": "export"}
     flags |= support.MICRO | {"learning_rate": 0.01, "train_steps": 200, "train_batch_size": 16, "init_std": 0.1}
-    support.finish(support.start("classify", "do_train", "do_eval", task_type="count", summary_type="mean", **flags))
+    support.finish(
+        support.start(
+            "classify", "do_train", "do_eval", task_type="count", summary_type="mean", least_count=0.01, **flags
+        )
+    )
+    assert support.read_json("run/model/config.json")["task"]["least_count"] == 0.01
     served = tf.saved_model.load("export/1").signatures["serving_default"]
     scores = served(text=tf.constant(["the film was good", "the film was awful"]))["score"]
     support.close(scores, [3, 0], 0.5)

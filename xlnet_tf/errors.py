@@ -1,15 +1,26 @@
-"""The one exception that a user's mistake raises."""
+"""The one exception that a user's mistake raises.
 
+A message names a setting as Python does, between backticks: `seed=`, `strategy="single"`, `header=False`. The command
+line spells these as flags.
+"""
+
+import re
 from collections.abc import Iterable
+
+SETTING = re.compile(r"`([a-z][a-z_0-9]*)=([^`\n]*)`")
 
 
 class XLNetError(ValueError):
     """A fault in a file or a setting. The message names the cause and, where there is one, the remedy."""
 
+    def __init__(self, message: str = "", *settings: str) -> None:
+        super().__init__(message)
+        self.settings = (*settings, *(name for name, _ in SETTING.findall(str(message))))  # those that it is about
 
-def require(condition: object, message: str) -> None:
+
+def require(condition: object, message: str, *settings: str) -> None:
     if not condition:
-        raise XLNetError(message)
+        raise XLNetError(message, *settings)
 
 
 def listing(items: Iterable[object], most: int = 8, width: int = 60) -> str:
@@ -21,4 +32,4 @@ def listing(items: Iterable[object], most: int = 8, width: int = 60) -> str:
 
 def counted(count: int, noun: str) -> str:
     """As in "1 row" and "1,200 rows"."""
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

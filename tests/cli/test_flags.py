@@ -25,7 +25,7 @@ CHANGED = {"num_core_per_host", "save_steps", "max_save", "do_train"}
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_every_2019_flag_is_accepted(script):
     command, rows = COMMANDS[SCRIPTS[script]], [row for row in ORIGINAL if row["script"] == script]
-    retired = {flag.name for flag in command.retired}
+    retired = {flag.name for flag in command.schema.retired}
     assert len(rows) > 15
     for row in rows:
         name, default = row["flag"], json.loads(row["default"])

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from tests.support import close, micro_config
 from xlnet_tf import XLNet
+from xlnet_tf.config.tasks import SUMMARY_TYPES
 from xlnet_tf.data.pretraining.permutation import permutation_mask
 from xlnet_tf.model.dropout import dropout, make_seed, split
-from xlnet_tf.model.heads import SUMMARY_TYPES, Summary
+from xlnet_tf.model.heads import Summary
 
 seeds = st.integers(0, 2**31 - 1)
 

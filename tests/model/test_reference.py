@@ -17,6 +17,7 @@ from xlnet_tf.tasks.labelling.classification import Classification
 from xlnet_tf.tasks.labelling.regression import Regression
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.training.step import TrainStep
+from xlnet_tf.weights import saving
 from xlnet_tf.weights.names import backbone_names, head_names
 
 pytestmark = pytest.mark.parametrize("name", REFERENCES)
@@ -31,7 +32,7 @@ def run(function, xla):
 def load(cls, name, head, **settings):
     source = reference_source(name, head)
     task = cls(dataclasses.replace(source.config, dropout=0, dropatt=0), None, cls.Settings(**settings))
-    task.load(source, may_be_fresh=False)
+    saving.load(task, source, may_be_fresh=False)
     return task
 
 

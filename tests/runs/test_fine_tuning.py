@@ -5,10 +5,12 @@ import shutil
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import xlnet_tf
 from tests import every_task, support
 from tests.support import MICRO, close, read_json, read_jsonl, reviews, write_csv
+from xlnet_tf.weights import saving
 from xlnet_tf import cli
 from xlnet_tf.weights.model_dir import checkpoint_steps
 
@@ -204,7 +206,7 @@ def test_text_that_the_vocabulary_lacks_is_reported(trained, command, tmp_path):
 
 
 def test_a_head_that_was_never_trained_predicts_nothing(command, tmp_path):
-    every_task.make("pretraining").save(tmp_path / "model")
+    saving.save(every_task.make("pretraining"), tmp_path / "model")
     flags = {
         "init_checkpoint": tmp_path / "model",
         "predict_file": write_csv(tmp_path / "a.csv", reviews(4)),
@@ -261,6 +263,8 @@ def test_tensorflow_says_nothing_and_a_tiny_file_trains(tmp_path):
     flags = {"train_file": write_csv(tmp_path / "a.csv", reviews(4)), "model_dir": tmp_path / "run", "train_steps": 2}
     output = support.finish(support.start("classify", "do_train", **flags, model_size="tiny"))
     starts = ("Read ", "Training ", "The text fills only", "step 2/2 ", "The model is in")
+    if tf.__version__.startswith("2.20."):  # which ignores TF_CPP_MIN_LOG_LEVEL in this one message
+        starts += ("WARNING: All log messages before absl", "I0000")
     assert [line for line in output.splitlines() if not line.startswith(starts)] == []
     assert "steps of 32" in output
     assert np.isfinite(json.loads((tmp_path / "run/train_log.jsonl").read_text())["loss"])

@@ -23,6 +23,7 @@ from xlnet_tf.data import buckets
 from xlnet_tf.serving import deployment, export
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.serving.repository import WARM_UP, Servable, versions
+from xlnet_tf.weights import saving
 
 TEXTS = [
     b"the film was very good",
@@ -256,7 +257,7 @@ def test_versions_count_up_and_the_files_beside_them_parse(tmp_path, monkeypatch
 
 @pytest.mark.slow
 def test_a_killed_export_leaves_no_version(tmp_path):
-    every_task.make("classification").save(tmp_path / "model")
+    saving.save(every_task.make("classification"), tmp_path / "model")
     process = support.start("classify", init_checkpoint=tmp_path / "model", export_dir=tmp_path / "export")
     while not list(tmp_path.glob("export/.partial-*/saved_model.pb")):
         assert process.poll() is None, process.stdout.read()

@@ -66,7 +66,8 @@ def test_a_step_without_xla_always_rounds_alike():
 
 def test_several_steps_in_one_call_change_nothing():
     tasks = [every_task.make("pretraining") for _ in range(2)]
-    data, step = batches("pretraining", tasks[0], 5), make_step(tasks[1], iterations=3)
+    data, step = batches("pretraining", tasks[0], 5), make_step(tasks[1])
+    step.steps_per_call = 3
     together = [result.loss for result in step.fetch([step.launch(data[:3], 0), step.launch(data[3:], 3)])]
     close(together, losses(make_step(tasks[0]), data), 1e-5)
 

@@ -1,18 +1,18 @@
-"""The command line: the only package that sees a flag, prints or exits."""
+"""The command line: the only package that sees a flag or exits."""
 
-import contextlib
+import dataclasses
 import errno
 import gc
-import importlib
 import logging
 import os
+import pkgutil
 import sys
-import tempfile
-from collections.abc import Iterator
 
 import xlnet_tf
+from xlnet_tf import startup
 from xlnet_tf.cli import console
 from xlnet_tf.cli.commands import COMMANDS
+from xlnet_tf.cli.flags import Command, Flags, UnknownFlag
 from xlnet_tf.errors import XLNetError, listing, require
 
 log = logging.getLogger(__name__)
@@ -61,13 +61,24 @@ def execute(arguments: list[str], program: str | None = None) -> None:
     command = COMMANDS[name]
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(rest):
         return print(command.help(program or f"xlnet-tf {name}"))
-    flags = command.parse(rest)
-    for flag in command.retired:
-        if flag.name in flags.given:
-            log.info(f"--{flag.name} has no effect: {flag.help}.")
+    flags = _parse(command, rest)
     start_tensorflow()
-    module, _, function = command.module.partition(":")
-    getattr(importlib.import_module(f"xlnet_tf.cli.{module}"), function or "run")(flags)
+    pkgutil.resolve_name(f"xlnet_tf.cli.{command.function}")(flags)
+
+
+def _parse(command: Command, arguments: list[str]) -> Flags:
+    try:
+        return command.parse(arguments)
+    except UnknownFlag:
+        if not (name := command.parse(arguments, known_only=True).given.get("task_type")):
+            raise
+        # A task may declare settings in its own file, which only TensorFlow's import can reach.
+        start_tensorflow()
+        from xlnet_tf.tasks.registry import TASKS
+
+        if name not in TASKS:
+            raise
+        return dataclasses.replace(command, schema=command.schema.with_task(TASKS[name].Settings)).parse(arguments)
 
 
 def explain(error: Exception) -> str | None:
@@ -93,39 +104,15 @@ def explain(error: Exception) -> str | None:
     return None
 
 
-@contextlib.contextmanager
-def _held_stderr() -> Iterator[None]:
-    """TensorFlow's libraries write there as they load, before any setting can reach them."""
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
-
-
-@contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
-    """TensorFlow's import leaves very many objects and little garbage. Each collection would visit them all."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def start_tensorflow() -> None:
     """Imports it quietly, unless TF_CPP_MIN_LOG_LEVEL asks for its messages."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        return
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    with _held_stderr(), _uncollected() if "tensorflow" not in sys.modules else contextlib.nullcontext():
-        import tensorflow as tf
-
-        tf.config.list_physical_devices()
-    for name in ("tensorflow", "absl"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
+    if "tensorflow" not in sys.modules:
+        # The import leaves very many objects and little garbage. Each collection would visit them all.
+        gc.disable()
+        startup.import_tensorflow()
+        gc.freeze()
+        gc.enable()
+    if startup.is_quiet():
+        for name in startup.LOGGERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL)

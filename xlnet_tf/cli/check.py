@@ -4,10 +4,10 @@ import logging
 
 from xlnet_tf import hardware
 from xlnet_tf.cli.flags import Flags
-from xlnet_tf.config import from_mapping
+from xlnet_tf.config import DeviceConfig, from_mapping
 from xlnet_tf.errors import counted, require
 from xlnet_tf.runs import check
-from xlnet_tf.training.devices import DeviceConfig, connect
+from xlnet_tf.training.devices import connect
 
 
 def run(flags: Flags) -> None:

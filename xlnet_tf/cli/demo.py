@@ -84,7 +84,7 @@ def run(flags: Flags) -> None:
     with Server(export, port=0, rest_port=0) as server, Client(f"localhost:{server.port}") as client:
         answers = client.predict(text=_SENTENCES)
     rows = zip(_SENTENCES, answers["label"], answers["probabilities"].max(axis=1).tolist(), strict=True)
-    console.show_table(["Sentence", "Area", "Probability"], list(rows))
+    console.terminal().table(["Sentence", "Area", "Probability"], list(rows))
     log.info(
         "\nTo go further:\n"
         f"  xlnet-tf serve {shlex.quote(export)}\n"

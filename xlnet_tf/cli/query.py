@@ -5,8 +5,9 @@ from typing import Any
 
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
-from xlnet_tf.config import from_mapping
+from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.data.readers import records, tables
+from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving.client import Client
 
@@ -14,9 +15,11 @@ _INPUTS = ("text", "text_pair", "question", "context")
 
 
 def _from_file(flags: Flags, wanted: dict[str, str]) -> dict[str, list[Any]]:
-    options = from_mapping(tables.TableOptions, flags.values)
+    options = from_mapping(TableOptions, flags.values)
     if set(wanted) <= {"text", "text_pair"}:
-        return records.read_records(flags.input_file, options, labelled=False, pair="text_pair" in wanted).inputs
+        return records.read_records(
+            flags.input_file, options, Wanted(labelled=False, pair="text_pair" in wanted)
+        ).inputs
     table = tables.read_table(flags.input_file, options)
     inputs = {
         name: table.column(records.find_column(table, name, "input_file")) for name in wanted if name != "option_count"

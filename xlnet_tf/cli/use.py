@@ -15,12 +15,12 @@ from xlnet_tf import api, files
 from xlnet_tf.cli import console
 from xlnet_tf.cli.convert import load
 from xlnet_tf.cli.flags import Flags
-from xlnet_tf.config import from_mapping
+from xlnet_tf.config import TableOptions, from_mapping
+from xlnet_tf.config.inference import Sampling
 from xlnet_tf.data.readers import decoding, prose
-from xlnet_tf.data.readers.records import read_records
-from xlnet_tf.data.readers.tables import TableOptions
+from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.display import printable
 from xlnet_tf.errors import counted, require
-from xlnet_tf.inference.generation import Sampling
 from xlnet_tf.tasks import registry
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def _file_texts(flags: Flags) -> Iterator[str]:
     """Text files and JSON Lines are streamed. Other tables are read whole."""
     path, suffix = flags.input_file, decoding.suffix(flags.input_file)
     if suffix in ("csv", "tsv", "json", "xlsx"):
-        found = read_records(path, from_mapping(TableOptions, flags.values), labelled=False, pair=False)
+        found = read_records(path, from_mapping(TableOptions, flags.values), Wanted(labelled=False, pair=False))
         for n, text in enumerate(found.inputs["text"]):
             require(text.strip(), f"{found.table.where(n)}: the text is empty.")
         yield from found.inputs["text"]
@@ -86,8 +86,8 @@ def embed(flags: Flags) -> None:
     with contextlib.ExitStack() as stack:
         if flags.output_file:
             out = stack.enter_context(open(stack.enter_context(files.publishing(flags.output_file)), "wb"))
-            shows_bar = flags.input_file and console.is_terminal()
-            update = stack.enter_context(console.bar("Embedding", _line_count(flags) if shows_bar else None))
+            shows_bar = flags.input_file and console.terminal().has_bars
+            update = stack.enter_context(console.terminal().bar("Embedding", _line_count(flags) if shows_bar else None))
         if to_array:
             write_header(out)
         for texts in batches:
@@ -124,7 +124,7 @@ def fill(flags: Flags) -> None:
         if flags.json:
             console.show_json({"text": text, "candidates": [candidate._asdict() for candidate in found]})
         else:
-            console.show_table(("Probability", "Text"), [(f"{x.probability:.4g}", x.text) for x in found])
+            console.terminal().table(("Probability", "Text"), [(f"{x.probability:.4g}", x.text) for x in found])
 
 
 def score(flags: Flags) -> None:
@@ -137,9 +137,9 @@ def score(flags: Flags) -> None:
         summary = (
             f"log-likelihood {found.log_likelihood:.3f}  tokens {found.token_count}  perplexity {found.perplexity:.2f}"
         )
-        print(f"{summary}  {console.printable(text[:60])}")
+        print(f"{summary}  {printable(text[:60])}")
         if flags.tokens:
-            console.show_table(
+            console.terminal().table(
                 ("Piece", "Log-probability"), list(zip(found.pieces, found.token_log_probs, strict=True))
             )
 
@@ -152,7 +152,7 @@ def generate(flags: Flags) -> None:
         pieces = model.generate_stream(flags.text, **options)
         first = next(pieces, "")
         for piece in itertools.chain([first.lstrip() if replies else flags.text + first], pieces):
-            print(console.printable(piece), end="", flush=True)
+            print(printable(piece), end="", flush=True)
         return print()
     for n, prompts in enumerate(batches):
         texts = model.generate(prompts, batch_size=flags.batch_size, first=n * flags.batch_size, **options)
@@ -160,4 +160,4 @@ def generate(flags: Flags) -> None:
             if flags.json:
                 console.show_json({"prompt": prompt, "text": text})
             else:
-                print(console.printable(text if replies else prompt + text))
+                print(printable(text if replies else prompt + text))

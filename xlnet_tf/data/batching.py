@@ -67,8 +67,8 @@ class Examples:
         real, length, indices = indices >= 0, self.lengths_of(indices), np.maximum(indices, 0)
         sequences = self.sequences_of(indices)
         inside = np.arange(width) < length[..., None]
-        at = (self.starts[sequences][..., None] + np.arange(width)) * inside
-        batch = {name: (values[at] * inside).astype(np.int32) for name, values in self.tokens.items()}
+        at = np.where(inside, self.starts[sequences][..., None] + np.arange(width), 0)
+        batch = {name: np.where(inside, values[at], 0).astype(np.int32) for name, values in self.tokens.items()}
         batch |= {name: values[indices] for name, values in self.fields.items()}
         return batch | {"length": length, "weight": real.astype(np.float32)}
 

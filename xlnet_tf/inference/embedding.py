@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.inference import POOLINGS
 from xlnet_tf.data.buckets import ACCELERATOR
 from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, padded
@@ -14,7 +15,6 @@ from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.labelling.documents import segment
 from xlnet_tf.text.tokenizer import as_strings
 
-POOLINGS = ("mean", "max", "cls")
 _BATCH_TOKENS = 4096
 
 

@@ -27,25 +27,28 @@ class Candidate(NamedTuple):
 class Filler:
     def __init__(self, task: Task) -> None:
         self.task, self.model = task, language_model(task, "fill blanks", "permutation", "masked")
-        self._ban = self.model.ban()
+        self._forbidden_logits = self.model.forbidden_logits()
         grid = tf.TensorSpec([None, None], tf.int32)
         self._log_probs = tf.function(
             self._at, [grid, tf.TensorSpec([None], tf.int32), tf.TensorSpec([], tf.int32)], autograph=False
         )
 
-    def _at(self, ids: tf.Tensor, rank: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
+    def _at(self, ids: tf.Tensor, rank: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
         zeros = tf.zeros_like(ids)
-        logits, _ = self.model.logits_in_order(ids, tf.equal(zeros, 0), zeros + rank, zeros[:, :1] + place)
-        return tf.nn.log_softmax(logits[:, 0]) + self._ban
+        logits, _ = self.model.logits_in_order(ids, tf.equal(zeros, 0), zeros + rank, zeros[:, :1] + position)
+        return tf.nn.log_softmax(logits[:, 0]) + self._forbidden_logits
 
     def _search(self, ids: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """The best fillings of the masked places, from left to right, and their log-probabilities."""
+        """The best fillings of the masked positions, from left to right, and their log-probabilities."""
         masked = ids == self.task.tokenizer.special.mask
         rank = np.where(masked, np.arange(len(ids)), CONTEXT).astype(np.int32)
         beam, scores, size = ids[None], np.zeros(1, np.float32), max(1, _BATCH_TOKENS // len(ids))
-        for place in np.flatnonzero(masked):
+        for position in np.flatnonzero(masked):
             tops = [
-                tf.math.top_k(self._log_probs(beam[n : n + size], rank, np.int32(place)), min(width, len(self._ban)))
+                tf.math.top_k(
+                    self._log_probs(beam[n : n + size], rank, np.int32(position)),
+                    min(width, len(self._forbidden_logits)),
+                )
                 for n in range(0, len(beam), size)
             ]
             log_probs, pieces = (np.concatenate(x) for x in zip(*tops, strict=True))
@@ -53,16 +56,13 @@ class Filler:
             best = np.argsort(-totals, kind="stable")[:width]
             best = best[np.isfinite(totals[best])]
             beam, scores = beam[best // pieces.shape[1]], totals[best]
-            beam[:, place] = pieces.ravel()[best]
+            beam[:, position] = pieces.ravel()[best]
         return beam[:, masked], scores
 
     def fill(self, text: str, top_k: int, beam_size: int | None, max_pieces: int) -> list[Candidate]:
         require(isinstance(text, str), "fill takes one text.")
-        tokenizer, count, width = (
-            self.task.tokenizer,
-            checked([text])[0].count(blanks.BLANK),
-            beam_size or max(top_k, 10),
-        )
+        tokenizer, width = self.task.tokenizer, beam_size or max(top_k, 10)
+        count = checked([text])[0].count(blanks.BLANK)
         require(count, f"The text has no {blanks.BLANK} to fill.")
         require(1 <= top_k <= width <= MAX_BEAM, f"top_k must be at least 1, and beam_size from top_k to {MAX_BEAM:,}.")
         require(max_pieces >= 1, f"max_pieces must be at least 1, not {max_pieces}.")

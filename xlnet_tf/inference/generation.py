@@ -1,15 +1,14 @@
 """Continuing a prompt, one token at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import at_least, one_of
+from xlnet_tf.config.inference import Sampling
 from xlnet_tf.data.buckets import ACCELERATOR
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, language_model, padded
 from xlnet_tf.model import decoding
 from xlnet_tf.tasks.base import Task
@@ -25,31 +24,6 @@ FILLER = (
     "ferries and visitors. A teacher who read them all one winter said that she had learned more from the margins, "
     "where the clerks complained about the weather and each other, than from any history of the region."
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Sampling:
-    max_new_tokens: int = 64
-    temperature: float = 1.0  # 0 is greedy
-    top_k: int = 0
-    top_p: float = 1.0
-    repetition_penalty: float = 1.0
-    seed: int | None = None
-    mode: str = "frozen"
-    filler: str | None = None  # None is FILLER, for a permutation model with room for it
-
-    def __post_init__(self) -> None:
-        at_least(self, 1, "max_new_tokens", "repetition_penalty")
-        at_least(self, 0, "temperature", "top_k", *["seed"] * (self.seed is not None))
-        one_of(self, "mode", "frozen", "exact")
-        require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
-
-    @classmethod
-    def of(cls, settings: dict[str, Any]) -> "Sampling":
-        known = [field.name for field in fields(cls)]
-        unknown = [name for name in settings if name not in known]
-        require(not unknown, f"There is no setting {listing(unknown)}. There are: {listing(known)}.")
-        return cls(**settings)
 
 
 def choose(logits: np.ndarray, seen: list[int], sampling: Sampling, rng: np.random.Generator) -> int:
@@ -112,7 +86,11 @@ class Generator:
             longest + sampling.max_new_tokens <= MAX_TOKENS,
             f"A prompt ({longest:,} tokens) and max_new_tokens may be {MAX_TOKENS:,} tokens together, at most.",
         )
-        ban, pieces, ended = self.model.ban(*stops), self.task.tokenizer.pieces, np.zeros(len(rows), bool)
+        forbidden_logits, pieces, ended = (
+            self.model.forbidden_logits(*stops),
+            self.task.tokenizer.pieces,
+            np.zeros(len(rows), bool),
+        )
         # Each prompt has its own random numbers, so that its text does not depend on the batch.
         rngs = [
             np.random.default_rng(None if sampling.seed is None else [sampling.seed, first + n])
@@ -124,7 +102,7 @@ class Generator:
         logits, cache = self.read_anew(ids, length) if exact else self.start(ids, length, room)
         for step in range(1, sampling.max_new_tokens + 1):
             tokens = [
-                choose(row + ban, said, sampling, rng)
+                choose(row + forbidden_logits, said, sampling, rng)
                 for row, said, rng in zip(logits.numpy()[: len(rows)], seen, rngs, strict=True)
             ]
             ended |= np.isin(tokens, stops)

@@ -36,15 +36,14 @@ class Scorer:
 
     def log_probs(self, ids: np.ndarray, order: np.ndarray) -> np.ndarray:
         """Of each token of [B, L], after an `<eod>` and the tokens of lower `order`. Segments follow one another."""
-        ids, window = (
-            np.pad(ids, [(0, 0), (1, 0)], constant_values=self.task.tokenizer.special.eod),
-            self.task.max_length - 1,
-        )
+        ids = np.pad(ids, [(0, 0), (1, 0)], constant_values=self.task.tokenizer.special.eod)
+        window = self.task.max_length - 1
         parts, memory = [], None
         for start in range(0, order.shape[1], window):
             rank = np.pad(order[:, start : start + window], [(0, 0), (1, 0)], constant_values=CONTEXT)
             inputs = (tf.constant(x, tf.int32) for x in (ids[:, start : start + window + 1], rank))
-            part, memory = self._read(*inputs, memory, window * (start + window < order.shape[1]))
+            is_last = start + window >= order.shape[1]
+            part, memory = self._read(*inputs, memory, 0 if is_last else window)
             parts.append(part.numpy())
         return np.concatenate(parts, axis=1)
 

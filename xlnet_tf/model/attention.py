@@ -32,7 +32,7 @@ class RelativeBiases(Layer):
     def build(self, _: None) -> None:
         self.biases = [self.weight(name, self.config.n_head, self.config.d_head) for name in Biases._fields]
 
-    def read(self) -> Biases:
+    def values(self) -> Biases:
         return Biases(*(tf.cast(bias, self.compute_dtype) for bias in self.biases))
 
 
@@ -62,9 +62,9 @@ class Attention(Layer):
         """Returns the new rows, [B, Q, D], and the attention weights, [B, N, Q, K]."""
         weights_seed, output_seed = split(seed, 2)
         scores = self.scores(self.q(x), keys, view, biases)
-        weights = tf.nn.softmax(scores + tf.where(view.barred, -1e30, 0.0))
+        weights = tf.nn.softmax(scores + tf.where(view.masked, -1e30, 0.0))
         if view.sees_any is not None:
-            # A softmax over nothing but barred keys is uniform, which would show a target its own token.
+            # A softmax over nothing but masked keys is uniform, which would show a target its own token.
             weights *= tf.cast(view.sees_any, tf.float32)
         dropped = dropout(tf.cast(weights, x.dtype), self.config.dropatt, weights_seed)
         output = dropout(self.o(tf.matmul(dropped, keys.v)), self.config.dropout, output_seed)

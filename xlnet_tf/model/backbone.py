@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from xlnet_tf.config import XLNetConfig, from_mapping
+from xlnet_tf.errors import require
 from xlnet_tf.model.attention import RelativeBiases
 from xlnet_tf.model.block import Block
 from xlnet_tf.model.dropout import Seed, dropout, fresh_seed, split
@@ -63,6 +64,20 @@ class XLNet(keras.Model):
     def block(self, layer: int) -> tuple[Block, RelativeBiases]:
         return self.blocks[layer % len(self.blocks)], self.biases[layer % len(self.biases)]
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Also takes its inputs as one dict, such as `Model.preprocess` gives."""
+        first = arguments[0] if arguments else None
+        if isinstance(first, Mapping):
+            return super().__call__(
+                first["input_ids"], **{k: x for k, x in first.items() if k != "input_ids"}, **keywords
+            )
+        require(
+            not (isinstance(first, list | tuple) and any(len(getattr(x, "shape", ())) > 1 for x in first)),
+            "XLNet does not take its inputs as a list. Name them, as in `backbone(ids, padding_mask=mask)`, "
+            "or give the dict that `model.preprocess(texts)` returns.",
+        )
+        return super().__call__(*arguments, **keywords)
+
     def call(
         self,
         input_ids: tf.Tensor,
@@ -115,12 +130,12 @@ class XLNet(keras.Model):
             targets = tf.argmax(target_mapping, axis=-1)
         targets, rows = _cast(targets, tf.int32), _cast(rows, tf.int32)
 
-        places = None
+        positions = None
         if segment.padding_mask is not None and (memory.states or mem_len):
             # Padding on the left would stand between the memory and the text, so move it to the right.
             lead = tf.argmax(tf.cast(segment.padding_mask, tf.int32), axis=1, output_type=tf.int32)
-            segment, places = reorder(segment, rotation(lead, length)), rotation(-lead, length)
-            targets, rows = (x if x is None else tf.gather(places, x, batch_dims=1) for x in (targets, rows))
+            segment, positions = reorder(segment, rotation(lead, length)), rotation(-lead, length)
+            targets, rows = (x if x is None else tf.gather(positions, x, batch_dims=1) for x in (targets, rows))
 
         states, g, attentions = self._streams(
             segment, memory, targets, rows, _cast(reversed_rows, tf.bool), seed, return_attentions
@@ -129,13 +144,15 @@ class XLNet(keras.Model):
             new_memory = next_memory(memory, states[:-1], segment.padding_mask, mem_len, reuse_len)
         else:
             new_memory = blank_memory(c, batch, 0, self.compute_dtype)
-        if places is not None:
+        if positions is not None:
             whole = len(states) if rows is None else -1
-            states[:whole] = [tf.gather(x, places, batch_dims=1) for x in states[:whole]]
+            states[:whole] = [tf.gather(x, positions, batch_dims=1) for x in states[:whole]]
             attentions = [
-                _move_back(x, places, move_queries=n + 1 != c.n_layer or rows is None) for n, x in enumerate(attentions)
+                _move_back(x, positions, move_queries=n + 1 != c.n_layer or rows is None)
+                for n, x in enumerate(attentions)
             ]
-        return XLNetOutput(states[-1], g, new_memory, tuple(states) * return_hidden_states, tuple(attentions))
+        hidden_states = tuple(states) if return_hidden_states else ()
+        return XLNetOutput(states[-1], g, new_memory, hidden_states, tuple(attentions))
 
     def _streams(
         self,
@@ -167,7 +184,8 @@ class XLNet(keras.Model):
                 h, g = _recomputed(layer, [w for part in self.block(n) for w in part.weights], h, g, r[n])
             else:
                 h, g, weights = layer(h, g, r[n])
-                attentions += [weights] * return_attentions
+                if return_attentions:
+                    attentions.append(weights)
             states.append(h)
         states[-1] = dropout(h, c.dropout, last_h_seed)
         return states, g if targets is None else dropout(g, c.dropout, last_g_seed), attentions
@@ -191,12 +209,12 @@ class XLNet(keras.Model):
             r = tf.where(reversed_rows[:, None, None, None], r[1:], r[:1])
         keys = block.rel_attn.keys(h if mems is None else tf.concat([mems, h], axis=1))._replace(r=r)
         if g_view is not None:
-            g, _ = block(g, keys=keys, view=g_view, biases=biases.read(), seed=g_seed)
+            g, _ = block(g, keys=keys, view=g_view, biases=biases.values(), seed=g_seed)
         if h_view.rows is not None:
             if h_view.rows.shape[1] == 0:
                 return h[:, :0], g, None
             h = tf.gather(h, h_view.rows, batch_dims=1)
-        h, weights = block(h, keys=keys, view=h_view, biases=biases.read(), seed=h_seed)
+        h, weights = block(h, keys=keys, view=h_view, biases=biases.values(), seed=h_seed)
         return h, g, weights
 
     def position_keys(self, keys: Any, length: Any, both_ways: bool = False, seed: Seed = None) -> list[tf.Tensor]:
@@ -244,9 +262,9 @@ def _cast(x: Any, dtype: tf.DType) -> Any:
     return None if x is None else tf.cast(x, dtype)
 
 
-def _move_back(weights: tf.Tensor, places: tf.Tensor, move_queries: bool) -> tf.Tensor:
+def _move_back(weights: tf.Tensor, positions: tf.Tensor, move_queries: bool) -> tf.Tensor:
     """Attention weights, [B, N, Q, K], with the padding back where the caller had it."""
-    length = tf.shape(places)[1]
-    own = tf.gather(weights[..., -length:], places, axis=3, batch_dims=1)
+    length = tf.shape(positions)[1]
+    own = tf.gather(weights[..., -length:], positions, axis=3, batch_dims=1)
     weights = tf.concat([weights[..., :-length], own], axis=3)
-    return tf.gather(weights, places, axis=2, batch_dims=1) if move_queries else weights
+    return tf.gather(weights, positions, axis=2, batch_dims=1) if move_queries else weights

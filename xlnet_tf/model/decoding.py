@@ -14,8 +14,8 @@ from xlnet_tf.model.masks import View
 
 
 class Cache(NamedTuple):
-    layers: tuple[Keys, ...]  # k and v have a fixed number of places, T
-    length: tf.Tensor  # [B], the places filled
+    layers: tuple[Keys, ...]  # k and v have a fixed number of positions, T
+    length: tf.Tensor  # [B], the positions filled
 
 
 def read_prompt(model: XLNet, ids: tf.Tensor, length: tf.Tensor) -> tuple[tf.Tensor, XLNetOutput]:
@@ -33,9 +33,9 @@ def read_prompt(model: XLNet, ids: tf.Tensor, length: tf.Tensor) -> tuple[tf.Ten
 def start(model: XLNet, ids: tf.Tensor, length: tf.Tensor, room: tf.Tensor | int) -> tuple[tf.Tensor, Cache]:
     """As `read_prompt`, with a cache that has `room` for more tokens."""
     hidden, output = read_prompt(model, ids, length)
-    places = tf.shape(ids)[1] + 1 + room
+    positions = tf.shape(ids)[1] + 1 + room
     layers = []
-    for n, r in enumerate(model.position_keys(places, places)):
+    for n, r in enumerate(model.position_keys(positions, positions)):
         k, v, _ = model.block(n)[0].rel_attn.keys(output.hidden_states[n])
         k, v = (tf.pad(x, [[0, 0], [0, 0], [0, room], [0, 0]]) for x in (k, v))
         layers.append(Keys(k, v, r))
@@ -44,11 +44,11 @@ def start(model: XLNet, ids: tf.Tensor, length: tf.Tensor, room: tf.Tensor | int
 
 def advance(model: XLNet, cache: Cache, token: tf.Tensor) -> tuple[tf.Tensor, Cache]:
     """Reads one more token, [B]. Its content row and the next position's query row pass the layers together."""
-    at, place = cache.length[:, None], tf.range(tf.shape(cache.layers[0].k)[2])
+    at, position = cache.length[:, None], tf.range(tf.shape(cache.layers[0].k)[2])
     x, rows = model.embedding.tokens(token[:, None]), at
     if model.config.attn_type == "bi":
         x, rows = tf.concat([x, model.embedding.queries(at)], axis=1), tf.concat([at, at + 1], axis=1)
-    view = View(rows, (place > at)[:, None, None], None)
+    view = View(rows, (position > at)[:, None, None], None)
     row, head = tf.meshgrid(tf.range(tf.size(token)), tf.range(model.config.n_head), indexing="ij")
     here = tf.stack([row, head, tf.broadcast_to(at, tf.shape(head))], axis=-1)[:, :, None]
 
@@ -56,12 +56,12 @@ def advance(model: XLNet, cache: Cache, token: tf.Tensor) -> tuple[tf.Tensor, Ca
         if cached.dtype == tf.float32:
             return tf.tensor_scatter_nd_update(cached, here, new)
         # Slower on a CPU; but without XLA, a GPU has no such scatter in half precision.
-        return tf.where(tf.equal(place, at)[:, None, :, None], new, cached)
+        return tf.where(tf.equal(position, at)[:, None, :, None], new, cached)
 
     layers = []
     for n, old in enumerate(cache.layers):
         block, biases = model.block(n)
         new = block.rel_attn.keys(x[:, :1])
         layers.append(Keys(store(old.k, new.k), store(old.v, new.v), old.r))
-        x, _ = block(x, keys=layers[-1], view=view, biases=biases.read(), seed=None)
+        x, _ = block(x, keys=layers[-1], view=view, biases=biases.values(), seed=None)
     return x[:, -1:], Cache(tuple(layers), cache.length + 1)

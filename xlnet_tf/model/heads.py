@@ -10,8 +10,6 @@ from xlnet_tf.model.dropout import Seed, dropout, split
 from xlnet_tf.model.masks import View
 from xlnet_tf.model.parts import Layer
 
-SUMMARY_TYPES = ("last", "first", "mean", "attn")
-
 
 def masked_mean(hidden: tf.Tensor, padding_mask: tf.Tensor) -> tf.Tensor:
     """[B, L, D] to float32 [B, D], over real tokens."""
@@ -36,11 +34,11 @@ class Summary(Layer):
 
     def rows(self, padding_mask: tf.Tensor) -> tf.Tensor | None:
         """The one position, [B, 1], that the backbone must compute; None if all are read."""
-        places = tf.range(tf.shape(padding_mask)[1])
+        positions = tf.range(tf.shape(padding_mask)[1])
         if self.kind == "last":
-            return tf.reduce_max(tf.where(padding_mask, places, 0), axis=1, keepdims=True)
+            return tf.reduce_max(tf.where(padding_mask, positions, 0), axis=1, keepdims=True)
         if self.kind == "first":
-            return tf.reduce_min(tf.where(padding_mask, places, places[-1]), axis=1, keepdims=True)
+            return tf.reduce_min(tf.where(padding_mask, positions, positions[-1]), axis=1, keepdims=True)
         return None
 
     def call(self, hidden: tf.Tensor, *, padding_mask: tf.Tensor, seed: Seed) -> tf.Tensor:

@@ -19,8 +19,8 @@ class Segment(NamedTuple):
 class View(NamedTuple):
     """How some query rows stand to the keys. It is the same in every layer."""
 
-    rows: tf.Tensor | None  # [B, Q], the queries' places in the segment; None is all of them
-    barred: tf.Tensor | None  # [B, 1, Q, K]
+    rows: tf.Tensor | None  # [B, Q], the queries' positions in the segment; None is all of them
+    masked: tf.Tensor | None  # [B, 1, Q, K]
     other_segment: tf.Tensor | None  # [B, 1, Q, K]
     sees_any: tf.Tensor | None = None  # [B, 1, Q, 1]; None where every query surely does
 
@@ -42,21 +42,21 @@ def make_view(
         return x if rows is None else tf.gather(x, rows, batch_dims=1)
 
     real = tf.ones_like(segment.input_ids, tf.bool) if segment.padding_mask is None else segment.padding_mask
-    barred = ~tf.concat([memory_mask, real], axis=1)[:, None, :]
+    masked = ~tf.concat([memory_mask, real], axis=1)[:, None, :]
     if segment.perm_mask is not None:
-        barred |= tf.pad(of_queries(segment.perm_mask), [[0, 0], [0, 0], [memory, 0]])
+        masked |= tf.pad(of_queries(segment.perm_mask), [[0, 0], [0, 0], [memory, 0]])
     if config.attn_type == "uni":
-        barred |= j > i
+        masked |= j > i
         if config.same_length:
             held = tf.reduce_sum(tf.cast(memory_mask, tf.float32), axis=1)[:, None, None]
-            barred |= (i - j > held) & (held > 0)  # with no memory, that rule would bar every other token
+            masked |= (i - j > held) & (held > 0)  # with no memory, that rule would mask every other token
     if sees_self:
-        barred &= tf.not_equal(i, j)
+        masked &= tf.not_equal(i, j)
 
     other_segment = None
     if segment.segment_ids is not None:
         segment_ids = comparable(segment.segment_ids)
         of_keys = tf.pad(segment_ids, [[0, 0], [memory, 0]])  # memory counts as segment 0
         other_segment = tf.not_equal(of_queries(segment_ids)[:, None, :, None], of_keys[:, None, None])
-    sees_any = None if sees_self else ~tf.reduce_all(barred, axis=-1)[:, None, :, None]
-    return View(rows, barred[:, None], other_segment, sees_any)
+    sees_any = None if sees_self else ~tf.reduce_all(masked, axis=-1)[:, None, :, None]
+    return View(rows, masked[:, None], other_segment, sees_any)

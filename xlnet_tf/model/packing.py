@@ -18,7 +18,7 @@ def most_in_a_row(sequences: Any, rows: Any) -> Any:
 class Packing:
     """Moves between [B, L], a sequence in each row, and [R, L], with fewer rows.
 
-    `starts`, [B, R], is the place where a sequence starts in the row that holds it, and -1 for the other rows.
+    `starts`, [B, R], is the position where a sequence starts in the row that holds it, and -1 for the other rows.
     """
 
     def __init__(self, starts: tf.Tensor, length: tf.Tensor, width: tf.Tensor) -> None:
@@ -27,9 +27,9 @@ class Packing:
         self.row, self.start = tf.reduce_sum(held * tf.range(self.rows), 1), tf.reduce_max(starts, 1)
         self.slots = most_in_a_row(count, self.rows)
         self.slot = self.row * self.slots + tf.reduce_sum(held * tf.cumsum(held, exclusive=True), 1)
-        place, size = tf.range(width), self.rows * width
-        target = tf.minimum((self.row * width + self.start)[:, None] + place, size - 1)
-        counted = tf.where(place < length[:, None], tf.range(count)[:, None] * width + place + 1, 0)
+        position, size = tf.range(width), self.rows * width
+        target = tf.minimum((self.row * width + self.start)[:, None] + position, size - 1)
+        counted = tf.where(position < length[:, None], tf.range(count)[:, None] * width + position + 1, 0)
         # [R, L]: each token's index in [B * L], and -1 for padding
         self.source = tf.reshape(tf.scatter_nd(target[..., None], counted, [size]) - 1, [self.rows, width])
 
@@ -42,12 +42,14 @@ class Packing:
         return tf.not_equal(sequence[:, :, None], sequence[:, None, :])
 
     def unpack(self, hidden: tf.Tensor) -> tf.Tensor:
-        places = tf.minimum(self.start[:, None] + tf.range(self.width), self.width - 1)
-        return tf.gather_nd(hidden, tf.stack([self.row[:, None] + 0 * places, places], axis=-1))
+        positions = tf.minimum(self.start[:, None] + tf.range(self.width), self.width - 1)
+        return tf.gather_nd(
+            hidden, tf.stack([tf.broadcast_to(self.row[:, None], tf.shape(positions)), positions], axis=-1)
+        )
 
-    def pack_queries(self, places: tf.Tensor) -> tf.Tensor:
-        """From one place in each sequence, [B, 1], to those places in each row."""
-        flat = tf.scatter_nd(self.slot[:, None], self.start + places[:, 0], [self.rows * self.slots])
+    def pack_queries(self, positions: tf.Tensor) -> tf.Tensor:
+        """From one position in each sequence, [B, 1], to those positions in each row."""
+        flat = tf.scatter_nd(self.slot[:, None], self.start + positions[:, 0], [self.rows * self.slots])
         return tf.reshape(flat, [self.rows, self.slots])
 
     def unpack_queries(self, hidden: tf.Tensor) -> tf.Tensor:

@@ -70,7 +70,7 @@ class FromHeads(Dense):
 def product(x: tf.Tensor, kernel: Any, bias: Any = None, transposed: bool = False) -> tf.Tensor:
     """Each position of [B, L, ...] times a kernel, as one product of two matrices: the form that runs fastest."""
     matrix = tf.reshape(tf.cast(kernel, x.dtype), [kernel.shape[0], -1])
-    y = tf.matmul(tf.reshape(x, [-1, matrix.shape[transposed]]), matrix, transpose_b=transposed)
+    y = tf.matmul(tf.reshape(x, [-1, matrix.shape[1 if transposed else 0]]), matrix, transpose_b=transposed)
     y = y if bias is None else tf.nn.bias_add(y, tf.cast(bias, x.dtype))
     return tf.reshape(y, [*sizes(x)[:2], *(kernel.shape[:1] if transposed else kernel.shape[1:])])
 

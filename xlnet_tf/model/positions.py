@@ -1,7 +1,7 @@
 """Relative positions (Dai et al. 2019, section 3.3).
 
 A table has one entry for each distance i - j from K down to 1 - L, so that the distances from any one query
-to keys 0 to K - 1 are K neighbouring entries: those from L - i on, for the query at place i of the segment.
+to keys 0 to K - 1 are K neighbouring entries: those from L - i on, for the query at position i of the segment.
 """
 
 import tensorflow as tf
@@ -25,7 +25,7 @@ def position_table(config: XLNetConfig, keys: tf.Tensor, length: tf.Tensor, both
 def align_with_keys(scores: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) -> tf.Tensor:
     """Turns scores by distance, [B, N, Q, R], into scores by key, [B, N, Q, K].
 
-    `rows`, [B, Q], is each query's place in the segment. None means all the places, in order.
+    `rows`, [B, Q], is each query's position in the segment. None means all the positions, in order.
     """
     batch, heads, queries, distances = sizes(scores)
     if rows is None:

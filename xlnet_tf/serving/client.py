@@ -20,6 +20,7 @@ from tensorflow_serving.apis import (
     prediction_service_pb2_grpc,
 )
 
+from xlnet_tf.config.inference import ClientOptions
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving import protocol
 
@@ -126,25 +127,20 @@ class Client(contextlib.AbstractContextManager):
 
     def __init__(
         self,
-        address: str = f"localhost:{protocol.GRPC_PORT}",
+        address: str = ClientOptions.server,
         model: str = protocol.DEFAULT_MODEL,
         *,
         version: int | None = None,
-        batch_size: int = 32,
-        timeout: float = 60.0,
-        retries: int = 3,
+        batch_size: int = ClientOptions.batch_size,
+        timeout: float = ClientOptions.timeout,
+        retries: int = ClientOptions.retries,
     ) -> None:
         require(
             batch_size >= 1 and timeout > 0 and retries >= 0,
             "batch_size and timeout must be above 0, and retries 0 or more.",
         )
-        self.address, self.model, self.batch_size, self.timeout, self.retries = (
-            address,
-            model,
-            batch_size,
-            timeout,
-            retries,
-        )
+        self.address, self.model = address, model
+        self.batch_size, self.timeout, self.retries = batch_size, timeout, retries
         rest = address.startswith(("http://", "https://"))
         self._transport = (_Rest if rest else _Grpc)(address.removeprefix("grpc://"), model, version)
         self._signatures: dict[str, Any] | None = None
@@ -158,7 +154,7 @@ class Client(contextlib.AbstractContextManager):
     def _retried(self, call: Callable[[float], T]) -> T:
         deadline = time.monotonic() + self.timeout
         for attempt in range(self.retries + 1):
-            pause = min(0.25 * 2 ** (attempt - 1), 4) * bool(attempt)
+            pause = min(0.25 * 2 ** (attempt - 1), 4) if attempt else 0
             if time.monotonic() + pause >= deadline:
                 break
             time.sleep(pause)
@@ -206,12 +202,10 @@ class Client(contextlib.AbstractContextManager):
         wanted, outputs = (
             {name: tf.as_dtype(x) for name, x in known[signature][side].items()} for side in ("inputs", "outputs")
         )
-        inputs = protocol.checked_inputs(inputs, set(wanted))
-        for start in range(0, max(1, *map(len, inputs.values())), self.batch_size):
-            batch = {
-                name: protocol.from_lists(x[start : start + self.batch_size], wanted[name])
-                for name, x in inputs.items()
-            }
+        columns = protocol.checked_inputs(inputs, set(wanted))
+        for start in range(0, max(1, *map(len, columns.values())), self.batch_size):
+            rows = slice(start, start + self.batch_size)
+            batch = {name: protocol.from_lists(x[rows], wanted[name], name, start) for name, x in columns.items()}
             yield self._retried(functools.partial(self._transport.predict, signature, batch, outputs))
 
     def predict(
@@ -219,4 +213,4 @@ class Client(contextlib.AbstractContextManager):
     ) -> Arrays:
         """An array for each output, with a row for each row of the inputs."""
         parts = list(self._batches(signature, inputs if text is None else {"text": text, **inputs}))
-        return {name: protocol.readable(protocol.stack([part[name] for part in parts])) for name in sorted(parts[0])}
+        return protocol.joined(parts)

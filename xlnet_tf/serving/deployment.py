@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import Any
 
-from xlnet_tf import files
+from xlnet_tf import files, templating
 from xlnet_tf.config import ExportConfig
 from xlnet_tf.serving.protocol import DEFAULT_MODEL, DEFAULT_SIGNATURE, GRPC_PORT, REST_PORT
 
@@ -103,45 +103,19 @@ def _card(
         positional, named = function.structured_input_signature
         return {spec.name: spec for spec in positional} | named
 
-    rows = (
-        f"| `{name}` | {shown(inputs(function))} | {shown(function.structured_outputs)} |"
-        for name, function in functions.items()
-    )
     url = f"http://localhost:{REST_PORT}/v1/models/{DEFAULT_MODEL}:predict"
-    purpose = "embeddings" if task["name"] in ("pretraining", "encoder") else task["name"]
-    lines = [
-        f"# XLNet for {purpose}, version {version}",
-        "",
-        "| Signature | Takes | Returns |",
-        "|---|---|---|",
-        *rows,
-    ]
-    if task.get("labels"):
-        # Indented JSON, so that no label can act as Markdown or HTML.
-        lines += [
-            "",
-            "The labels, in the order of the logits:",
-            "",
-            "    " + json.dumps(task["labels"], ensure_ascii=False),
-        ]
-    lines += [
-        "",
-        f"In this folder, run `docker compose up` or `xlnet-tf serve .`, and then call `{DEFAULT_SIGNATURE}`:",
-    ]
-    lines += ["", f"    curl {url} -d {shlex.quote(json.dumps({'inputs': example}))}"]
     arguments = ", ".join(f"{name}=tf.constant({value!r})" for name, value in example.items())
-    program = [
-        "import tensorflow as tf",
-        *["import tensorflow_text  # registers the tokenizer's ops"] * ("tokenize" in functions),
-        f'model = tf.saved_model.load("{version}")',
-        f'print(model.signatures["{DEFAULT_SIGNATURE}"]({arguments}))',
-    ]
-    lines += ["", "Or from Python, in this folder:", "", *(f"    {line}" for line in program)]
-    lines += ["", f"It computes in {config.export_precision}, and is made for a {config.export_device.upper()}."]
-    if config.compiled:
-        flag = XLA_FLAGS[config.export_device]
-        lines += ["", f"This version is compiled. TF Serving needs `{flag}`, or every call fails."]
-    return "\n".join(lines) + "\n"
+    return templating.render(
+        "card.md",
+        purpose="embeddings" if task["name"] in ("pretraining", "encoder") else task["name"],
+        version=version,
+        signatures=[(name, shown(inputs(x)), shown(x.structured_outputs)) for name, x in functions.items()],
+        labels=json.dumps(task["labels"], ensure_ascii=False) if task.get("labels") else "",
+        curl=f"curl {url} -d {shlex.quote(json.dumps({'inputs': example}))}",
+        call=f'print(model.signatures["{DEFAULT_SIGNATURE}"]({arguments}))',
+        config=config,
+        xla_flag=XLA_FLAGS[config.export_device],
+    )
 
 
 def last_version(export_dir: str) -> int:

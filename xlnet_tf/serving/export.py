@@ -3,7 +3,7 @@
 import errno
 import logging
 import os
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,11 +16,21 @@ from xlnet_tf.serving import deployment, protocol
 from xlnet_tf.serving.core import ChunkedCore, clean_tokens
 from xlnet_tf.serving.repository import WARM_UP, Servable, versions
 from xlnet_tf.tasks.base import TOKENS, Core, Signature, Task
+from xlnet_tf.weights import saving
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T", bound=Task)
 Request = tuple[str, dict[str, np.ndarray]]
 _SAMPLES = ["The ferry leaves at dawn.", "", "Zoë <mask> 1,200 pages in 2019, 明天上午见。" * 3]
+
+
+def plain_copy(task: T, dtype: str = "float32") -> T:
+    """The same model outside any strategy, under this Keras dtype policy."""
+    copy = type(task)(task.config, task.optional_tokenizer, task.settings, precision=dtype)
+    copy.trained_on = task.trained_on
+    saving.copy_weights(copy, task)
+    return copy
 
 
 def signatures(task: Task, core: Core, text: bool) -> dict[str, Signature]:
@@ -84,7 +94,7 @@ def _check(folder: str, task: Task, config: ExportConfig, requests: list[Request
 
 def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
     text = config.takes_text
-    task = model if config.export_precision == "float32" else model.plain_copy(config.export_precision)
+    task = model if config.export_precision == "float32" else plain_copy(model, config.export_precision)
     # Only the backing variables are tracked. With a Keras model in it, an export fails in the C++ loader.
     root = tf.__internal__.tracking.AutoTrackable()
     root.variables = root.trainable_variables = [weight.value for weight in task.weights.values()]
@@ -122,6 +132,6 @@ def export(task: Task, export_dir: str, config: ExportConfig) -> str:
         raise
     example = sample_inputs(task, task.inputs() if config.takes_text else TOKENS, rows=1)
     example = {name: protocol.readable(value).tolist() for name, value in example.items()}
-    deployment.write(export_dir, version, task.description(), functions, example, config)
+    deployment.write(export_dir, version, saving.describe(task), functions, example, config)
     log.info(f"Exported {path}.")
     return path

@@ -1,16 +1,18 @@
 """TF Serving's two spellings of a tensor: TensorProto for gRPC, and nested JSON lists for REST."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework import types_pb2
 
+from xlnet_tf.config.inference import ServerOptions
+from xlnet_tf.data.readers.memory import is_table
 from xlnet_tf.errors import XLNetError, listing, require
 
-DEFAULT_MODEL, GRPC_PORT, REST_PORT = "xlnet", 8500, 8501
+DEFAULT_MODEL, GRPC_PORT, REST_PORT = ServerOptions.model_name, ServerOptions.port, ServerOptions.rest_port
 DEFAULT_SIGNATURE = "serving_default"
 DATA_TYPES = types_pb2.DataType
 
@@ -58,30 +60,52 @@ def to_reply_proto(array: np.ndarray) -> Any:
     return proto
 
 
-def checked_inputs(inputs: dict[str, Sequence[Any]], wanted: set[str]) -> dict[str, Sequence[Any]]:
+def as_rows(values: Any, name: str) -> list[Any]:
+    """From a list, a Series, an array, a tensor or a generator."""
+    require(not isinstance(values, str | bytes), "Each input is a list: put the one text in a list.")
+    require(not is_table(values), f"{name} is a table, where one of its columns is needed.")
+    require(isinstance(values, Iterable), f"{name} must have a value for each row, but is a {type(values).__name__}.")
+    return readable(values.numpy()).tolist() if tf.is_tensor(values) else list(values)
+
+
+def checked_inputs(given: dict[str, Any], wanted: set[str]) -> dict[str, list[Any]]:
     """A caller's inputs. One named `X_count`, which says how much of each row of `Xs` is real, may be left out."""
+    inputs = {name: as_rows(values, name) for name, values in given.items()}
     for name in wanted - set(inputs):
         if name.endswith("_count") and (counted := name.removesuffix("_count") + "s") in inputs:
             inputs = inputs | {name: [len(row) for row in inputs[counted]]}
     require(set(inputs) == wanted, f"The model takes {listing(sorted(wanted))}, not {listing(inputs) or 'nothing'}.")
-    require(not any(isinstance(x, str) for x in inputs.values()), "Each input is a list: put the one text in a list.")
     require(len(set(map(len, inputs.values()))) == 1, "The inputs must be lists of equal length.")
     return inputs
 
 
-def from_lists(values: Sequence[Any], dtype: tf.DType) -> np.ndarray:
+def from_lists(values: Sequence[Any], dtype: tf.DType, name: str, first_row: int = 0) -> np.ndarray:
     """Rows of unequal length are padded on the right."""
     rows = [x.tolist() if isinstance(x, np.ndarray | np.generic) else x for x in values]
     if rows and all(isinstance(row, list | tuple) for row in rows):
         width = max(map(len, rows))
-        rows = [[*row, *["" if dtype == tf.string else 0] * (width - len(row))] for row in rows]
+        padding = "" if dtype == tf.string else 0
+        rows = [list(row) + [padding] * (width - len(row)) for row in rows]
     try:
         return from_json(rows, dtype)
     except (ValueError, TypeError) as error:
-        raise XLNetError(f"An input has the wrong type: {error}.") from None
+        where = next((f"{name}, row {n}" for n, row in enumerate(rows, first_row) if not _fits(row, dtype)), name)
+        raise XLNetError(f"{where} has the wrong type: {error}.") from None
 
 
-def stack(parts: list[np.ndarray]) -> np.ndarray:
+def _fits(row: Any, dtype: tf.DType) -> bool:
+    try:
+        from_json(row, dtype)
+    except (ValueError, TypeError):
+        return False
+    return True
+
+
+def joined(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: readable(_stack([batch[name] for batch in batches])) for name in sorted(batches[0])}
+
+
+def _stack(parts: list[np.ndarray]) -> np.ndarray:
     """Joins batches, padding those that are narrower."""
     shape = np.max([part.shape for part in parts], axis=0)
     blank = b"" if parts[0].dtype == object else 0

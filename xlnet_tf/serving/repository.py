@@ -112,7 +112,7 @@ class Repository:
     def find(self, name: str, version: int | None) -> Servable:
         current = self._current
         if name != self.name or version not in (None, current.version):
-            asked = name[:60] + f", version {version}" * (version is not None)
+            asked = name[:60] if version is None else f"{name[:60]}, version {version}"
             raise NotFound(f"No model {asked}. This server has {self.name}, version {current.version}.")
         return current
 
@@ -131,6 +131,6 @@ class Repository:
 def newest_version(export_dir: str) -> int:
     found = versions(export_dir)
     is_version = files.gfile.exists(os.path.join(export_dir, "saved_model.pb"))
-    hint = "Name the folder above it." if is_version else "Write one with --export_dir."
+    hint = "Name the folder above it." if is_version else "Write one with `export_dir=`."
     require(found, f"{export_dir} holds no numbered SavedModel. {hint}")
     return found[-1]

@@ -18,11 +18,12 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 from werkzeug import exceptions, serving
 from werkzeug.wrappers import Request, Response
 
+from xlnet_tf.config.inference import ServerOptions
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.serving import protocol
 from xlnet_tf.serving.repository import BadRequest, NotFound, Repository
 
-MAX_REQUEST_BYTES = 2**22
+MAX_REQUEST_BYTES = int(ServerOptions.max_request_mb * 2**20)
 _RUNNING = 4  # requests in the model at once, which bounds its memory
 _ROUTE = re.compile(r"/v1/models/([^/:]+)(?:/versions/(\d{1,18}))?(:predict|/metadata)?")
 
@@ -40,7 +41,7 @@ class Server(contextlib.ExitStack):
         self,
         export_dir: str,
         name: str = protocol.DEFAULT_MODEL,
-        host: str = "127.0.0.1",
+        host: str = ServerOptions.host,
         port: int = protocol.GRPC_PORT,
         rest_port: int = protocol.REST_PORT,
         max_request_bytes: int = MAX_REQUEST_BYTES,

@@ -1,18 +1,15 @@
 """The Task contract: all that the loop, the evaluator and the exporter know of a task."""
 
 import abc
-import dataclasses
-import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
-from xlnet_tf.data.batching import Batch, Data, Examples, Shuffled
+from xlnet_tf.data.batching import Batch, Data, Examples
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.hardware import on_any_device, on_host
 from xlnet_tf.model.backbone import XLNet, XLNetOutput
@@ -21,8 +18,6 @@ from xlnet_tf.model.packing import Packing
 from xlnet_tf.model.parts import named_weights
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Tokenizer
-from xlnet_tf.weights import folder
-from xlnet_tf.weights.source import Source
 
 Tensors = dict[str, tf.Tensor]
 Core = Callable[[Batch], Tensors]  # `Task.outputs`, as the caller chooses to run it
@@ -120,10 +115,6 @@ class Task(abc.ABC):
     def initial_state(self, rows: int) -> Tensors:
         return {}
 
-    def foreign_weights(self, source_task: dict[str, Any]) -> Collection[str]:
-        """The weights that mean something else in a source trained for `source_task`."""
-        return ()
-
     def signatures(self, core: Core) -> dict[str, Signature]:
         """The signatures that take text."""
 
@@ -150,7 +141,7 @@ class Task(abc.ABC):
     @property
     def tokenizer(self) -> Tokenizer:
         if self.optional_tokenizer is None:
-            raise XLNetError("This model came without a vocabulary. Name its spiece.model, with --spiece_model_file.")
+            raise XLNetError("This model came without a vocabulary. Name its spiece.model, with `spiece_model_file=`.")
         return self.optional_tokenizer
 
     @property
@@ -159,48 +150,16 @@ class Task(abc.ABC):
 
     def read(self, batch: Batch, seed: Seed, **options: Any) -> XLNetOutput:
         """The backbone on a batch of TOKENS. Of a packed batch's output, only `hidden` has the batch's own rows."""
-        ids, segments, options = batch["input_ids"], batch["segment_ids"], {"mem_len": 0, "seed": seed} | options
+        ids, segments = batch["input_ids"], batch["segment_ids"]
+        options = {"mem_len": 0, "seed": seed} | options
         if "packing" not in batch:
             return self.backbone(ids, segment_ids=segments, padding_mask=padding_mask(batch), **options)
-        packing, unpack = Packing(batch["packing"], batch["length"], tf.shape(ids)[1]), Packing.unpack
+        packing = Packing(batch["packing"], batch["length"], tf.shape(ids)[1])
+        unpack = packing.unpack
         if options.get("rows") is not None:
-            options["rows"], unpack = packing.pack_queries(options["rows"]), Packing.unpack_queries
+            options["rows"], unpack = packing.pack_queries(options["rows"]), packing.unpack_queries
         output = self.backbone(packing.pack(ids), packing.pack(segments), perm_mask=packing.mask(), **options)
-        return output._replace(hidden=unpack(packing, output.hidden))
-
-    def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
-        """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
-        data = Shuffled(examples, batch_size, seed)
-        return data.tightened(parts, self.config.d_model, self.packs) if parts else data
-
-    def is_better(self, metric: str, value: float, best: float | None) -> bool:
-        return best is None or (value < best if metric in self.minimized else value > best)
-
-    def plain_copy(self, dtype: str = "float32") -> "Task":
-        """The same model outside any strategy, with weights and arithmetic of this type."""
-        copy = type(self)(self.config, self.optional_tokenizer, self.settings, precision=dtype)
-        copy.copy_weights(self)
-        return copy
-
-    def copy_weights(self, other: "Task") -> None:
-        for ours, theirs in zip(self.weights.values(), other.weights.values(), strict=True):
-            ours.assign(theirs.numpy())
-
-    def description(self) -> dict[str, Any]:
-        return {"name": self.name, **dataclasses.asdict(self.settings), "trained_on": self.trained_on}
-
-    def load(self, source: Source, *, may_be_fresh: bool) -> None:
-        source.load_into(self.weights, may_be_fresh=may_be_fresh, skip=self.foreign_weights(source.task))
-
-    def write(self, local_folder: str) -> None:
-        values = {name: weight.value.numpy() for name, weight in self.weights.items()}
-        folder.write_folder(local_folder, self.config, self.optional_tokenizer, self.description(), values)
-
-    def save(self, path: str | os.PathLike) -> None:
-        """Writes the portable model folder."""
-        folder.check_replaceable(os.fspath(path))
-        with files.publishing(os.fspath(path), last=folder.CONFIG) as staged:
-            self.write(staged)
+        return output._replace(hidden=unpack(output.hidden))
 
 
 def padding_mask(batch: Batch) -> tf.Tensor:

@@ -1,15 +1,13 @@
 """Sentence vectors from pairs that belong together. The other pairs of a micro-batch are the negatives."""
 
 import logging
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.tasks import ContrastiveSettings
 from xlnet_tf.data.batching import Batch
-from xlnet_tf.data.readers import records as readers
-from xlnet_tf.data.readers import tables
 from xlnet_tf.data.readers.labels import label_numbers
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
@@ -19,38 +17,17 @@ from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy, flatten_gr
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.labelling.regression import correlations
 from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised
 from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ContrastiveSettings(TextSettings):
-    temperature: float = 0.05
-    min_score: float | None = None  # of the scored pairs to train on
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.temperature > 0, "temperature must be above 0.")
 
 
 class Contrastive(Supervised, Encoder):
     name = "contrastive"
     Settings: ClassVar[type] = ContrastiveSettings
     metric = "eval_spearmanr"
-
-    @classmethod
-    def read_file(cls, path: str, options: tables.TableOptions, **hints: Any) -> Records:
-        """Pairs to train on need no scores."""
-        table = tables.read_table(path, options)
-        named = {*map(tables.key, table.names)} & (tables.LABEL_NAMES | tables.WEAKER_LABEL_NAMES)
-        labelled = hints["labelled"] and bool(
-            options.label_column or named or (not table.header and len(table.names) > 2)
-        )
-        return readers.from_columns(
-            table, readers.choose_columns(table, options, labelled=labelled, pair=True, like=hints["like"])
-        )
+    reader = "pairs"
 
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
         return tf.math.l2_normalize(masked_mean(self.read(batch, seed).hidden, padding_mask(batch)), axis=-1)
@@ -71,7 +48,7 @@ class Contrastive(Supervised, Encoder):
         require("text_pair" in records.inputs, f"{path}: contrastive training needs pairs of texts.")
         scores = None if records.labels is None else label_numbers(records.labels, records.table.where)
         if training and scores is not None and (least is not None or np.ptp(scores)):
-            require(least is not None, f"{path} scores its pairs. Say which belong together, with --min_score.")
+            require(least is not None, f"{path} scores its pairs. Say which belong together, with `min_score=`.")
             close = np.flatnonzero(scores >= (least or 0))
             require(len(close) > 1, f"{path} has fewer than two pairs with a score of {least} or more.")
             log.info(f"Training on the {len(close):,} of {len(records):,} pairs with a score of {least} or more.")
@@ -91,7 +68,7 @@ class Contrastive(Supervised, Encoder):
     def check_evaluable(self, data: Prepared) -> None:
         require(
             data.extra is not None,
-            f"{data.records.table.path} has no scores to evaluate against. Give an --eval_file that has.",
+            f"{data.records.table.path} has no scores to evaluate against. Give an `eval_file=` that has.",
         )
 
     def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
@@ -103,4 +80,4 @@ class Contrastive(Supervised, Encoder):
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         """How far a pair's rank by cosine is from its rank by score."""
         by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (numbers, data.extra))
-        return Review([str(score) for score in data.extra], np.abs(by_cosine - by_score), by_error=True)
+        return Review([str(score) for score in data.extra], np.abs(by_cosine - by_score), is_distance=True)

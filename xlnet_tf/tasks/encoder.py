@@ -1,27 +1,18 @@
 """The backbone with no head: a vector for each text."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
-from xlnet_tf.config import valid_length
+from xlnet_tf.config.tasks import EncoderSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.model.dropout import Seed, make_seed
 from xlnet_tf.model.heads import masked_mean
 from xlnet_tf.tasks.base import Core, Engine, Loss, Task, Tensors, padding_mask
 from xlnet_tf.text import layout
-
-
-@dataclass(frozen=True, kw_only=True)
-class EncoderSettings:
-    max_seq_length: int = 512
-
-    def __post_init__(self) -> None:
-        valid_length(self, 5)
 
 
 class Encoder(Task):

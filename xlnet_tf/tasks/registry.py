@@ -8,18 +8,19 @@ from xlnet_tf.config import from_mapping
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.base import Task
+from xlnet_tf.weights import saving
 from xlnet_tf.weights.source import Source
 
 _CLASSES = [
     "encoder:Encoder",
-    "pretraining:Pretraining",
-    "classification:Classification",
-    "regression:Regression",
-    "multi_label:MultiLabel",
-    "multiple_choice:MultipleChoice",
-    "tagging:Tagging",
-    "question_answering:QuestionAnswering",
-    "completion:Completion",
+    "language.pretraining:Pretraining",
+    "labelling.classification:Classification",
+    "labelling.regression:Regression",
+    "labelling.multi_label:MultiLabel",
+    "labelling.multiple_choice:MultipleChoice",
+    "tagging.task:Tagging",
+    "qa.task:QuestionAnswering",
+    "language.completion:Completion",
     "contrastive:Contrastive",
 ]
 TASKS: dict[str, type[Task]] = {
@@ -52,5 +53,5 @@ def restore(
     settings: Any = from_mapping(cls.Settings, stored_settings(source) | (changes or {}))
     task = cls(source.config, source.tokenizer(**text or {}), settings, precision=precision)
     task.trained_on = source.task.get("trained_on", {})
-    task.load(source, may_be_fresh=False)
+    saving.load(task, source, may_be_fresh=False)
     return task

@@ -1,6 +1,7 @@
 """An evaluation in detail, for the table of classes and the report."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,24 +13,41 @@ class ClassScore(NamedTuple):
     f1: float
     support: int
 
-    @classmethod
-    def of(cls, label: str, right: int, predicted: int, support: int) -> "ClassScore":
-        f1 = 2 * right / max(predicted + support, 1)
-        return cls(label, float(right / max(predicted, 1)), float(right / max(support, 1)), float(f1), int(support))
-
 
 class Review(NamedTuple):
     truth: list[str]  # spelled as `Predictions.shown` is
-    wrongness: np.ndarray  # 0 where the model is right; otherwise how sure it was, or how far off
+    error: np.ndarray  # 0 where the model is right; otherwise its confidence, or how far off it is
     classes: tuple[ClassScore, ...] = ()
     confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
-    by_error: bool = False  # whether `wrongness` is how far off
+    is_distance: bool = False  # whether `error` is how far off it is
+
+
+def _measure(count: int, truth: np.ndarray, predicted: np.ndarray, average: str | None) -> Any:
+    """From a class id for each row, or a column of booleans for each label."""
+    from sklearn import metrics  # slow to import
+
+    if truth.ndim == 2 and count == 1:  # scikit-learn would take a single column for class ids
+        truth, predicted = np.pad(truth, [(0, 0), (0, 1)]), np.pad(predicted, [(0, 0), (0, 1)])
+    return metrics.precision_recall_fscore_support(
+        truth, predicted, labels=np.arange(count), average=average, zero_division=0
+    )
+
+
+def class_scores(names: Sequence[str], truth: np.ndarray, predicted: np.ndarray) -> tuple[ClassScore, ...]:
+    if not names:
+        return ()
+    precision, recall, f1, support = _measure(len(names), truth, predicted, None)
+    return tuple(map(ClassScore, names, precision.tolist(), recall.tolist(), f1.tolist(), map(int, support)))
+
+
+def average_score(count: int, truth: np.ndarray, predicted: np.ndarray, average: str) -> ClassScore:
+    precision, recall, f1, _ = _measure(count, truth, predicted, average) if count else (0, 0, 0, 0)
+    return ClassScore(average, float(precision), float(recall), float(f1), len(truth))
 
 
 def review_choices(names: tuple[str, ...], truth: np.ndarray, chosen: np.ndarray, confidence: np.ndarray) -> Review:
-    support, predicted, right = (np.bincount(x, minlength=len(names)) for x in (truth, chosen, truth[truth == chosen]))
-    classes = tuple(map(ClassScore.of, names, right.tolist(), predicted.tolist(), support.tolist()))
     confusion = None
     if len(names) <= 50:
         confusion = np.bincount(truth * len(names) + chosen, minlength=len(names) ** 2).reshape(len(names), -1)
-    return Review([names[n] for n in truth], confidence * (truth != chosen), classes, confusion)
+    error = np.where(truth != chosen, confidence, 0)
+    return Review([names[n] for n in truth], error, class_scores(names, truth, chosen), confusion)

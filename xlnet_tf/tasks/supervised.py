@@ -1,20 +1,17 @@
-"""What the tasks of `run_classifier.py` share: records in, and a prediction for each out."""
+"""What the fine-tuning tasks share: records in, and a prediction for each out."""
 
 import abc
 import dataclasses
 import itertools
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import one_of, valid_length
-from xlnet_tf.data.batching import Examples
-from xlnet_tf.data.readers.records import Records, read_records
-from xlnet_tf.data.readers.tables import TableOptions
+from xlnet_tf.data.batching import Examples, Shuffled
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.tasks.base import Engine, Task, Tensors
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.text import layout
@@ -23,16 +20,6 @@ from xlnet_tf.text.tokenizer import as_strings
 log = logging.getLogger(__name__)
 
 _CHUNK_CHARACTERS = 2**19
-
-
-@dataclass(frozen=True, kw_only=True)
-class TextSettings:
-    max_seq_length: int = 128
-    keep: str = "head"  # of a text that is too long
-
-    def __post_init__(self) -> None:
-        valid_length(self, 5)
-        one_of(self, "keep", "head", "tail", "both")
 
 
 class Prepared(NamedTuple):
@@ -47,17 +34,21 @@ class Predictions(NamedTuple):
     shown: list[str]
     confidence: np.ndarray | None
     logits: list[Any]
+    json_files: dict[str, Any] | None = None  # by name, for a task whose prediction files are not tables
+
+
+class Tuning(NamedTuple):
+    settings: dict[str, Any]
+    notes: dict[str, str]  # on the metrics that it flatters
 
 
 class Supervised(Task):
+    reader: ClassVar[str] = "texts"  # a key of READERS
     metric: ClassVar[str] = "eval_accuracy"  # what the best checkpoint is best by
+    metric_notes: ClassVar[dict[str, str]] = {}
+    tuned_settings: ClassVar[tuple[str, ...]] = ()  # those that `tune` chooses
 
     # What each task provides
-
-    @classmethod
-    def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
-        """`hints` are those of `read_records`."""
-        return read_records(path, options, **hints)
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -74,7 +65,7 @@ class Supervised(Task):
 
     @abc.abstractmethod
     def run(self, engine: Engine, data: Prepared) -> Any:
-        """The model's numbers for each record, which the next three read."""
+        """The model's numbers for each record, which the methods below read."""
 
     @abc.abstractmethod
     def results(self, numbers: Any, data: Prepared) -> dict[str, float]: ...
@@ -82,16 +73,28 @@ class Supervised(Task):
     @abc.abstractmethod
     def predictions(self, numbers: Any, data: Prepared) -> Predictions: ...
 
-    @abc.abstractmethod
-    def review(self, numbers: Any, data: Prepared) -> Review: ...
+    # What a task may replace
 
-    # What they share
+    def review(self, numbers: Any, data: Prepared) -> Review | None:
+        """The evaluation in detail, for the report."""
+        return None
+
+    def tune(self, numbers: Any, data: Prepared) -> Tuning | None:
+        """The settings that suit these evaluation rows best."""
+        return None
+
+    def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
+        """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
+        data = Shuffled(examples, batch_size, seed)
+        return data.tightened(parts, self.config.d_model, self.packs) if parts else data
 
     def initialize_head(self, data: Prepared) -> None:
         """Lets the training data set where a fresh head starts."""
 
     def check_evaluable(self, data: Prepared) -> None:
         """Refuses, before any training, data that `results` could not score."""
+
+    # What they share
 
     def evaluate(self, engine: Engine, data: Prepared) -> dict[str, float]:
         return self.results(self.run(engine, data), data)
@@ -111,7 +114,7 @@ class Supervised(Task):
             log.info(f"{records.title}: {count:,} of {len(records):,} rows are cut {self.on_cutting()}")
 
     def on_cutting(self) -> str:
-        return f"to --max_seq_length={self.settings.max_seq_length} tokens."
+        return f"to `max_seq_length={self.settings.max_seq_length}` tokens."
 
 
 def chunks(columns: dict[str, list[str]]) -> Iterator[Tensors]:

@@ -20,7 +20,7 @@ def lengths(ids: tf.RaggedTensor) -> tf.Tensor:
     return tf.cast(ids.row_lengths(), tf.int32)
 
 
-def places(ids: tf.RaggedTensor) -> tf.Tensor:
+def positions(ids: tf.RaggedTensor) -> tf.Tensor:
     """For each of `ids.values`, its place in its row."""
     return tf.ragged.range(lengths(ids)).values
 
@@ -34,7 +34,7 @@ def keep_where(ids: tf.RaggedTensor, keep: tf.Tensor) -> tf.RaggedTensor:
 def cut(ids: tf.RaggedTensor, most: tf.Tensor | int, keep: str = "head") -> tf.RaggedTensor:
     """At most `most` ids of each row: its head, its tail, or both, with a quarter from the head."""
     most = tf.minimum(lengths(ids), most)
-    head = {"head": most, "tail": most * 0, "both": most // 4}[keep]
+    head = {"head": most, "tail": tf.zeros_like(most), "both": most // 4}[keep]
     start, end = ids.row_splits[:-1], ids.row_splits[1:]
     head, tail = tf.cast(head, start.dtype), tf.cast(most - head, start.dtype)
     runs = tf.ragged.range(*(tf.reshape(tf.stack(x, 1), [-1]) for x in ((start, end - tail), (start + head, end))))

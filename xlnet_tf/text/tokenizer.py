@@ -75,6 +75,7 @@ class Tokenizer:
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         """A list of ids for each text, with no special ids."""
         require(not isinstance(texts, str), "encode takes a list of texts; put the one text in a list.")
+        require(not hasattr(texts, "columns"), "encode takes a list of texts; give one column of the table.")
         return self.compiled(as_strings(texts)).to_list()
 
     def decode(self, ids: Iterable[int]) -> str:

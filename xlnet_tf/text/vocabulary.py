@@ -59,7 +59,7 @@ def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, kee
         )
     except (RuntimeError, ValueError) as error:
         if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
-            message = f"The text's characters alone need {needed[1]} pieces. Raise --vocab_size from {size}."
+            message = f"The text's characters alone need {needed[1]} pieces. Raise `vocab_size=` from {size}."
             raise XLNetError(message) from None
         raise XLNetError(f"No vocabulary could be trained from this text: {error}") from None
     tokenizer = Tokenizer(model.getvalue(), uncased, keep_accents)
@@ -74,5 +74,5 @@ def warn_of_unknown(tokenizer: Tokenizer, ids: np.ndarray, where: str) -> None:
     if unknown > _MOST_UNKNOWN * total:
         log.warning(
             f"{where}: {unknown / total:.0%} of the tokens are <unk>, which stands for characters that the vocabulary "
-            "lacks. Was it made for another language or, if it has no capitals, for --uncased text?"
+            "lacks. Was it made for another language or, if it has no capitals, for `uncased=` text?"
         )

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import logging
 import os
 import zlib
@@ -10,13 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import filelock
 import numpy as np
 
 from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.training.step import TrainStep
-from xlnet_tf.weights import folder
+from xlnet_tf.weights import folder, saving
 from xlnet_tf.weights.model_dir import CHECKPOINTS, PROGRESS, checkpoint_path, checkpoint_steps
 
 log = logging.getLogger(__name__)
@@ -45,15 +45,13 @@ def locked(model_dir: str) -> Iterator[None]:
     if files.is_remote(model_dir):
         yield
         return
-    with open(os.path.join(model_dir, ".lock"), "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise XLNetError(
-                f"Another run is writing to {model_dir}. Wait for it, or choose another --model_dir."
-            ) from None
-        except OSError:
-            log.warning(f"{model_dir} is on a file system without locks. Start only one run there.")
+    try:
+        lock = filelock.FileLock(os.path.join(model_dir, ".lock"), timeout=0).acquire()
+    except filelock.Timeout:
+        raise XLNetError(
+            f"Another run is writing to {model_dir}. Wait for it, or choose another `model_dir=`."
+        ) from None
+    with lock:
         for home in (model_dir, os.path.join(model_dir, CHECKPOINTS)):
             files.remove_partial(home)
         yield
@@ -87,7 +85,7 @@ def save(model_dir: str, step: TrainStep, progress: Progress) -> None:
     state = step.state.collect()
     if step.devices.is_chief:
         with files.publishing(checkpoint_path(model_dir, progress.step), last=PROGRESS) as staged:
-            step.task.write(staged)
+            saving.write(step.task, staged)
             for name, variables in _variables(step).items():
                 folder.write_tensors(os.path.join(staged, name), {k: _stored(v) for k, v in variables.items()})
             folder.write_tensors(os.path.join(staged, "state.safetensors"), state)
@@ -127,7 +125,7 @@ def newest(model_dir: str) -> str | None:
         path = checkpoint_path(model_dir, step)
         if not (damage := _damage(path)):
             return path
-        log.warning(f"The checkpoint {path} is damaged ({damage}), so it is passed over.")
+        log.warning(f"The checkpoint {path} is damaged ({damage}), so it is skipped.")
     require(not steps, f"Every checkpoint in {model_dir} is damaged. Remove {CHECKPOINTS}/ there to start again.")
     return None
 

@@ -3,35 +3,17 @@
 import contextlib
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from xlnet_tf import hardware
-from xlnet_tf.config import at_least, one_of
+from xlnet_tf.config import DeviceConfig
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.training import cluster
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class DeviceConfig:
-    strategy: str = "auto"
-    most_gpus: int = 0  # 0 takes all
-    cpu_devices: int = 0
-    use_tpu: bool = False
-    tpu: str | None = None
-    tpu_zone: str | None = None
-    gcp_project: str | None = None
-    master: str | None = None
-    worker_timeout: int = 600  # 0 waits for ever
-
-    def __post_init__(self) -> None:
-        one_of(self, "strategy", "auto", "single", "mirrored", "multi_worker", "tpu")
-        at_least(self, 0, "cpu_devices", "worker_timeout")
 
 
 class Devices:
@@ -171,22 +153,26 @@ def connect(config: DeviceConfig, alone: bool = False) -> Devices:
     """
     kind = config.strategy
     if config.use_tpu or config.tpu or config.master:
-        require(kind in ("auto", "tpu"), f"The TPU flags do not go with --strategy={kind}.")
+        require(kind in ("auto", "tpu"), f'The TPU flags do not go with `strategy="{kind}"`.')
         kind = "tpu"
     if kind == "tpu":
         return Devices(_tpu_strategy(config))
 
     if not config.cpu_devices:
         hardware.warn_of_unused_gpu()
-    gpus = [] if config.cpu_devices else tf.config.list_physical_devices("GPU")[: config.most_gpus or None]
-    if gpus != tf.config.get_visible_devices("GPU"):
-        tf.config.set_visible_devices(gpus, "GPU")
-    if config.cpu_devices:
-        parts = [tf.config.LogicalDeviceConfiguration()] * config.cpu_devices
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    gpus = [] if config.cpu_devices else tf.config.get_visible_devices("GPU")[: config.num_core_per_host or None]
+    try:
+        if gpus != tf.config.get_visible_devices("GPU"):
+            tf.config.set_visible_devices(gpus, "GPU")
+        if config.cpu_devices:
+            parts = [tf.config.LogicalDeviceConfiguration()] * config.cpu_devices
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    except RuntimeError:
+        name = "cpu_devices" if config.cpu_devices else "num_core_per_host"
+        raise XLNetError(f"TensorFlow has fixed its devices already, so `{name}=` needs a new process.") from None
     worker, workers = cluster.read_tf_config() if kind in ("auto", "multi_worker") and not alone else (0, 1)
     if kind == "multi_worker" or workers > 1:
-        require(workers > 1, "--strategy=multi_worker needs a TF_CONFIG that lists two workers or more.")
+        require(workers > 1, '`strategy="multi_worker"` needs a TF_CONFIG that lists two workers or more.')
         log.info(f"Worker {worker} of {workers}: waiting for the others.")
         # TensorFlow's default would reduce through the hosts' memory, and not from GPU to GPU.
         ways = tf.distribute.experimental.CommunicationImplementation
@@ -197,7 +183,7 @@ def connect(config: DeviceConfig, alone: bool = False) -> Devices:
     names = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
     require(
         kind != "mirrored" or gpus or len(names) > 1,
-        "--strategy=mirrored needs a GPU, and TensorFlow finds none. Install the `gpu` extra, or leave the flag out.",
+        '`strategy="mirrored"` needs a GPU, and TensorFlow finds none. Install the `gpu` extra, or leave the flag out.',
     )
     if kind == "mirrored" or (kind == "auto" and len(names) > 1):
         reduction = None if gpus else tf.distribute.ReductionToOneDevice()

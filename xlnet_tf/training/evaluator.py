@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from xlnet_tf.data import buckets
 from xlnet_tf.data.batching import Batch, Data, Examples
-from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import TOKENS, Task, Tensors
 from xlnet_tf.training.devices import Devices, State
 
@@ -28,7 +27,6 @@ class Evaluator:
         progress: Callable[[int, int], None] = lambda *_: None,
         xla: bool = True,
     ) -> None:
-        require(batch_size >= 1, f"The batch size for evaluation and prediction must be at least 1, not {batch_size}.")
         self.task, self.devices, self.progress = task, devices, progress
         self.batch_size = math.ceil(batch_size / devices.replicas) * devices.replicas
         self.compiled = devices.static_shapes or (devices.is_accelerator and xla)

@@ -9,30 +9,47 @@ import tensorflow as tf
 from xlnet_tf import files
 
 TRAIN_LOG, EVAL_LOG = "train_log.jsonl", "eval_log.jsonl"
+Line = dict[str, Any]
 
 
-def read_log(model_dir: str, name: str) -> list[dict[str, Any]]:
+def _read(path: str) -> list[Line]:
     """A line that a kill cut short is left out."""
-    path = os.path.join(model_dir, name)
     lines = files.read_bytes(path).split(b"\n")[:-1] if files.gfile.exists(path) else []
     return [json.loads(line) for line in lines if line.startswith(b"{") and line.endswith(b"}")]
 
 
 class History:
-    def __init__(self, model_dir: str, resumed_from: int | None) -> None:
-        """Forgets the steps after the checkpoint, since they will be taken again."""
-        self.model_dir = model_dir
-        last = -1 if resumed_from is None else resumed_from
-        for name in (TRAIN_LOG, EVAL_LOG):
-            kept = [json.dumps(line) + "\n" for line in read_log(model_dir, name) if line["step"] <= last]
-            if kept or files.gfile.exists(os.path.join(model_dir, name)):
-                files.write_text(os.path.join(model_dir, name), "".join(kept))
-        self._events = tf.summary.create_file_writer(os.path.join(model_dir, "tensorboard"))
+    """Starts with what `model_dir` holds, and adds to it. With no `model_dir`, it is in memory only."""
 
-    def add(self, name: str, line: dict[str, Any]) -> None:
+    def __init__(self, model_dir: str | None) -> None:
+        self.model_dir, self._events = model_dir, None
+        self._logs = {name: _read(os.path.join(model_dir, name)) if model_dir else [] for name in (TRAIN_LOG, EVAL_LOG)}
+
+    @property
+    def training(self) -> list[Line]:
+        return self._logs[TRAIN_LOG]
+
+    @property
+    def evaluations(self) -> list[Line]:
+        return self._logs[EVAL_LOG]
+
+    def resume(self, step: int) -> None:
+        """Forgets the steps after this one, since they will be taken again. From step 0, it forgets all."""
+        for name, lines in self._logs.items():
+            lines[:] = [line for line in lines if step > 0 and line["step"] <= step]
+            if self.model_dir and files.gfile.exists(path := os.path.join(self.model_dir, name)):
+                files.write_text(path, "".join(json.dumps(line) + "\n" for line in lines))
+
+    def add(self, name: str, line: Line) -> None:
+        self._logs[name].append(line)
+        if not self.model_dir:
+            return
         with files.gfile.GFile(os.path.join(self.model_dir, name), "a") as file:
             file.write(json.dumps(line) + "\n")
-        with self._events.as_default():
+        events = self._events = self._events or tf.summary.create_file_writer(
+            os.path.join(self.model_dir, "tensorboard")
+        )
+        with events.as_default():
             for key in line.keys() - {"step", "replicas", "resumed_from"}:
                 tf.summary.scalar(key, line[key], step=line["step"])
-        self._events.flush()
+        events.flush()

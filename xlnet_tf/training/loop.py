@@ -19,6 +19,7 @@ from xlnet_tf.training.checkpoints import Progress
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, History
 from xlnet_tf.training.step import StepResult, TrainStep
+from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import MODEL, checkpoint_path
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,12 @@ class Interrupted(KeyboardInterrupt):
     """The run was asked to stop, and has saved."""
 
 
+def is_better(task: Task, metric: str, value: float, best: float | None) -> bool:
+    if best is None:
+        return True
+    return value < best if metric in task.minimized else value > best
+
+
 def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
     changed = [f"{name} was {before[name]}, is {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
     return "; ".join(change if len(change) < 200 else change.partition(" was ")[0] + " differ" for change in changed)
@@ -57,19 +64,22 @@ class Loop:
         data: Data,
         config: TrainConfig,
         devices: Devices,
-        model_dir: str,
+        model_dir: str | None,
         evaluate: Callable[[], dict[str, float]] | None = None,
         observer: Observer | None = None,
+        history: History | None = None,
     ) -> None:
+        """With no `model_dir` it writes nothing, and keeps the best weights in memory."""
         self.task, self.data, self.config, self.devices, self.model_dir = (task, data, config, devices, model_dir)
         self.evaluate, self.observer = evaluate, observer or Observer()
         self.step = TrainStep(task, config, devices, data.varying)
         self.progress = Progress(fixed=self._fixed(), schedule={name: getattr(config, name) for name in _SCHEDULE})
-        self.history: History | None = None
+        self.history = history or History(None)
+        self._best_weights: dict[str, Any] = {}
         self.resumed_from = self._saved = 0
 
     def _fixed(self) -> dict[str, Any]:
-        settings = dataclasses.asdict(self.task.config) | self.task.description() | self.data.identity()
+        settings = dataclasses.asdict(self.task.config) | saving.describe(self.task) | self.data.identity()
         settings["task"] = settings.pop("name")
         settings.pop("trained_on", None)
         if tokenizer := self.task.optional_tokenizer:
@@ -85,16 +95,17 @@ class Loop:
         require(
             not changes,
             f"The settings no longer fit the checkpoint in {self.model_dir}: {changes}. "
-            "Put them back to resume, or choose a new --model_dir.",
+            "Put them back to resume, or choose a new `model_dir=`.",
         )
         require(
             stored.step <= self.config.train_steps,
             f"The checkpoint in {self.model_dir} is at step {stored.step}, past train_steps {self.config.train_steps}. "
-            "Ask for more steps, or choose a new --model_dir.",
+            "Ask for more steps, or choose a new `model_dir=`.",
         )
         checkpoints.restore(checkpoint, self.step)
         changes = _differences(stored.schedule, self.progress.schedule)
-        log.info(f"Resuming from step {stored.step:,}." + f" The schedule has changed: {changes}." * bool(changes))
+        note = f" The schedule has changed: {changes}." if changes else ""
+        log.info(f"Resuming from step {stored.step:,}.{note}")
         self.progress = dataclasses.replace(
             stored, fixed=stored.fixed | self.progress.fixed, schedule=self.progress.schedule
         )
@@ -106,24 +117,28 @@ class Loop:
         settings = zlib.crc32(json.dumps([p.step, p.fixed, p.schedule]).encode())
         require(
             len(set(self.devices.exchange(settings))) == 1,
-            "The workers differ in their flags, data or checkpoints. They need one command, and one shared model_dir.",
+            "The workers differ in their settings, data or checkpoints. "
+            "They need one command, and one shared model_dir.",
         )
-        if self.devices.is_chief:
+        if self.model_dir and self.devices.is_chief:
             checkpoints.discard_after(self.model_dir, p.step)
-            self.history = History(self.model_dir, p.step or None)
+        self.history.resume(p.step)
         if self.evaluate and not p.step and (evaluate_first or c.best_metric):
             results = self.evaluate()
             known = not c.best_metric or c.best_metric in results
-            require(known, f"--best_metric={c.best_metric} is not among this task's: {listing(results, 20)}.")
+            require(known, f'`best_metric="{c.best_metric}"` is not among this task\'s: {listing(results, 20)}.')
             if evaluate_first:
                 self._record_evaluation(results)
         if p.step < c.train_steps and not self._out_of_patience():
             self._train()
         if p.best_step is not None:
             log.info(f"Keeping step {p.best_step:,}, the best by {c.best_metric} ({p.best_value:.4f}).")
-            checkpoints.restore_weights(checkpoint_path(self.model_dir, p.best_step), self.step)
-        if self.devices.is_chief:
-            self.task.save(os.path.join(self.model_dir, MODEL))
+            if self.model_dir:
+                checkpoints.restore_weights(checkpoint_path(self.model_dir, p.best_step), self.step)
+            else:
+                saving.assign(self.task, self._best_weights)
+        if self.model_dir and self.devices.is_chief:
+            saving.save(self.task, os.path.join(self.model_dir, MODEL))
 
     def _calls(self) -> Iterator[list[Batch]]:
         """The batches for each call to the devices. A call ends wherever the loop has something to do."""
@@ -135,7 +150,8 @@ class Loop:
                 yield waiting
                 waiting = []
             waiting.append(batch)
-            if any(self._due(every, done) for every in (c.iterations, c.log_steps, c.eval_steps, c.save_steps)):
+            intervals = (self.step.steps_per_call, c.log_steps, c.eval_steps, c.save_steps)
+            if any(self._due(every, done) for every in intervals):
                 yield waiting
                 waiting = []
 
@@ -169,16 +185,24 @@ class Loop:
                 self._record_loss(results[-1].learning_rate, tokens / seconds)
                 tokens = seconds = 0.0
             if evaluates and evaluation_due:
-                self._judge(evaluates())
+                self._track_best(evaluates())
             if saving_due or interrupted or p.best_step == p.step or self._out_of_patience():
-                checkpoints.save(self.model_dir, self.step, p)
-                self._saved = p.step
+                self._save()
             if self._out_of_patience():
                 log.info(f"Stopping early: {c.best_metric} has not improved in {counted(p.stale, 'evaluation')}.")
                 return
+            if interrupted and self.model_dir:
+                raise Interrupted(f"Stopped and saved at step {p.step:,}. Run it again to resume.")
             if interrupted:
-                raise Interrupted(f"Stopped and saved at step {p.step:,}. Run the same command again to resume.")
+                raise Interrupted(f"Stopped at step {p.step:,}. Only a run with a `model_dir=` can be resumed.")
             clock = time.perf_counter()
+
+    def _save(self) -> None:
+        if self.model_dir:
+            checkpoints.save(self.model_dir, self.step, self.progress)
+            self._saved = self.progress.step
+        elif self.progress.best_step == self.progress.step:
+            self._best_weights = saving.values(self.task)
 
     def _add_losses(self, results: list[StepResult]) -> None:
         """Every step passes through here before a checkpoint can hold it."""
@@ -188,7 +212,7 @@ class Loop:
                 kept = f" The checkpoint of step {self._saved:,} is unharmed." if self._saved else ""
                 raise XLNetError(
                     f"The loss or its gradient is not finite at step {step:,}, so training has stopped.{kept} "
-                    "Try a lower --learning_rate, more --warmup_steps, or --precision=float32."
+                    'Try a lower `learning_rate=`, more `warmup_steps=`, or `precision="float32"`.'
                 )
             p.loss_sum += result.loss
             p.loss_steps += 1
@@ -198,20 +222,18 @@ class Loop:
         line = {"step": p.step, "loss": p.loss_sum / p.loss_steps, "learning_rate": rate, "tokens_per_second": speed}
         line |= {"replicas": self.devices.replicas, "resumed_from": self.resumed_from}
         p.loss_sum, p.loss_steps = 0.0, 0
-        if self.history:
-            self.history.add(TRAIN_LOG, line)
+        self.history.add(TRAIN_LOG, line)
         self.observer.on_log(line)
 
     def _record_evaluation(self, results: dict[str, float]) -> None:
-        if self.history:
-            self.history.add(EVAL_LOG, {"step": self.progress.step, **results})
+        self.history.add(EVAL_LOG, {"step": self.progress.step, **results})
         self.observer.on_evaluation(self.progress.step, results)
 
-    def _judge(self, results: dict[str, float]) -> None:
+    def _track_best(self, results: dict[str, float]) -> None:
         self._record_evaluation(results)
         if metric := self.config.best_metric:
             p = self.progress
-            if self.task.is_better(metric, results[metric], p.best_value):
+            if is_better(self.task, metric, results[metric], p.best_value):
                 p.best_step, p.best_value, p.stale = p.step, results[metric], 0
             else:
                 p.stale += 1

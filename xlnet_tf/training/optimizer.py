@@ -48,8 +48,11 @@ class AdamW:
         self, weights: dict[str, keras.Variable], model: XLNetConfig, config: TrainConfig, scale_loss: bool
     ) -> None:
         frozen = config.freeze_layers
-        require(frozen <= model.n_layer, f"--freeze_layers={frozen} is more than the model's {model.n_layer} layers.")
-        require(not (frozen and model.share_layers), "--freeze_layers cannot part layers that share their weights.")
+        require(frozen <= model.n_layer, f"`freeze_layers={frozen}` is more than the model's {model.n_layer} layers.")
+        require(
+            not (frozen and model.share_layers),
+            "`freeze_layers=` cannot freeze some of the layers, since they share their weights.",
+        )
         self.config, self.model, self.scale_loss = config, model, scale_loss
         self.weights = {
             name: weight.value

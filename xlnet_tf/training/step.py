@@ -14,6 +14,9 @@ from xlnet_tf.tasks.base import Task, Tensors
 from xlnet_tf.training.devices import Devices, State
 from xlnet_tf.training.optimizer import AdamW
 
+# A larger step is no faster as one program there, and compiling it leaves much more memory in use: 1.8 GB for Base.
+_MOST_WEIGHTS_WHOLE_ON_A_CPU = 30_000_000
+
 
 class StepResult(NamedTuple):
     total: float  # the loss, summed over the batch
@@ -48,11 +51,10 @@ def one_op_at_a_time(function: Callable) -> Callable:
 
 
 def micro_batches(batch_size: int, accumulation_steps: int, devices: Devices) -> int:
-    require(accumulation_steps >= 1, f"--accumulation_steps must be at least 1, not {accumulation_steps}.")
     parts = devices.replicas * accumulation_steps
     require(
         batch_size % parts == 0,
-        f"--train_batch_size={batch_size} cannot be split evenly over {counted(devices.replicas, 'device')} and "
+        f"`train_batch_size={batch_size}` cannot be split evenly over {counted(devices.replicas, 'device')} and "
         f"{counted(accumulation_steps, 'accumulation step')}. Make it a multiple of {parts}.",
     )
     return parts
@@ -63,6 +65,7 @@ class TrainStep:
         parts = micro_batches(config.train_batch_size, config.accumulation_steps, devices)
         self.task, self.config, self.devices, self.varying = task, config, devices, varying
         self.micro_rows = config.train_batch_size // parts
+        self.steps_per_call = config.iterations if devices.kind == "TPU" else 1  # at most
         with devices.strategy.scope():
             self.optimizer = AdamW(task.weights, task.config, config, task.backbone.compute_dtype == "float16")
         self.state = State(devices, task.initial_state(config.train_batch_size // devices.replicas))
@@ -103,11 +106,14 @@ class TrainStep:
 
         def add_next(n: tf.Tensor, sums: dict[str, Tensors], state: Tensors) -> tuple:
             more, state = micro_step(n, state)
-            return n + 1, tf.nest.map_structure(tf.add, sums, more), state
+            return n + 1, tf.nest.map_structure(lambda x, y: tf.ensure_shape(x + y, x.shape), sums, more), state
 
         # Starting from zeros keeps the model in the loop alone, so that it is compiled once.
         like, _ = micro_step.get_concrete_function(tf.constant(0), state).structured_outputs
-        zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape), like)
+        zeros = {
+            "gradients": {name: tf.zeros(self.optimizer.weights[name].shape) for name in like["gradients"]},
+            "numbers": {name: tf.zeros([]) for name in like["numbers"]},
+        }
         _, sums, state = tf.while_loop(lambda n, *_: n < count, add_next, (0, zeros, state), parallel_iterations=1)
         return sums, state
 
@@ -127,19 +133,25 @@ class TrainStep:
             batch = {name: x[n] for name, x in batches.items()}
             return self.devices.first(self.devices.run(lambda rows: self.replica_step(rows, first + n), batch))
 
-        if self.config.iterations == 1:
+        if self.steps_per_call == 1:
             return one(0)[None]
         steps = tf.range(tf.shape(batches["input_ids"])[0])
         return tf.map_fn(one, steps, fn_output_signature=tf.float32, parallel_iterations=1)
 
+    def _compiles_whole(self) -> bool:
+        """Whether to make the step one XLA program. A TPU does that itself."""
+        if not self.config.xla or self.devices.replicas > 1 or self.devices.kind == "TPU":
+            return False
+        weights = sum(weight.shape.num_elements() for weight in self.optimizer.weights.values())
+        return self.devices.kind == "GPU" or weights <= _MOST_WEIGHTS_WHOLE_ON_A_CPU
+
     def traced(self, batch: Batch) -> Any:
-        """The function that `launch` calls. On one CPU or GPU, XLA compiles it whole; a TPU does that itself."""
+        """The function that `launch` calls."""
         if self._function is None:
             specs = batch_spec(batch, self.varying)
             stacked = {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in specs.items()}
-            whole = self.config.xla and self.devices.replicas == 1 and not self.devices.static_shapes
             signature = [stacked, tf.TensorSpec([], tf.int32)]
-            function = tf.function(self._steps, signature, jit_compile=whole, autograph=False)
+            function = tf.function(self._steps, signature, jit_compile=self._compiles_whole(), autograph=False)
             self._function = function.get_concrete_function()
         return self._function
 

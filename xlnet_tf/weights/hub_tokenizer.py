@@ -17,7 +17,7 @@ def read_tokenizer_json(path: str) -> tuple[bytes, dict[str, bool]]:
     """The SentencePiece model, and the tokenizer's settings."""
     content = files.read_json(path)
     unigram = content.get("model") or {}
-    require(unigram.get("type") == "Unigram", f"{path} is not XLNet's kind of tokenizer. Give --spiece_model_file.")
+    require(unigram.get("type") == "Unigram", f"{path} is not XLNet's kind of tokenizer. Give `spiece_model_file=`.")
     normalizer = content.get("normalizer") or {}
     steps = {step.get("type"): step for step in normalizer.get("normalizers", [normalizer])}
     model = spm.ModelProto()

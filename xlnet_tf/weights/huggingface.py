@@ -194,7 +194,7 @@ def write_folder(
 ) -> None:
     """Fills a new local folder. Tied biases and shared layers are written out once for each layer."""
     reason = _inexpressible(config, task, weights)
-    require(not reason, f"transformers cannot express this model: {reason}. Use --format=native.")
+    require(not reason, f'transformers cannot express this model: {reason}. Use `format="native"`.')
     tensors, used = {}, set()
     for name in _names(dataclasses.replace(config, share_layers=False), task["name"]):
         ours = re.sub(r"^(xlnet/(?:layer|biases))_\d+/", r"\1_0/", name.ours) if config.share_layers else name.ours

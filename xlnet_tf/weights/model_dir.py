@@ -5,7 +5,7 @@ import re
 
 from xlnet_tf import files
 
-MODEL, CHECKPOINTS, PROGRESS = "model", "checkpoints", "progress.json"
+MODEL, CHECKPOINTS, PROGRESS, RESULTS = "model", "checkpoints", "progress.json", "eval_results.json"
 
 
 def checkpoint_path(model_dir: str, step: int) -> str:

@@ -73,7 +73,7 @@ def _open_2019(prefix: str, config_path: str | None, head: str | None) -> Source
     home = os.path.dirname(prefix)
     beside = [os.path.join(home, name) for name in ("xlnet_config.json", "config.json")]
     config_path = config_path or next(filter(files.gfile.exists, beside), None)
-    require(config_path, f"{prefix} has no xlnet_config.json beside it. Name its config, with --model_config_path.")
+    require(config_path, f"{prefix} has no xlnet_config.json beside it. Name its config, with `model_config_path=`.")
     source = tf1.open_checkpoint(prefix, tf1.read_config(str(config_path)), head)
     if files.gfile.exists(vocabulary := os.path.join(home, folder.VOCABULARY)):
         source.vocabulary = read_vocabulary(vocabulary)

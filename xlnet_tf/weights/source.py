@@ -37,7 +37,7 @@ class Source:
         require(
             len(tokenizer) <= self.config.n_token,
             f"The vocabulary has {len(tokenizer):,} pieces, but the embedding table of {self.origin} has "
-            f"{self.config.n_token:,} rows. Give the vocabulary that it was trained with, by --spiece_model_file.",
+            f"{self.config.n_token:,} rows. Give the vocabulary that it was trained with, by `spiece_model_file=`.",
         )
         return tokenizer
 
@@ -54,7 +54,7 @@ class Source:
         require(
             not unplaced,
             f"{self.origin} has backbone weights that its config has no place for: {listing(unplaced, 3)}. "
-            "Give the config that it was trained with, by --model_config_path.",
+            "Give the config that it was trained with, by `model_config_path=`.",
         )
         require(may_be_fresh or not fresh, self._without_head(fresh))
         for name in taken:
@@ -76,11 +76,11 @@ class Source:
             ways = ("squad" if head == "squad" else f"classify --head={head}" for head in self.other_heads)
             return (
                 f"{self.origin} has no trained head that fits this command. For one that it has, use: "
-                f"{listing((f'`{way}`' for way in ways), width=200)}. Or train a new one, with --do_train."
+                f"{listing((f'`{way}`' for way in ways), width=200)}. Or train a new one, with `do_train=True`."
             )
         return (
             f"{self.origin} has no trained head for this task (it lacks {_groups(fresh)}), so its answers would be "
-            "random. Fine-tune it first, with --do_train."
+            "random. Fine-tune it first."
         )
 
 

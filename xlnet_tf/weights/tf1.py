@@ -75,7 +75,7 @@ def open_checkpoint(prefix: str, config: XLNetConfig, head: str | None = None) -
             require(
                 len(value) == config.n_layer,
                 f"{prefix}: {name.tf1} has shape {value.shape}, which does not fit a config of {config.n_layer} "
-                f"layers with untie_r={config.untie_r}. Give its own config, by --model_config_path.",
+                f"layers with untie_r={config.untie_r}. Give its own config, by `model_config_path=`.",
             )
             return value[name.layer]
         return value.reshape(-1) if name.ours.endswith("mask_emb") else value

@@ -7,9 +7,9 @@ import pytest
 
 from tests import support
 from xlnet_tf import XLNetError
+from xlnet_tf.config import TextOptions
 from xlnet_tf.data.pretraining import corpus, shards
 from xlnet_tf.data.readers import prose
-from xlnet_tf.data.readers.prose import TextOptions
 
 PARAGRAPHS = [
     [

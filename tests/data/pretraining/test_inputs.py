@@ -5,14 +5,13 @@ import pytest
 import tensorflow as tf
 
 from tests import support
-from xlnet_tf.config import PretrainConfig
+from xlnet_tf.config import PretrainConfig, TextOptions
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.legacy_records import LegacyRows
 from xlnet_tf.data.pretraining.permutation import random_order
 from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.pretraining.targets import choose_targets, word_starts
-from xlnet_tf.data.readers.prose import TextOptions
 
 
 @pytest.fixture(scope="module")

@@ -2,12 +2,12 @@
 
 import pytest
 
+from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import named_tasks
 from xlnet_tf.data.readers.conll import read_tagged
 from xlnet_tf.data.readers.labels import label_ids
-from xlnet_tf.data.readers.records import read_records
-from xlnet_tf.data.readers.tables import TableOptions
-from xlnet_tf.tasks.labelling.multi_label import MultiLabel
+from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.data.readers.registry import READERS
 
 GLUE = ["CoLA", "SST-2", "MRPC", "STS-B", "QQP", "MNLI", "QNLI", "RTE", "WNLI"]
 
@@ -25,16 +25,16 @@ def test_glue_has_a_row_for_each_line(shared, folder):
         if found.labels and folder != "STS-B":
             assert label_ids(found.labels, named_tasks.named_task(name).labels, str).min() == 0 or len(found) < 3
         if split == "dev" and folder in ("SST-2", "RTE", "QNLI", "STS-B", "WNLI"):
-            unaided = read_records(str(path), TableOptions(), labelled=True)
+            unaided = read_records(str(path), TableOptions(), Wanted(True))
             assert (unaided.inputs, unaided.labels) == (found.inputs, found.labels)
 
 
 def test_the_other_sets(shared):
     def counts(read, *names):
-        return [len(read(str(shared / "data" / name), TableOptions(), labelled=True)) for name in names]
+        return [len(read(str(shared / "data" / name), TableOptions(), Wanted(True))) for name in names]
 
     splits = ("train", "dev", "test")
-    assert counts(MultiLabel.read_file, *(f"goemotions/{x}.tsv" for x in splits)) == [43410, 5426, 5427]
+    assert counts(READERS["label_lists"], *(f"goemotions/{x}.tsv" for x in splits)) == [43410, 5426, 5427]
     assert counts(read_records, *(f"chnsenticorp/{x}.tsv" for x in splits)) == [9600, 1200, 1200]
     wnut = ("wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated")
     assert counts(read_tagged, *(f"wnut17/{name}" for name in wnut)) == [3394, 1009, 1287]

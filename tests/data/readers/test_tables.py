@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from xlnet_tf import XLNetError
+from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import delimited, labels, structured
-from xlnet_tf.data.readers.records import read_records
-from xlnet_tf.data.readers.tables import TableOptions
+from xlnet_tf.data.readers.records import Wanted, read_records
 
 ROWS = [
     ("Café, crème; and “more”", "pos"),
@@ -46,7 +46,7 @@ def workbook(*sheets):
 
 def read(tmp_path, name, content, labelled=True, **options):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    found = read_records(str(tmp_path / name), TableOptions(**options), labelled=labelled)
+    found = read_records(str(tmp_path / name), TableOptions(**options), Wanted(labelled))
     return list(zip(found.inputs["text"], found.labels, strict=True)) if labelled else found.inputs["text"]
 
 
@@ -97,7 +97,7 @@ def test_chinese(tmp_path, encoding):
 @pytest.mark.parametrize("end, notes", [("\n\n", []), (",\n,\n", ["2 empty rows skipped"])])
 def test_empty_rows_at_the_end_are_counted(tmp_path, end, notes):
     (tmp_path / "a.csv").write_text(written() + end)
-    found = read_records(str(tmp_path / "a.csv"), TableOptions(), labelled=True)
+    found = read_records(str(tmp_path / "a.csv"), TableOptions(), Wanted(True))
     assert [note for note in found.table.notes if "empty" in note] == notes
 
 
@@ -106,7 +106,7 @@ def test_a_folder_for_each_class(tmp_path):
         (tmp_path / label).mkdir(exist_ok=True)
         (tmp_path / label / f"{n}.txt").write_text(text)
     (tmp_path / "pos/.DS_Store").write_bytes(b"\0\0\0\1")
-    found = read_records(str(tmp_path), TableOptions(), labelled=True)
+    found = read_records(str(tmp_path), TableOptions(), Wanted(True))
     assert sorted(zip(found.inputs["text"], found.labels, strict=True)) == sorted(ROWS)
 
 
@@ -211,7 +211,7 @@ def test_a_held_out_part_is_seeded_and_stratified(tmp_path):
     (tmp_path / "a.csv").write_text(
         written([(f"text {n}", "rare" if n < 10 else "usual") for n in range(100)] + [("x y", "lone")])
     )
-    whole = read_records(str(tmp_path / "a.csv"), TableOptions(), labelled=True)
+    whole = read_records(str(tmp_path / "a.csv"), TableOptions(), Wanted(True))
     train, held = whole.hold_out(0.2, 0, whole.labels)
     assert (held.labels.count("rare"), held.labels.count("usual"), "lone" in train.labels) == (2, 18, True)
     assert sorted(train.inputs["text"] + held.inputs["text"]) == sorted(whole.inputs["text"])

@@ -7,20 +7,22 @@ from hypothesis import strategies as st
 from tests import every_task, support
 from tests.support import REFERENCES, close, reference_case, reference_source, right_padded
 from xlnet_tf import XLNetError
+from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.choices import read_choices
 from xlnet_tf.data.readers.conll import read_tagged
-from xlnet_tf.data.readers.tables import TableOptions
+from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import flatten_groups
-from xlnet_tf.tasks.labelling.multi_label import MultiLabel
 from xlnet_tf.tasks.registry import TASKS
 from xlnet_tf.tasks.tagging import entities
+from xlnet_tf.weights import saving
 
 
 def read(reader, tmp_path, name, content, **options):
     (tmp_path / name).write_text(content)
-    return reader(str(tmp_path / name), TableOptions(**options), labelled=True)
+    return reader(str(tmp_path / name), TableOptions(**options), Wanted(True))
 
 
 @pytest.mark.parametrize("name", REFERENCES)
@@ -56,9 +58,7 @@ def test_answers_that_could_count_from_0_or_1(tmp_path):
 
 def test_several_labels_in_a_cell_or_in_columns(tmp_path):
     def labels(content, **options):
-        return read(
-            lambda *x, **k: MultiLabel.read_file(*x, **k, pair=None, like=None), tmp_path, "a.csv", content, **options
-        ).labels
+        return read(READERS["label_lists"], tmp_path, "a.csv", content, **options).labels
 
     expected = [["joy", "fear"], [], ["fear"]]
     assert labels('text,labels\na b,"joy,fear"\nc d,\ne f,fear\n') == expected
@@ -94,7 +94,7 @@ def test_sentences_in_a_table_or_a_line_each_are_not_conll(tmp_path):
     table = read(read_tagged, tmp_path, "a.tsv", "tokens\ttags\ngood day\tB-a O\nold film\tO O\n")
     assert table.labels == [["B-a", "O"], ["O", "O"]]
     (tmp_path / "a.txt").write_text("明天见\n去Oslo\n房间\n")
-    found = read_tagged(str(tmp_path / "a.txt"), TableOptions(), labelled=False)
+    found = read_tagged(str(tmp_path / "a.txt"), TableOptions(), Wanted(False))
     assert found.inputs["words"] == [["明", "天", "见"], ["去", "Oslo"], ["房", "间"]]
 
 
@@ -156,7 +156,7 @@ def test_a_long_document_is_its_segments_read_in_turn():
 @pytest.mark.parametrize("labelled", [True, False])
 def test_a_completions_columns(tmp_path, header, like, prompt, labelled):
     (path := tmp_path / "rows.csv").write_text(f"{header}\na,b\n")
-    found = TASKS["completion"].read_file(str(path), TableOptions(header=True), labelled=labelled, like=like)
+    found = READERS["completions"](str(path), TableOptions(header=True), Wanted(labelled, None, like or {}))
     assert found.inputs == {"text": [prompt]}
     assert found.labels == (["a" if prompt == "b" else "b"] if labelled else None)
 
@@ -174,8 +174,11 @@ def test_a_completions_columns(tmp_path, header, like, prompt, labelled):
 )
 def test_named_columns_are_remembered(tmp_path, name, row, given):
     path = str(support.write_jsonl(tmp_path / "rows.jsonl", [row]))
-    first = TASKS[name].read_file(path, TableOptions(**given), labelled=True, like=None)
-    assert TASKS[name].read_file(path, TableOptions(), labelled=False, like=first.columns).inputs == first.inputs
+    first = READERS[TASKS[name].reader](path, TableOptions(**given), Wanted(True))
+    assert (
+        READERS[TASKS[name].reader](path, TableOptions(), Wanted(False, None, first.columns or {})).inputs
+        == first.inputs
+    )
 
 
 @pytest.mark.parametrize(
@@ -193,5 +196,5 @@ def test_named_columns_are_remembered(tmp_path, name, row, given):
 )
 def test_flags_that_do_not_fit(command, tmp_path, monkeypatch, name, flags, message):
     monkeypatch.chdir(tmp_path)
-    every_task.make("classification").save("run/model")
+    saving.save(every_task.make("classification"), "run/model")
     assert message in command(name, **flags, fails=True)

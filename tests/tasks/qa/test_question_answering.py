@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from tests import every_task, support
 from tests.support import MICRO, REFERENCES, close, read_json, reference_case, reference_source, right_padded
 from xlnet_tf import Model, Tokenizer, XLNetError, cli
+from xlnet_tf.config.tasks import AnswerSettings
 from xlnet_tf.data.readers.squad import Question, read_questions
 from xlnet_tf.serving.repository import Servable
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.qa import squad_metrics, windows
-from xlnet_tf.tasks.qa.task import AnswerSettings, QuestionAnswering, token_span
+from xlnet_tf.tasks.qa.task import QuestionAnswering, token_span
 
 
 @pytest.mark.parametrize("name", REFERENCES)
@@ -129,7 +130,7 @@ def test_training_spans_cover_the_gold_answers(shared, english, name, vocabulary
     task = QuestionAnswering(support.micro_config(), tokenizer, AnswerSettings())
     questions = [question for question in read_questions(str(shared / f"data/{name}.json")) if question.span]
     remaining, exact = iter(questions), 0
-    for part in task.features(questions).parts:
+    for part in task._features(questions):
         for starts, ends in zip(part.starts.numpy(), part.ends.numpy(), strict=True):
             question = next(remaining)
             first, last = token_span(question.span, starts, ends)
@@ -163,7 +164,7 @@ def test_windows_leave_no_token_out_and_point_at_the_answer(tokenizer, stride):
     context = " ".join(support.FILLER * 3) + " great fine " + " ".join(support.FILLER)
     at = context.index("great")
     task = every_task.make("question_answering", doc_stride=stride)
-    examples = task.training_examples([Question("a", "was good " * 40, context, ["great fine"], (at, at + 10))])
+    examples = task._training_examples([Question("a", "was good " * 40, context, ["great fine"], (at, at + 10))])
     batch, pointed = examples.batch(np.arange(len(examples)), 32), []
     for ids, start, end in zip(batch["input_ids"], batch["start"], batch["end"], strict=True):
         pointed.append(tokenizer.decode(ids[start : end + 1]) if ids[start] != 3 else "<cls>")

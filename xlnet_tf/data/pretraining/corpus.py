@@ -15,9 +15,9 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf import files
+from xlnet_tf.config import TextOptions
 from xlnet_tf.data.pretraining import shards
 from xlnet_tf.data.readers import decoding, prose
-from xlnet_tf.data.readers.prose import TextOptions
 from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, as_strings
 from xlnet_tf.text.vocabulary import warn_of_unknown
@@ -43,7 +43,7 @@ class Corpus:
         for shard, count in zip(self._paths, counts, strict=True):
             require(files.gfile.exists(shard) and shards.token_count(shard) == count, shards.damaged(shard))
         if files.is_remote(folder):
-            # Rows read a few kilobytes at random places, and a bucket sends up to 64 MB for each such read.
+            # Rows read a few kilobytes at random positions, and a bucket sends up to 64 MB for each such read.
             log.info(f"Keeping a copy of {folder} ({4 * sum(counts) / 1e9:.1f} GB) in {files.cache_folder()}.")
             self._paths = [files.cached_copy(path) for path in self._paths]
         self._starts = [0, *itertools.accumulate(counts)]
@@ -55,6 +55,16 @@ class Corpus:
 
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(os.path.join(self.folder, VOCABULARY), **self.manifest["tokenizer"])
+
+    def tokenizer_for(self, models: Tokenizer | None) -> Tokenizer:
+        """Its own, which must be the model's too."""
+        own = self.tokenizer()
+        require(
+            models is None or (models.pieces, models.uncased) == (own.pieces, own.uncased),
+            f"{self.folder} was prepared with another vocabulary or casing than the model's. "
+            "Prepare it again, with the model's `spiece_model_file=`.",
+        )
+        return own
 
     def describe(self) -> str:
         return f"{len(self)} tokens with digest {digest(list(self.manifest['shards']))[:8]}"
@@ -85,6 +95,10 @@ class Corpus:
         return np.bincount(self.sample(), minlength=n_token)
 
 
+def is_prepared(folder: str) -> bool:
+    return files.gfile.exists(os.path.join(folder, MANIFEST))
+
+
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
 
@@ -111,7 +125,7 @@ def _parse_ids(path: str, lines: list[str], tokenizer: Tokenizer) -> tf.RaggedTe
     wrong = [word for line in words for word in line if not (word.isdecimal() and int(word) < len(tokenizer))]
     require(
         not wrong,
-        f"{path} holds {listing(wrong[:1])!r}, which is no id of this vocabulary. Is --nofrom_raw_text right?",
+        f"{path} holds {listing(wrong[:1])!r}, which is no id of this vocabulary. Is `from_raw_text=False` right?",
     )
     ids = tf.constant([int(word) for line in words for word in line], tf.int32)
     return tf.RaggedTensor.from_row_lengths(ids, list(map(len, words)))
@@ -140,7 +154,7 @@ def prepare(
 
     A shard is named by its text and settings, so an edited file gets a new one, and a killed run loses one at most.
     """
-    require(0 <= task < num_task, f"--task must be from 0 to {num_task - 1}, since --num_task is {num_task}.")
+    require(0 <= task < num_task, f"`task=` must be from 0 to {num_task - 1}, since `num_task=` is {num_task}.")
     text = tokenizer.settings
     settings = [FORMAT_VERSION, hashlib.sha256(tokenizer.proto).hexdigest(), text, dataclasses.asdict(options)]
     names, found = [], set[str]()
@@ -157,10 +171,8 @@ def prepare(
 
     counts = {name: shards.token_count(os.path.join(folder, name)) for name in names}
     require(sum(counts.values()), f"There is no text in {listing(paths, 3, 200)}.")
-    manifest, path = (
-        {"format_version": FORMAT_VERSION, "tokenizer": text, "shards": counts},
-        os.path.join(folder, MANIFEST),
-    )
+    manifest = {"format_version": FORMAT_VERSION, "tokenizer": text, "shards": counts}
+    path = os.path.join(folder, MANIFEST)
     if files.gfile.exists(path) and (earlier := files.read_versioned(path, FORMAT_VERSION)) != manifest:
         # A shard of an earlier run that has lost its end must not pass for a shorter one.
         for name in counts.keys() & earlier["shards"].keys():

@@ -68,14 +68,14 @@ class PretrainingData:
         # Drawn for the whole batch, so that a row's numbers do not depend on which worker reads it.
         seed = tf.stack([tf.constant(self.seed, tf.int64), step])
         draws = tf.random.stateless_uniform([self.rows.batch_size, c.seq_len, 6], seed)[rows.start : rows.stop]
-        parts = [slice(0, c.reuse_len), slice(c.reuse_len, None)][not c.reuse_len :]
+        parts = [slice(0, c.reuse_len), slice(c.reuse_len, None)] if c.reuse_len else [slice(None)]
         is_symbol = tf.equal(ids, self.special.sep) | tf.equal(ids, self.special.cls)
         if "is_masked" in batch:
             is_target = batch.pop("is_masked") & ~is_symbol
         else:
             second = c.num_predict * (c.seq_len - c.reuse_len) // c.seq_len
             second = min(max(second, c.num_predict - c.reuse_len), c.seq_len - c.reuse_len - 3)
-            counts = [c.num_predict - second, second][not c.reuse_len :]
+            counts = [c.num_predict - second, second] if c.reuse_len else [second]
             is_start = tf.gather(self.is_start, ids)
             chosen = [
                 choose_targets(is_start[:, part], ~is_symbol[:, part], batch["reversed"], count, draws[:, part, :3], c)

@@ -54,12 +54,8 @@ class LegacyRows:
         require(config.objective != "causal", "The 2019 records hold pairs of segments, so they cannot train `causal`.")
         require(config.pair_loss != "sentence_order", "The 2019 records are labelled for next_sentence only.")
         infos, shape = _find(folders, vars(config) | {"train_batch_size": batch_size})
-        self.batch_size, self.stored_size, self.config, self.n_token = (
-            batch_size,
-            shape["train_batch_size"],
-            config,
-            n_token,
-        )
+        self.batch_size, self.stored_size = batch_size, shape["train_batch_size"]
+        self.config, self.n_token = config, n_token
         self.paths, self.stored_batches = list[str](), 0
         for path in infos:
             info = files.read_json(path)

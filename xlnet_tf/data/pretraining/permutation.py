@@ -7,9 +7,9 @@ from xlnet_tf.model.masks import comparable
 
 def random_order(draws: tf.Tensor, perm_size: int) -> tf.Tensor:
     """Each position's rank, [B, T]: one order of `perm_size`, repeated for each block, the blocks in turn."""
-    place = tf.range(draws.shape[1])
+    position = tf.range(draws.shape[1])
     order = tf.argsort(draws[:, :perm_size], stable=True)
-    return tf.gather(order, place % perm_size, axis=1) + place // perm_size * perm_size
+    return tf.gather(order, position % perm_size, axis=1) + position // perm_size * perm_size
 
 
 def part_mask(length: tf.Tensor | int, reuse_len: int) -> tf.Tensor:

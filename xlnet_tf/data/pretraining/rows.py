@@ -41,7 +41,7 @@ class CorpusRows:
         require(
             len(corpus) >= needed,
             f"The text in {corpus.origin} is too small: {len(corpus):,} tokens, where "
-            f"seq_len {config.seq_len} needs {needed:,}. Give more text, or a smaller --seq_len.",
+            f"seq_len {config.seq_len} needs {needed:,}. Give more text, or a smaller `seq_len=`.",
         )
 
     def identity(self) -> dict[str, Any]:
@@ -53,7 +53,7 @@ class CorpusRows:
             yield {name: np.array([row[name] for row in made]) for name in made[0]}
 
     def _read(self, at: int, count: int, backwards: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Ids from `at` on, in the row's direction, and the places among them where a sentence begins."""
+        """Ids from `at` on, in the row's direction, and the positions among them where a sentence begins."""
         if not backwards:
             entries = self.corpus.read(at, count)
             return entries >> 1, np.flatnonzero(entries & 1)
@@ -104,6 +104,6 @@ class CorpusRows:
         return a[:keep], b[: room - keep], is_next
 
 
-def _first(places: np.ndarray, least: int, otherwise: int) -> int:
-    later = places[places >= least]
+def _first(positions: np.ndarray, least: int, otherwise: int) -> int:
+    later = positions[positions >= least]
     return int(later[0]) if len(later) else otherwise

@@ -58,6 +58,6 @@ def choose_targets(
 
 
 def target_positions(is_target: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The targets' places, [B, count], and weights that are 0 where a row has fewer."""
-    places = tf.argsort(tf.cast(~is_target, tf.int32), stable=True)[:, :count]
-    return places, tf.cast(tf.gather(is_target, places, batch_dims=1), tf.float32)
+    """The targets' positions, [B, count], and weights that are 0 where a row has fewer."""
+    positions = tf.argsort(tf.cast(~is_target, tf.int32), stable=True)[:, :count]
+    return positions, tf.cast(tf.gather(is_target, positions, batch_dims=1), tf.float32)

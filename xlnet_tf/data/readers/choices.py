@@ -6,11 +6,13 @@ import re
 import string
 
 from xlnet_tf import files
+from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import records, structured, tables
 from xlnet_tf.data.readers.decoding import read_text
 from xlnet_tf.data.readers.labels import label_key
-from xlnet_tf.data.readers.records import Records
-from xlnet_tf.data.readers.tables import Table, TableOptions, key
+from xlnet_tf.data.readers.memory import Input
+from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
 MAX_OPTIONS = 64
@@ -36,24 +38,25 @@ def read_race(folder: str, levels: tuple[str, ...]) -> Records:
             names += [os.path.relpath(path, folder)] * len(parts)
     require(rows, f"{folder} holds no questions.")
     table = Table(folder, ["article", "question", "options", "answer"], rows, names, "file", ["RACE"])
-    return from_table(table, TableOptions(), labelled=True)
+    return from_table(table, TableOptions(), Wanted(labelled=True))
 
 
-def from_table(table: Table, options: TableOptions, *, labelled: bool, like: dict[str, str] | None = None) -> Records:
+def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
     keys = [key(name) for name in table.names]
-    earlier = (like or {}).get("options", "")
-    named = options.option_columns or earlier * all(key(name) in keys for name in earlier.split(","))
+    named, earlier = options.option_columns, wanted.columns.get("options", "")
+    if not named and all(key(name) in keys for name in earlier.split(",")):
+        named = earlier
     if named:
         columns = [records.find_column(table, name.strip(), "option_columns") for name in named.split(",")]
     else:
         columns = [n for n, name in enumerate(keys) if _OPTION.fullmatch(name)]
         columns.sort(key=lambda n: (len(keys[n]), keys[n]))  # answer A means column A, wherever that stands
     known = f"Its columns: {listing(table.names, 20)}."
-    require(columns, f"{table.path}: name the options, with --option_columns. {known}")
-    context = records.pick_column(table, "text", options, like, _CONTEXTS)
-    question = records.pick_column(table, "text_pair", options, like, _QUESTIONS)
+    require(columns, f"{table.path}: name the options, with `option_columns=`. {known}")
+    context = records.pick_column(table, "text", options, wanted, _CONTEXTS)
+    question = records.pick_column(table, "text_pair", options, wanted, _QUESTIONS)
     require(
-        (context, question) != (None, None), f"{table.path}: name the passage or question, with --text_column. {known}"
+        (context, question) != (None, None), f"{table.path}: name the passage or question, with `text_column=`. {known}"
     )
 
     choices = []
@@ -75,9 +78,9 @@ def from_table(table: Table, options: TableOptions, *, labelled: bool, like: dic
     roles = {"text": context, "text_pair": question}
     found = Records(table, inputs, None, {role: table.names[n] for role, n in roles.items() if n is not None})  # type: ignore[arg-type]
     found.columns["options"] = ",".join(table.names[n] for n in columns)
-    if labelled:
-        answer = records.pick_column(table, "label", options, like, _ANSWERS)
-        require(answer is not None, f"{table.path}: name the right answers, with --label_column. {known}")
+    if wanted.labelled:
+        answer = records.pick_column(table, "label", options, wanted, _ANSWERS)
+        require(answer is not None, f"{table.path}: name the right answers, with `label_column=`. {known}")
         found = dataclasses.replace(found, labels=_answers(table, table.column(answer or 0), choices))
         found.columns["label"] = table.names[answer or 0]
     return found.announce()
@@ -110,5 +113,5 @@ def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[i
     return next(iter(whole.values()))
 
 
-def read_choices(path: str, options: TableOptions, *, labelled: bool, like: dict[str, str] | None = None) -> Records:
-    return from_table(tables.read_table(path, options, (like or {}).values()), options, labelled=labelled, like=like)
+def read_choices(source: Input, options: TableOptions, wanted: Wanted) -> Records:
+    return from_table(tables.read_table(source, options, wanted.columns.values()), options, wanted)

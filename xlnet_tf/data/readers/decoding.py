@@ -83,7 +83,7 @@ def _choose(path: str, data: bytes, encoding: str | None, whole: bool) -> str:
     try:
         b"x".decode(encoding, "ignore")
     except LookupError:
-        raise XLNetError(f"--encoding={encoding} is not a known encoding. Try utf-8, cp1252 or gb18030.") from None
+        raise XLNetError(f'`encoding="{encoding}"` is not a known encoding. Try utf-8, cp1252 or gb18030.') from None
     return encoding
 
 
@@ -93,7 +93,7 @@ def encoding_name(encoding: str) -> str:
 
 def _not_valid(where: str, encoding: str) -> XLNetError:
     return XLNetError(
-        f"{where}: some bytes are not valid {encoding_name(encoding)}. Mend the file, or name its --encoding."
+        f"{where}: some bytes are not valid {encoding_name(encoding)}. Fix the file, or name its `encoding=`."
     )
 
 

@@ -72,7 +72,7 @@ def _read_quoted(path: str, text: str, separator: str) -> Grid:
         require("limit" not in str(error), f"{path}, line {lines[-1]}: a field is over {MAX_FIELD:,} characters.")
         raise XLNetError(
             f"{path}, line {lines[-1]}: a field starts with a quote that is not closed at its end. "
-            "Mend it, or pass --quoting=none if quotes are ordinary characters in this file."
+            'Fix it, or pass `quoting="none"` if quotes are ordinary characters in this file.'
         ) from None
     return Grid(rows, lines[:-1], SEPARATORS.get(separator, repr(separator)), explicit=max(map(len, rows)) == 1)
 
@@ -84,7 +84,9 @@ def _read_bare(path: str, text: str, separator: str | None) -> Grid:
         raise XLNetError(f"{path}, line {line}: a field is over {MAX_FIELD:,} characters.")
     rows = [line.split(separator) if separator else [line] for line in lines[: None if lines[-1] else -1]]
     form = SEPARATORS.get(separator, repr(separator)) if separator else "a text a line"
-    return Grid(rows, list(range(1, len(rows) + 1)), form + ", bare quotes" * ('"' in text and bool(separator)))
+    if separator and '"' in text:
+        form += ", bare quotes"
+    return Grid(rows, list(range(1, len(rows) + 1)), form)
 
 
 def _is_even(grid: Grid) -> bool:
@@ -123,6 +125,6 @@ def split(path: str, text: str, suffix: str, separator: str | None, quoting: str
         line = next(a for a, b in zip(quoted.lines, [*quoted.lines[1:], None], strict=True) if b != a + 1)
         raise XLNetError(
             f"{path}, line {line}: a quote either opens a field of several lines or is an ordinary character. "
-            "Say which, with --quoting=csv or --quoting=none."
+            'Say which, with `quoting="csv"` or `quoting="none"`.'
         )
     return quoted if _is_even(quoted) else bare

@@ -32,7 +32,7 @@ def collect_labels(labels: Iterable[str], path: str) -> tuple[str, ...]:
     require(
         len(spellings) <= MAX_LABELS,
         f"{path} has {len(spellings):,} different labels, over the limit of {MAX_LABELS:,}. "
-        "Is --label_column right? For numbers on a scale, pass --is_regression.",
+        "Is `label_column=` right? For numbers on a scale, pass `is_regression=True`.",
     )
     numeric = all(map(is_number, spellings))
     keys = sorted(spellings, key=lambda key: (float(key.replace(",", ".")) if numeric else 0, key))
@@ -45,7 +45,8 @@ def label_ids(labels: Sequence[Any], known: Sequence[str], where: Where) -> np.n
     for n in np.flatnonzero(result < 0)[:1]:
         label = labels[n]
         require(
-            isinstance(label, str), f"{where(n)}: the label is a list. For several a row, pass --task_type=multi_label."
+            isinstance(label, str),
+            f'{where(n)}: the label is a list. For several a row, pass `task_type="multi_label"`.',
         )
         require(label.strip(), f"{where(n)}: the label is empty. Fill it in, or remove the row.")
         raise XLNetError(

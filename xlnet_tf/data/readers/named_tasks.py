@@ -1,12 +1,12 @@
-"""The data sets that `--task_name` knows: GLUE, and the others of the 2019 code."""
+"""The data sets that ``task_name=`` knows: GLUE, and the others of the 2019 code."""
 
 import os
 from typing import NamedTuple
 
 from xlnet_tf import files
+from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import choices, records, structured, tables
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.data.readers.tables import TableOptions
 from xlnet_tf.errors import listing, require
 
 
@@ -44,20 +44,20 @@ RACE_LEVELS = ("middle", "high")
 
 
 def named_task(name: str) -> NamedTask:
-    require(name in NAMED_TASKS, f"Unknown --task_name {name!r}. Known: {listing(NAMED_TASKS, 20)}.")
+    require(name in NAMED_TASKS, f"Unknown `task_name=` {name!r}. Known: {listing(NAMED_TASKS, 20)}.")
     return NAMED_TASKS[name]
 
 
 def read_split(name: str, folder: str, split: str, *, labelled: bool, levels: tuple[str, ...] = RACE_LEVELS) -> Records:
     """`split` is train, dev or test. IMDB and Yelp have no dev set, so their test set serves as one."""
     task = named_task(name)
-    require(files.gfile.isdir(folder), f"--data_dir {folder}: no such folder.")
+    require(files.gfile.isdir(folder), f"`data_dir=` {folder}: no such folder.")
     if name == "race":
         return choices.read_race(os.path.join(folder, split), levels)
     columns, two_way = task.columns, "train" if split == "train" else "test"
     if name == "imdb":
         path = os.path.join(folder, two_way)
-        require(files.gfile.isdir(path), f"{path}: no such folder. --data_dir should be the aclImdb folder.")
+        require(files.gfile.isdir(path), f"{path}: no such folder. `data_dir=` should be the aclImdb folder.")
         table = tables.from_grid(path, structured.read_class_folders(path, None, task.labels), "file", True)
         for row in table.rows:
             row[1] = row[1].replace("<br />", " ")
@@ -70,6 +70,7 @@ def read_split(name: str, folder: str, split: str, *, labelled: bool, levels: tu
         if name == "cola" and split == "test":
             columns = ("sentence", "label")
         options = TableOptions(separator="\t", quoting="none", header=not columns[0].isdecimal())
-        table = tables.read_table(os.path.join(folder, f"{split}{task.suffix * (split != 'train')}.tsv"), options)
+        stem = split if split == "train" else split + task.suffix
+        table = tables.read_table(os.path.join(folder, f"{stem}.tsv"), options)
     roles = dict(zip(("text", "text_pair"), columns[:-1], strict=False)) | ({"label": columns[-1]} if labelled else {})
     return records.from_columns(table, {role: records.find_column(table, x, "task_name") for role, x in roles.items()})

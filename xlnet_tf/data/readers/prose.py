@@ -1,17 +1,21 @@
 """Pretraining text as a stream of sentences, in bounded memory, whatever the file's layout."""
 
+import contextlib
 import itertools
 import json
+import os
 import re
 import statistics
+import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import TextIO
+from typing import Any, TextIO
 
 from xlnet_tf import files
-from xlnet_tf.config import one_of
+from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.data.readers import decoding
+from xlnet_tf.data.readers.memory import as_input, is_table
+from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.data.readers.structured import visible_files
 from xlnet_tf.errors import XLNetError, listing, require
 
@@ -25,18 +29,6 @@ _ENDS_LIKE_A_SENTENCE = re.compile(rf"[.!?:。！？：…][{_CLOSERS}\s]*$")
 _LAYOUTS = {"sentences": "a sentence a line", "paragraphs": "a paragraph a line", "wrapped": "wrapped paragraphs"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class TextOptions:
-    text_layout: str = "auto"
-    encoding: str | None = None
-    text_column: str = "text"  # of JSON Lines
-    use_eod: bool = True
-    from_raw_text: bool = True  # false for a line of ids for each sentence
-
-    def __post_init__(self) -> None:
-        one_of(self, "text_layout", "auto", *_LAYOUTS)
-
-
 def find_files(patterns: str) -> list[str]:
     """The files that comma-separated globs, files and folders name."""
     found = []
@@ -46,6 +38,29 @@ def find_files(patterns: str) -> list[str]:
         require(inside, f"No file matches {pattern}.")
         found += inside
     return list(dict.fromkeys(found))
+
+
+@contextlib.contextmanager
+def corpus_location(title: str, corpus: Any, column: str | None) -> Iterator[str]:
+    """A caller's glob or paths; or else a temporary file of its documents, which may be a table's text column."""
+    if isinstance(corpus, str | os.PathLike):
+        yield os.path.expanduser(corpus)
+        return
+    if isinstance(corpus, list | tuple) and corpus and all(isinstance(x, os.PathLike) for x in corpus):
+        yield ",".join(map(os.fspath, corpus))
+        return
+    if is_table(corpus):
+        corpus = read_records(as_input(title, corpus), TableOptions(text_column=column), Wanted(False, False)).inputs[
+            "text"
+        ]
+    with tempfile.TemporaryDirectory(prefix="xlnet-tf-") as folder:
+        with open(path := os.path.join(folder, f"{title}.jsonl"), "w") as file:
+            for n, document in enumerate(corpus):
+                require(
+                    isinstance(document, str), f"{title}, document {n}: it is a {type(document).__name__}, not a str."
+                )
+                file.write(json.dumps(document) + "\n")
+        yield path
 
 
 def _lines(file: TextIO) -> Iterator[str]:
@@ -126,7 +141,7 @@ def json_texts(path: str, file: TextIO, column: str) -> Iterator[str]:
             values = {key.strip().casefold(): value for key, value in record.items()}
             require(
                 column.casefold() in values,
-                f'{where}: no "{column}" among {listing(record)}. Name the key with --text_column.',
+                f'{where}: no "{column}" among {listing(record)}. Name the key with `text_column=`.',
             )
             record = values[column.casefold()]
         require(isinstance(record, str), f'{where}: "{column}" is not a text.')

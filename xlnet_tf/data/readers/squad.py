@@ -5,8 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.decoding import read_text
+from xlnet_tf.data.readers.memory import Columns, Input
+from xlnet_tf.data.readers.records import Records, Wanted
 from xlnet_tf.data.readers.structured import parse_json
+from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
 log = logging.getLogger(__name__)
@@ -57,8 +61,12 @@ def _locate(context: str, text: str, start: Any) -> tuple[int | None, bool]:
     return (found[0] if len(found) == 1 else None), False
 
 
-def read_questions(path: str, encoding: str | None = None) -> list[Question]:
-    entries = list(_entries(path, [value for _, value in parse_json(path, read_text(path, encoding))], {}))
+def read_questions(source: Input, encoding: str | None = None) -> list[Question]:
+    path = str(source)
+    values = (
+        source.rows() if isinstance(source, Columns) else [x for _, x in parse_json(path, read_text(path, encoding))]
+    )
+    entries = list(_entries(path, values, {}))
     require(entries, f"{path} holds no questions.")
     questions, moved, lost, stated = dict[str, Question](), list[str](), list[str](), False
     for number, entry in enumerate(entries, 1):
@@ -78,9 +86,12 @@ def read_questions(path: str, encoding: str | None = None) -> list[Question]:
         for text, start in given:
             at, right = _locate(entry["context"], text, start)
             if at is not None:
-                span, moved = (at, at + len(text.strip())), moved + [name] * (not right)
+                span = (at, at + len(text.strip()))
+                if not right:
+                    moved.append(name)
                 break
-        lost += [name] * bool(given and span is None)
+        if given and span is None:
+            lost.append(name)
         stated |= bool(given) or impossible
         answers = [text for text, _ in given] if impossible or entry.get("answers") is not None else None
         questions[name] = Question(name, entry["question"], entry["context"], answers, span)
@@ -106,3 +117,21 @@ def read_questions(path: str, encoding: str | None = None) -> list[Question]:
             f"or never: {listing(lost, 20)}. Such questions are answered and scored, but not trained on."
         )
     return found
+
+
+class _QuestionRecords(Records):
+    def texts(self) -> Iterator[str]:
+        """Each passage once, though many questions share it."""
+        return iter(dict.fromkeys(text for x in self.extras["parsed"] for text in (x.context, x.question)))
+
+
+def read_question_records(source: Input, options: TableOptions, wanted: Wanted) -> Records:
+    """`labels` is None if no question comes with its answers."""
+    questions = read_questions(source, options.encoding)
+    rows = [[x.question, x.context] for x in questions]
+    table = Table(str(source), ["question", "context"], rows, [x.id for x in questions], "question", [])
+    answers = [x.answers for x in questions]
+    labels = answers if any(x is not None for x in answers) else None
+    return _QuestionRecords(
+        table, {"question": table.column(0), "context": table.column(1)}, labels, extras={"parsed": questions}
+    )

@@ -36,7 +36,7 @@ def parse_json(path: str, text: str, **options: Any) -> list[tuple[int, Any]]:
         line += text.count("\n", start, at)
 
 
-def _cell(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     if isinstance(value, list):
         return [item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in value]
     if isinstance(value, str):
@@ -63,7 +63,7 @@ def read_json_table(path: str, text: str) -> tuple[Grid, str]:
     for line, record in records:
         require(isinstance(record, dict), f"{path}, {unit} {line}: each row must be a JSON object.")
     header = list(dict.fromkeys(key for _, record in records for key in record))
-    rows = [[_cell(record.get(key)) for key in header] for _, record in records]
+    rows = [[as_cell(record.get(key)) for key in header] for _, record in records]
     return Grid([header, *rows], [0, *(line for line, _ in records)], form, explicit=True), unit
 
 
@@ -102,7 +102,7 @@ def read_xlsx(path: str, data: bytes, sheet: str | None) -> Grid:
     except Exception as error:  # openpyxl lets its parsers' many exceptions through
         raise XLNetError(f"{path} is not an xlsx workbook, or is damaged ({error}).") from None
     require(grids, f"{path} is empty.")
-    require(len(grids) == 1, f"{path} has data on the sheets {listing(grids)}. Choose one, with --sheet.")
+    require(len(grids) == 1, f"{path} has data on the sheets {listing(grids)}. Choose one, with `sheet=`.")
     return next(iter(grids.values()))
 
 

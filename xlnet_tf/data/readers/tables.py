@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from xlnet_tf import files
-from xlnet_tf.config import one_of
+from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import decoding, delimited, structured
 from xlnet_tf.data.readers.delimited import Grid, is_blank
+from xlnet_tf.data.readers.memory import Columns, Input
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
 # The header names that say what a column is for.
@@ -48,32 +49,6 @@ _KNOWN = TEXT_NAMES | LABEL_NAMES | WEAKER_LABEL_NAMES | {*itertools.chain(*PAIR
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableOptions:
-    """What the user may say about a file. Whatever is left out is found from the file."""
-
-    encoding: str | None = None
-    separator: str | None = None
-    quoting: str = "auto"
-    header: bool | None = None
-    sheet: str | None = None
-    text_column: str | None = None
-    text_pair_column: str | None = None
-    label_column: str | None = None
-    option_columns: str | None = None
-
-    def __post_init__(self) -> None:
-        one_of(self, "quoting", "auto", "csv", "none")
-        if self.separator in ("tab", "\\t"):
-            object.__setattr__(self, "separator", "\t")
-        valid = self.separator is None or (len(self.separator) == 1 and self.separator not in '"\r\n ')
-        require(valid, f"--separator must be one character, or `tab`, not {self.separator!r}.")
-
-    def names(self) -> set[str]:
-        given = [self.text_column, self.text_pair_column, self.label_column]
-        return {key(name) for name in given if name and not name.isdecimal()}
-
-
 @dataclass
 class Table:
     path: str
@@ -103,9 +78,13 @@ def is_number(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def read_table(path: str, options: TableOptions, expected: Iterable[str] = ()) -> Table:
+def read_table(source: Input, options: TableOptions, expected: Iterable[str] = ()) -> Table:
     """`expected` are more names that mark a header."""
-    given = options.names() | set(map(key, expected))
+    if isinstance(source, Columns):
+        rows = [list(map(structured.as_cell, row)) for row in zip(*source.values.values(), strict=True)]
+        return Table(source.title, list(source.values), rows, list(source.index), "row", ["in memory"])
+    named = (options.text_column, options.text_pair_column, options.label_column)
+    path, given = source, {key(name) for name in (*named, *expected) if name and not name.isdecimal()}
     if files.gfile.isdir(path):
         return from_grid(path, structured.read_class_folders(path, options.encoding), "file", True)
     data, suffix = decoding.read_unzipped(path), decoding.suffix(path)
@@ -141,7 +120,7 @@ def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[
     if at is not None:
         titles = [cell.replace("\ufeff", "").strip() for cell in rows[at]]
         body = [n for n in range(at + 1, len(rows)) if names is None or rows[n] != rows[at]]
-        notes.append("a header" + f" under {counted(at, 'title row')}" * bool(at))
+        notes.append(f"a header under {counted(at, 'title row')}" if at else "a header")
         if repeats := len(rows) - at - 1 - len(body):
             notes.append(f"{counted(repeats, 'repeat')} of the header skipped")
         rows, lines = [rows[n] for n in body], [lines[n] for n in body]
@@ -156,7 +135,7 @@ def from_grid(path: str, grid: Grid, unit: str, header: bool | None, names: set[
             require(
                 is_blank(row[width:]) or unit == "row",
                 f"{path}, {unit} {line}: {len(row)} fields, where the first row has {width}. A text that holds "
-                "the separator must be in quotes. If the separator was misjudged, name it with --separator.",
+                "the separator must be in quotes. If the separator was misjudged, name it with `separator=`.",
             )
             short += len(row) < width and unit != "row"
             row[:] = row[:width] + [""] * (width - len(row))
@@ -198,7 +177,7 @@ def _find_header(path: str, rows: list[list[str]], names: set[str], stated: bool
     for at, row in enumerate(sample[: first + 6]):
         named = sum(key(cell) in names and not recurs(at, n) for n, cell in enumerate(row))
         narrower = all(_filled(above) < _filled(row) for above in sample[:at])
-        if named and (_filled(row) > 1 or at >= first) and (narrower or named > 1 or is_blank(row[1:]) * (at < 3)):
+        if named and (_filled(row) > 1 or at >= first) and (narrower or named > 1 or (is_blank(row[1:]) and at < 3)):
             return at
     if stated:
         return first
@@ -213,4 +192,4 @@ def _find_header(path: str, rows: list[list[str]], names: set[str], stated: bool
     for n in range(len(top)):
         if 5 * len({key(row[n]) for row in body}) <= len(body):  # labels, and the top cell is none of them
             return first
-    raise XLNetError(f"{path}: is the first row ({listing(top, 4)}) a header? Pass --header or --noheader.")
+    raise XLNetError(f"{path}: is the first row ({listing(top, 4)}) a header? Pass `header=True` or `header=False`.")

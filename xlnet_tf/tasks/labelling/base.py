@@ -1,48 +1,22 @@
 """A summary of the text, and a linear layer over it: what classification, regression and their kin share."""
 
 import abc
-from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import at_least, one_of
+from xlnet_tf.config.tasks import LabellingSettings
 from xlnet_tf.data.batching import Batch, Examples, Shuffled
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed, split
-from xlnet_tf.model.heads import SUMMARY_TYPES, Logits, Summary
+from xlnet_tf.model.heads import Logits, Summary
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, weighted_loss
 from xlnet_tf.tasks.labelling import documents
-from xlnet_tf.tasks.supervised import Prepared, Supervised, TextSettings
+from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text import layout
-
-
-@dataclass(frozen=True, kw_only=True)
-class LabellingSettings(TextSettings):
-    labels: tuple[str, ...] = ()
-    pair: bool = False
-    summary_type: str = "last"
-    use_summ_proj: bool = True
-    long_documents: bool = False
-    max_segments: int = 16  # of a long document, in training
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        one_of(self, "summary_type", *SUMMARY_TYPES)
-        at_least(self, 1, "max_segments")
-        require(not (self.long_documents and self.pair), "--long_documents reads single texts, not pairs.")
-
-
-def foreign_logits(task: Any, source_task: dict[str, Any]) -> Collection[str]:
-    """A source's last layer is kept only for the same task and the same labels, as far as the source tells them."""
-    labels, count = tuple(source_task.get("labels") or ()), source_task.get("label_count", 1)
-    same = labels == task.settings.labels if labels else count == (len(task.settings.labels) or 1)
-    return () if same and source_task.get("name") == task.name else ("logits/kernel", "logits/bias")
 
 
 class Labelling(Supervised):
@@ -81,9 +55,6 @@ class Labelling(Supervised):
         # The loop over a long document's segments stops early, so padding costs it nothing.
         return super().training_data(examples, batch_size, seed, None if self.settings.long_documents else parts)
 
-    def foreign_weights(self, source_task: dict[str, Any]) -> Collection[str]:
-        return foreign_logits(self, source_task)
-
     def summarize(self, batch: Batch, seed: Seed, **options: Any) -> tuple[tf.Tensor, Memory]:
         """The summary, [B, D], and the backbone's new memory."""
         backbone_seed, summary_seed = split(seed, 2)
@@ -105,7 +76,7 @@ class Labelling(Supervised):
     # From text
 
     def inputs(self) -> dict[str, tf.TensorSpec]:
-        return dict.fromkeys(("text", "text_pair")[: 1 + self.settings.pair], TEXTS)
+        return {"text": TEXTS, "text_pair": TEXTS} if self.settings.pair else {"text": TEXTS}
 
     def encode(self, inputs: Tensors, training: bool = False) -> layout.Row:
         """The scripts and the export both tokenize through this."""
@@ -117,9 +88,9 @@ class Labelling(Supervised):
 
     def on_cutting(self) -> str:
         if self.settings.long_documents:
-            return f"to --max_segments={self.settings.max_segments} segments for training."
-        whole = "" if self.settings.pair else "; --long_documents reads it all"
-        return f"{super().on_cutting()} --keep picks the part that stays{whole}."
+            return f"to `max_segments={self.settings.max_segments}` segments for training."
+        whole = "" if self.settings.pair else "; `long_documents=True` reads it all"
+        return f"{super().on_cutting()} `keep=` picks the part that stays{whole}."
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         row = self.encode(inputs)

@@ -2,33 +2,23 @@
 
 import logging
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.tasks import ClassificationSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Tensors, cross_entropy
-from xlnet_tf.tasks.labelling.base import Labelling, LabellingSettings
+from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClassificationSettings(LabellingSettings):
-    class_weights: str = ""  # "balanced", or as in "spam=3,ham=1"
-    predict_threshold: float = 0.0  # with two labels, how far the second's logit must lead
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(len(self.labels) in (0, 2) or not self.predict_threshold, "--predict_threshold needs two labels.")
 
 
 class Classification(Labelling):
@@ -44,7 +34,8 @@ class Classification(Labelling):
         fractions = all(map(is_number, found)) and not all(labels.label_key(x).lstrip("+-").isdigit() for x in found)
         require(
             not (fractions and len(found) > 20),
-            f"{records.table.path} has {len(found):,} different numbers as labels. For a scale, pass --is_regression.",
+            f"{records.table.path} has {len(found):,} different numbers as labels. "
+            "For a scale, pass `is_regression=True`.",
         )
         return super().settings_from(records) | {"labels": found}
 
@@ -65,8 +56,8 @@ class Classification(Labelling):
         weights = np.ones(len(known), np.float32)
         for label, _, weight in (item.rpartition("=") for item in self.settings.class_weights.split(",")):
             valid = label and is_number(weight) and 0 <= float(weight) < math.inf
-            require(valid, "--class_weights is `balanced`, or a list such as spam=3,ham=1.")
-            weights[labels.label_ids([label], known, lambda _: "--class_weights")] = float(weight)
+            require(valid, "`class_weights=` is `balanced`, or a list such as spam=3,ham=1.")
+            weights[labels.label_ids([label], known, lambda _: "`class_weights=`")] = float(weight)
         return weights
 
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:

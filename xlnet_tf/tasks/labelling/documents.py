@@ -31,9 +31,9 @@ def summarize(task: Any, batch: Batch, seed: Seed) -> tf.Tensor:
     window, rows = length - 2, ids.shape[0] or tf.shape(ids)[0]
 
     def read(n: tf.Tensor, memory: Memory, pooled: tf.Tensor) -> tuple:
-        places = tf.minimum(n * window + tf.range(window), tf.shape(ids)[1] - 1)
+        positions = tf.minimum(n * window + tf.range(window), tf.shape(ids)[1] - 1)
         left = tf.clip_by_value(count - n * window, 0, window)
-        part = segment(task.tokenizer.special, tf.gather(ids, places, axis=1), left)
+        part = segment(task.tokenizer.special, tf.gather(ids, positions, axis=1), left)
         own_seed = None if seed is None else make_seed(seed, n)
         summary, new = task.summarize(part, own_seed, mems=memory, mem_len=length, reuse_len=0)
         wins = ((left > 0) | tf.equal(n, 0))[:, None] & (tf.cast(summary, tf.float32) > pooled)

@@ -1,21 +1,18 @@
 """Choosing among a question's options. Each is read alone, as `passage <sep> question+option <sep> <cls>`."""
 
 import string
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import at_least
+from xlnet_tf.config.tasks import ChoiceSettings
 from xlnet_tf.data.batching import Batch
-from xlnet_tf.data.readers.choices import MAX_OPTIONS, read_choices
+from xlnet_tf.data.readers.choices import MAX_OPTIONS
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.data.readers.tables import TableOptions
-from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
-from xlnet_tf.tasks.labelling.base import Labelling, LabellingSettings
+from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared
 from xlnet_tf.text import layout
@@ -23,16 +20,6 @@ from xlnet_tf.text import layout
 _TAIL_BYTES = 8192
 _ABSENT = -1e9  # the logit of an option that a question lacks
 _NAMES = (*string.ascii_uppercase, *map(str, range(27, MAX_OPTIONS + 1)))
-
-
-@dataclass(frozen=True, kw_only=True)
-class ChoiceSettings(LabellingSettings):
-    max_qa_length: int = 128
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        at_least(self, 1, "max_qa_length")
-        require(not self.long_documents, "--long_documents does not go with multiple choice.")
 
 
 def _tail(texts: tf.Tensor) -> tf.Tensor:
@@ -44,7 +31,7 @@ def _tail(texts: tf.Tensor) -> tf.Tensor:
 def _with_option(question: tf.Tensor, option: tf.Tensor) -> tf.Tensor:
     """The option in place of every `_`, or else after the question."""
     parts = tf.strings.split(question, "_")
-    filling = tf.where(layout.places(parts) > 0, tf.gather(option, parts.value_rowids()), "")
+    filling = tf.where(layout.positions(parts) > 0, tf.gather(option, parts.value_rowids()), "")
     filled = tf.strings.reduce_join(parts.with_values(filling + parts.values), axis=1)
     return tf.where(layout.lengths(parts) > 1, filled, question + " " + option)
 
@@ -56,10 +43,7 @@ def _present(logits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
 class MultipleChoice(Labelling):
     name = "multiple_choice"
     Settings: ClassVar[type] = ChoiceSettings
-
-    @classmethod
-    def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
-        return read_choices(path, options, labelled=hints["labelled"], like=hints["like"])
+    reader = "choices"
 
     def inputs(self) -> dict[str, tf.TensorSpec]:
         # The count is needed because a server's batching pads `options` with other texts.
@@ -79,13 +63,13 @@ class MultipleChoice(Labelling):
         return layout.join(self.tokenizer.special, [kept, answer], cut)
 
     def on_cutting(self) -> str:
-        return f"to --max_seq_length={self.settings.max_seq_length} or --max_qa_length={self.settings.max_qa_length}."
+        return f"to `max_seq_length={self.settings.max_seq_length}` or `max_qa_length={self.settings.max_qa_length}`."
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         options = records.inputs["options"]
         most = max(map(len, options))
         columns = {name: [x for x in records.inputs[name] for _ in range(most)] for name in ("context", "question")}
-        columns["option"] = [option for row in options for option in [*row, *[""] * (most - len(row))]]
+        columns["option"] = [option for row in options for option in row + [""] * (most - len(row))]
         examples = self.tokenized(records, columns, self.encode, group=most)
         fields = {} if records.labels is None else self.label_fields(records, training)
         return Prepared(records, examples.with_fields(option_count=np.array([*map(len, options)], np.int32), **fields))

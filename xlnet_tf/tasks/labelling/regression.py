@@ -42,7 +42,7 @@ class Regression(Labelling):
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth = data.examples.fields["label"]
-        return Review([str(score) for score in truth], np.abs(numbers[:, 0] - truth), by_error=True)
+        return Review([str(score) for score in truth], np.abs(numbers[:, 0] - truth), is_distance=True)
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         return correlations(logits[:, 0], truth)

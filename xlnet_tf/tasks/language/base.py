@@ -45,16 +45,17 @@ class LanguageModel(abc.ABC):
         """
         options = {"padding_mask": real, "seed": seed, "mem_len": 0, "reuse_len": 0} | memory
         if self.objective != "permutation":
-            output = self.backbone(ids, rows=tf.maximum(targets - int(self.objective == "causal"), 0), **options)
+            rows = tf.maximum(targets - 1, 0) if self.objective == "causal" else targets
+            output = self.backbone(ids, rows=rows, **options)
             return self.logits(output.hidden), output.mems
         mask = permutation_mask(rank, rank > CONTEXT, tf.zeros_like(real), 0)
         output = self.backbone(ids, perm_mask=mask, targets=targets, rows=ids[:, :0], **options)
         return self.logits(output.query_hidden), output.mems
 
-    def ban(self, *allowed: int) -> np.ndarray:
+    def forbidden_logits(self, *allowed: int) -> np.ndarray:
         """What to add to logits, [V], so that no symbol but the `allowed` is chosen, and no id without a piece."""
         pieces = self.tokenizer.pieces
         symbols = {"<unk>", "<s>", "</s>", "<eop>", *(pieces[n] for n in self.tokenizer.special)}
-        ban = np.full(self.backbone.config.n_token, -np.inf, np.float32)
-        ban[[n for n, piece in enumerate(pieces) if piece not in symbols or n in allowed]] = 0
-        return ban
+        forbidden_logits = np.full(self.backbone.config.n_token, -np.inf, np.float32)
+        forbidden_logits[[n for n, piece in enumerate(pieces) if piece not in symbols or n in allowed]] = 0
+        return forbidden_logits

@@ -1,19 +1,14 @@
 """Prompt to completion: summaries, replies, translation. The prompt is read two-way, and bears no loss."""
 
-import dataclasses
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import at_least
+from xlnet_tf.config.tasks import CompletionSettings
 from xlnet_tf.data.batching import Batch, InOrder
-from xlnet_tf.data.readers import records as readers
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.data.readers.tables import TableOptions, read_table
-from xlnet_tf.errors import require
 from xlnet_tf.model import decoding
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import LanguageModelHead
@@ -21,28 +16,9 @@ from xlnet_tf.tasks.base import Core, Engine, Loss, Tensors, padding_mask, weigh
 from xlnet_tf.tasks.language.base import CONTEXT, LanguageModel
 from xlnet_tf.tasks.qa import squad_metrics
 from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import as_strings
-
-_USUAL_NAMES = {
-    "text": ("prompt", "source", "input", "text", "question"),
-    "label": ("completion", "target", "output", "summary", "answer"),
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompletionSettings(TextSettings):
-    max_completion_length: int = 32  # with the <sep> that ends it
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        at_least(self, 2, "max_completion_length")
-        require(
-            self.max_completion_length <= self.max_seq_length - 3,
-            f"max_completion_length {self.max_completion_length} leaves no room for a prompt in max_seq_length "
-            f"{self.max_seq_length}.",
-        )
 
 
 class Completion(Supervised, LanguageModel):
@@ -52,26 +28,8 @@ class Completion(Supervised, LanguageModel):
     packs = False
     replies = True
     Settings: ClassVar[type] = CompletionSettings
+    reader = "completions"
     metric = "eval_f1"
-
-    @classmethod
-    def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
-        table = read_table(path, options, (hints["like"] or {}).values())
-        roles = list(_USUAL_NAMES)[: 1 + hints["labelled"]]
-        # Where no completion is wanted, one with a usual name still tells which column is not the prompt.
-        options = options if hints["labelled"] else dataclasses.replace(options, label_column=None)
-        found = {x: readers.pick_column(table, x, options, hints["like"], usual) for x, usual in _USUAL_NAMES.items()}
-        free = [n for n in range(len(table.names)) if n not in found.values()] * (len(table.names) <= 2)
-        columns = {}
-        for role in roles:
-            require(
-                found[role] is not None or free, f"{path}: name the {_USUAL_NAMES[role][0]}s, with --{role}_column."
-            )
-            columns[role] = free.pop(0) if (column := found[role]) is None else column
-        require(len(set(columns.values())) == len(columns), f"{path}: one column is named for two purposes.")
-        if "label" in columns:
-            readers.texts_of(table, columns["label"])
-        return readers.from_columns(table, columns)
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.lm = LanguageModelHead(self.config)
@@ -79,27 +37,24 @@ class Completion(Supervised, LanguageModel):
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         ids, real = batch["input_ids"], padding_mask(batch)
-        place, completing = tf.range(tf.shape(ids)[1]), tf.equal(batch["segment_ids"], 1)
+        position, completing = tf.range(tf.shape(ids)[1]), tf.equal(batch["segment_ids"], 1)
         count = tf.reduce_sum(tf.cast(completing, tf.int32), axis=1, keepdims=True)
-        nth = tf.range(tf.minimum(self.settings.max_completion_length, tf.size(place)))
-        targets = tf.minimum(batch["length"][:, None] - count + nth, place[-1])
-        logits, _ = self.logits_in_order(ids, real, tf.where(completing, place, CONTEXT), targets, seed)
+        nth = tf.range(tf.minimum(self.settings.max_completion_length, tf.size(position)))
+        targets = tf.minimum(batch["length"][:, None] - count + nth, position[-1])
+        logits, _ = self.logits_in_order(ids, real, tf.where(completing, position, CONTEXT), targets, seed)
         weights = tf.cast(nth < count, tf.float32) * batch["weight"][:, None]
         losses = weights * tf.nn.sparse_softmax_cross_entropy_with_logits(tf.gather(ids, targets, batch_dims=1), logits)
         return weighted_loss(tf.reduce_sum(losses, axis=1), batch)._replace(weight=tf.reduce_sum(weights))
 
     def outputs(self, batch: Batch) -> Tensors:
         """Greedy decoding. `completion_ids` are filled up with `<sep>`."""
-        most, sep, ban = (
-            self.settings.max_completion_length,
-            self.tokenizer.special.sep,
-            self.ban(self.tokenizer.special.sep),
-        )
+        most, sep = self.settings.max_completion_length, self.tokenizer.special.sep
+        forbidden_logits = self.forbidden_logits(sep)
 
         def step(
             n: tf.Tensor, hidden: tf.Tensor, cache: Any, ids: tf.Tensor, total: tf.Tensor, ended: tf.Tensor
         ) -> Any:
-            log_probs = tf.nn.log_softmax(self.logits(hidden)[:, 0] + ban)
+            log_probs = tf.nn.log_softmax(self.logits(hidden)[:, 0] + forbidden_logits)
             token = tf.where(ended, sep, tf.argmax(log_probs, axis=-1, output_type=tf.int32))
             total += tf.where(ended, 0.0, tf.reduce_max(log_probs, axis=-1))
             ids = tf.where(tf.equal(tf.range(most), n), token[:, None], ids)
@@ -108,7 +63,7 @@ class Completion(Supervised, LanguageModel):
 
         zeros = tf.zeros_like(batch["length"])
         prompt = decoding.start(self.backbone, batch["input_ids"], batch["length"], most)
-        first = (tf.constant(0), *prompt, zeros[:, None] + [sep] * most, tf.cast(zeros, tf.float32), zeros > 0)
+        first = (tf.constant(0), *prompt, zeros[:, None] + tf.fill([most], sep), tf.cast(zeros, tf.float32), zeros > 0)
         *_, ids, total, _ = tf.while_loop(lambda n, *rest: (n < most) & ~tf.reduce_all(rest[-1]), step, first)
         return {"completion_ids": ids, "log_probability": total}
 
@@ -133,7 +88,7 @@ class Completion(Supervised, LanguageModel):
 
     def on_cutting(self) -> str:
         s = self.settings
-        return f"to --max_seq_length={s.max_seq_length} or --max_completion_length={s.max_completion_length}."
+        return f"to `max_seq_length={s.max_seq_length}` or `max_completion_length={s.max_completion_length}`."
 
     def _texts(self, ids: tf.Tensor) -> tf.Tensor:
         return self.tokenizer.detokenize(tf.ragged.boolean_mask(ids, tf.not_equal(ids, self.tokenizer.special.sep)))
@@ -146,14 +101,10 @@ class Completion(Supervised, LanguageModel):
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         """For evaluation, the examples are the prompts alone, and `extra` has the completions too."""
-        whole = (
-            None
-            if records.labels is None
-            else self.tokenized(records, records.inputs | {"completion": records.labels}, self.encode)
-        )
-        return Prepared(
-            records, whole if whole and training else self.tokenized(records, records.inputs, self.encode), whole
-        )
+        if records.labels is None:
+            return Prepared(records, self.tokenized(records, records.inputs, self.encode))
+        whole = self.tokenized(records, records.inputs | {"completion": records.labels}, self.encode)
+        return Prepared(records, whole if training else self.tokenized(records, records.inputs, self.encode), whole)
 
     def run(self, engine: Engine, data: Prepared) -> dict[str, Any]:
         outputs: dict[str, Any] = engine.outputs(data.examples)
@@ -185,6 +136,5 @@ class Completion(Supervised, LanguageModel):
 
     def review(self, numbers: Any, data: Prepared) -> Review:
         truth = self._truth(data)
-        return Review(
-            truth, np.exp(numbers["log_probability"], dtype=float) * (np.array(truth, object) != numbers["texts"])
-        )
+        is_wrong = np.array(truth, object) != numbers["texts"]
+        return Review(truth, np.where(is_wrong, np.exp(numbers["log_probability"], dtype=float), 0))

@@ -69,11 +69,13 @@ class Pretraining(Encoder, LanguageModel):
         s, ids = self.settings, batch["input_ids"]
         backbone_seed, summary_seed = split(seed, 2)
         # The last layer's content stream is computed only where a loss reads it.
-        cls_row = tf.fill([ids.shape[0], int(s.pair_loss != "none")], s.seq_len - 1)
+        cls_row = tf.fill([ids.shape[0], 0 if s.pair_loss == "none" else 1], s.seq_len - 1)
         if s.objective == "permutation":
             where = {"targets": batch["targets"], "rows": cls_row}
+        elif s.objective == "masked":
+            where = {"rows": tf.concat([batch["targets"], cls_row], axis=1)}
         else:
-            where = {"rows": tf.concat([batch["targets"], cls_row], axis=1)} if s.objective == "masked" else {}
+            where = {}
         output = self.backbone(
             ids,
             segment_ids=batch.get("segment_ids"),
@@ -115,8 +117,8 @@ class Pretraining(Encoder, LanguageModel):
     def fill_first(self, text: tf.Tensor) -> Tensors:
         """The best pieces for each text's first blank. With no blank, they are empty and have probability 0."""
         special, whole, room = self.tokenizer.special, blanks.tokenize(self.tokenizer, text), self.max_length - 2
-        place = tf.where(tf.equal(whole.values, special.mask), layout.places(whole), 2**30)
-        first = tf.math.unsorted_segment_min(place, whole.value_rowids(), whole.nrows())
+        position = tf.where(tf.equal(whole.values, special.mask), layout.positions(whole), 2**30)
+        first = tf.math.unsorted_segment_min(position, whole.value_rowids(), whole.nrows())
         found = first < 2**30
         # A long text keeps the tokens around its blank.
         kept = layout.cut(
@@ -137,7 +139,7 @@ class Pretraining(Encoder, LanguageModel):
 
         spec = tf.TensorSpec([self.config.n_token])
         logits = tf.map_fn(one, (ids, rank, targets, batch["length"]), fn_output_signature=spec, parallel_iterations=1)
-        log_probs, best = tf.math.top_k(tf.nn.log_softmax(logits) + self.ban(), _CANDIDATES)
+        log_probs, best = tf.math.top_k(tf.nn.log_softmax(logits) + self.forbidden_logits(), _CANDIDATES)
         pieces = self.tokenizer.detokenize(tf.RaggedTensor.from_tensor(tf.reshape(best, [-1, 1])))
         return {
             "candidates": tf.where(found[:, None], tf.reshape(pieces, [-1, _CANDIDATES]), ""),

@@ -1,54 +1,27 @@
 """Extractive question answering, with the paper's head and decoding."""
 
-import dataclasses
 import logging
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import at_least, valid_length
+from xlnet_tf.config.tasks import AnswerSettings
 from xlnet_tf.data.batching import Batch, Examples
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.squad import Question
 from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.span_head import SpanHead
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Task, Tensors, padding_mask, weighted_loss
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, weighted_loss
 from xlnet_tf.tasks.qa import squad_metrics, windows
 from xlnet_tf.tasks.qa.windows import Windows
-from xlnet_tf.tasks.supervised import as_examples, chunks
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, Tuning, as_examples, chunks
 from xlnet_tf.text import layout
-from xlnet_tf.text.vocabulary import warn_of_unknown
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class AnswerSettings:
-    max_seq_length: int = 512
-    max_query_length: int = 64
-    doc_stride: int = 128
-    max_answer_length: int = 64
-    n_best_size: int = 5
-    start_n_top: int = 5
-    end_n_top: int = 5
-    null_threshold: float | None = None  # no answer where the no-answer logit is above this
-
-    def __post_init__(self) -> None:
-        valid_length(self, 8)
-        at_least(
-            self, 1, "max_query_length", "doc_stride", "max_answer_length", "n_best_size", "start_n_top", "end_n_top"
-        )
-        require(max(self.start_n_top, self.end_n_top) <= 100, "start_n_top and end_n_top must be at most 100.")
-        require(math.isfinite(self.null_threshold or 0), "null_threshold must be a finite number.")
-
-
-class Features(NamedTuple):
-    questions: list[Question]
-    parts: list[Windows]  # of a run of questions each
 
 
 class Answers(NamedTuple):
@@ -66,9 +39,13 @@ def _top(log_probs: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
     )
 
 
-class QuestionAnswering(Task):
+class QuestionAnswering(Supervised):
     name = "question_answering"
     Settings: ClassVar[type] = AnswerSettings
+    reader = "questions"
+    metric = "best_f1"
+    metric_notes: ClassVar = dict.fromkeys(("best_exact", "best_f1"), "tuned on these questions")
+    tuned_settings = ("null_threshold",)
     free_settings = ("max_answer_length", "n_best_size", "start_n_top", "end_n_top", "null_threshold")
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
@@ -83,8 +60,8 @@ class QuestionAnswering(Task):
         backbone_seed, head_seed = split(seed, 2)
         hidden = tf.cast(self.read(batch, backbone_seed).hidden, tf.float32)
         passage = tf.reduce_sum(tf.cast(padding_mask(batch) & tf.equal(batch["segment_ids"], 0), tf.int32), axis=1) - 1
-        place, cls = tf.range(tf.shape(hidden)[1]), batch["length"] - 1
-        allowed = (place < passage[:, None]) | tf.equal(place, cls[:, None])
+        position, cls = tf.range(tf.shape(hidden)[1]), batch["length"] - 1
+        allowed = (position < passage[:, None]) | tf.equal(position, cls[:, None])
         start = self.span.start_log_probs(hidden, allowed)
         return hidden, allowed, start, self.span.no_answer_logit(hidden, start, cls, head_seed)
 
@@ -137,23 +114,35 @@ class QuestionAnswering(Task):
             "truncated": found.truncated,
         }
 
-    def features(self, questions: list[Question]) -> Features:
+    def _features(self, questions: list[Question]) -> list[Windows]:
+        """The windows, for a run of questions at a time."""
         columns = {"question": [x.question for x in questions], "context": [x.context for x in questions]}
         parts = [self._windows(**chunk) for chunk in chunks(columns)]
         if cut := [questions[n].id for n in np.flatnonzero(np.concatenate([part.truncated for part in parts]))]:
             log.info(f"Cut {counted(len(cut), 'question')} to fit the window, or the context to 1 MB: {listing(cut)}.")
-        ids = np.concatenate([part.row.input_ids.values for part in parts])
-        warn_of_unknown(self.tokenizer, ids, counted(len(questions), "question"))
-        return Features(questions, parts)
+        return parts
 
-    def training_examples(self, questions: list[Question]) -> Examples:
+    def prepare(self, records: Records, training: bool = False) -> Prepared:
+        """The examples are windows. `extra` maps them back to characters."""
+        questions = records.extras["parsed"]
+        if training:
+            examples = self._training_examples(questions)
+            log.info(f"{len(examples):,} windows to train on.")
+            return Prepared(records, examples)
+        parts = self._features(questions)
+        return Prepared(records, Examples.join([as_examples(part.row) for part in parts]), parts)
+
+    def check_evaluable(self, data: Prepared) -> None:
+        require(data.records.labels is not None, f"{data.records.title} has no answers to score against.")
+
+    def _training_examples(self, questions: list[Question]) -> Examples:
         """A window without the whole answer points both ends at `<cls>`."""
         unlabelled = [question.id for question in questions if question.answers is None]
         require(not unlabelled, f"Training needs answers, and these questions have none given: {listing(unlabelled)}.")
         usable = [question for question in questions if question.span or not question.answers]
         require(usable, "No answer could be found in its context, so there is nothing to train on.")
         remaining, parts = iter(usable), []
-        for part in self.features(usable).parts:
+        for part in self._features(usable):
             offsets = zip(part.starts.numpy(), part.ends.numpy(), strict=True)
             tokens = np.array([token_span(next(remaining).span, *pair) for pair in offsets])
             examples, owner = as_examples(part.row), part.question.numpy()
@@ -163,10 +152,10 @@ class QuestionAnswering(Task):
             parts.append(examples.with_fields(start=start, end=end))
         return Examples.join(parts)
 
-    def run(self, engine: Engine, features: Features) -> Answers:
-        beams = engine.outputs(Examples.join([as_examples(part.row) for part in features.parts]))
-        remaining, done, answers, odds = iter(features.questions), 0, Answers([], np.empty(0), []), []
-        for part in features.parts:
+    def run(self, engine: Engine, data: Prepared) -> Answers:
+        beams, contexts = engine.outputs(data.examples), iter(data.records.inputs["context"])
+        answers, odds, done = Answers([], np.empty(0), []), [], 0
+        for part in data.extra:
             beam = {name: tf.constant(x[done : done + len(part.question)]) for name, x in beams.items()}
             done += len(part.question)
             spans = windows.candidates(part, self.settings, beam)
@@ -174,7 +163,7 @@ class QuestionAnswering(Task):
             bounds = np.flatnonzero(np.diff(part.question.numpy())) + 1
             by_question = {name: np.split(x.numpy(), bounds) for name, x in spans.items()}
             for n, (start, end) in enumerate(zip(best["start"], best["end"], strict=True)):
-                context = next(remaining).context
+                context = next(contexts)
                 answers.spans.append(context[start:end])
                 answers.n_best.append(self._n_best(context, {name: x[n].ravel() for name, x in by_question.items()}))
             odds.append(best["null_odds"])
@@ -192,17 +181,38 @@ class QuestionAnswering(Task):
         shares = np.exp(scores - scores[0]) / np.exp(scores - scores[0]).sum()
         return [{"text": text, "probability": float(p), **x} for (text, x), p in zip(best.items(), shares, strict=True)]
 
-    def score(self, questions: list[Question], answers: Answers) -> tuple[dict[str, float], float]:
+    def _score(self, answers: Answers, data: Prepared) -> tuple[dict[str, float], float]:
         """Over the questions whose answers are given. Also the threshold that would be best."""
+        questions = data.records.extras["parsed"]
         known = [n for n, question in enumerate(questions) if question.answers is not None]
-        picked = [questions[n] for n in known], [answers.spans[n] for n in known], answers.null_odds[known]
-        return squad_metrics.score(*picked, self.settings.null_threshold)
+        spans, odds = [answers.spans[n] for n in known], answers.null_odds[known]
+        return squad_metrics.score([questions[n] for n in known], spans, odds, self.settings.null_threshold)
 
-    def evaluate(self, engine: Engine, data: Features) -> dict[str, float]:
-        return self.score(data.questions, self.run(engine, data))[0]
+    def results(self, numbers: Answers, data: Prepared) -> dict[str, float]:
+        results, _ = self._score(numbers, data)
+        if self.settings.null_threshold is not None:
+            results["null_threshold"] = self.settings.null_threshold
+        return results
 
-    def set_threshold(self, threshold: float | None) -> None:
-        self.settings = dataclasses.replace(self.settings, null_threshold=threshold)
+    def tune(self, numbers: Answers, data: Prepared) -> Tuning | None:
+        results, best = self._score(numbers, data)
+        if "NoAns_total" not in results:
+            return None
+        log.info(f"The no-answer threshold is now {best:.4f}, tuned for F1 on these questions.")
+        notes = dict.fromkeys(("exact", "f1"), "with the threshold tuned on these questions")
+        return Tuning({"null_threshold": best}, notes)
+
+    def predictions(self, numbers: Answers, data: Prepared) -> Predictions:
+        threshold, odds = self.settings.null_threshold, numbers.null_odds.tolist()
+        most = math.inf if threshold is None else threshold
+        texts = ["" if x > most else span for span, x in zip(numbers.spans, odds, strict=True)]
+        ids = [question.id for question in data.records.extras["parsed"]]
+        contents: dict[str, list] = {
+            "predictions.json": texts,
+            "nbest_predictions.json": numbers.n_best,
+            "null_odds.json": odds,
+        }
+        return Predictions(texts, None, odds, {name: dict(zip(ids, x, strict=True)) for name, x in contents.items()})
 
 
 def token_span(span: tuple[int, int] | None, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:

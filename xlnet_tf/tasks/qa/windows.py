@@ -14,7 +14,7 @@ UNLIKELY = -1e4  # the end's log-probability in a last-resort span
 class Windows(NamedTuple):
     row: layout.Row  # [W]: passage <sep> question <sep> <cls>
     question: tf.Tensor  # [W], which question each belongs to
-    first: tf.Tensor  # [W], its first token's place in the context
+    first: tf.Tensor  # [W], its first token's position in the context
     room: tf.Tensor  # [B], the most context tokens in a window
     count: tf.Tensor  # [B], tokens in the context
     starts: tf.RaggedTensor  # [B, None], each context token's first character
@@ -30,7 +30,7 @@ def make_windows(tokenizer: Tokenizer, settings: Any, question: tf.Tensor, conte
     distinct, which = tf.unique(context)
     pieces = tokenizer.tokenize_with_offsets(layout.clip(distinct))
     # A span that ends on a lone word-start mark ends with the word before.
-    solid = (pieces.ends.values > pieces.starts.values) | tf.equal(layout.places(pieces.ids), 0)
+    solid = (pieces.ends.values > pieces.starts.values) | tf.equal(layout.positions(pieces.ids), 0)
     ends = tf.gather(tf.boolean_mask(pieces.ends.values, solid), tf.cumsum(tf.cast(solid, tf.int32)) - 1)
     ids, starts, ends = (tf.gather(x, which) for x in (pieces.ids, pieces.starts, pieces.ends.with_values(ends)))
 
@@ -42,9 +42,11 @@ def make_windows(tokenizer: Tokenizer, settings: Any, question: tf.Tensor, conte
     owner = tf.cast(numbers.value_rowids(), tf.int32)
     first = numbers.values * tf.gather(step, owner)
     base = tf.gather(tf.cast(ids.row_starts(), tf.int32), owner)
-    places = tf.ragged.range(base + first, base + tf.minimum(first + tf.gather(room, owner), tf.gather(count, owner)))
+    positions = tf.ragged.range(
+        base + first, base + tf.minimum(first + tf.gather(room, owner), tf.gather(count, owner))
+    )
     cut = (layout.lengths(asked) < layout.lengths(whole)) | layout.is_clipped(context)
-    parts = [places.with_values(tf.gather(ids.values, places.values)), tf.gather(asked, owner)]
+    parts = [positions.with_values(tf.gather(ids.values, positions.values)), tf.gather(asked, owner)]
     return Windows(
         layout.join(tokenizer.special, parts, tf.gather(cut, owner)), owner, first, room, count, starts, ends, cut
     )

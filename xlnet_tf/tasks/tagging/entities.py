@@ -47,7 +47,7 @@ def decode(texts: tf.Tensor, pieces: Pieces, tags: tf.Tensor, labels: Sequence[s
     """The same rules in a graph, on raw text. `tags` has one entry for each of `pieces.ids.values`."""
     solid = pieces.ends.values > pieces.starts.values
     ids, starts, ends = (layout.keep_where(x, solid) for x in pieces)
-    tags, first = tf.boolean_mask(tags, solid), tf.equal(layout.places(ids), 0)
+    tags, first = tf.boolean_mask(tags, solid), tf.equal(layout.positions(ids), 0)
 
     def before(x: tf.Tensor) -> tf.Tensor:
         return tf.concat([x[:1], x[:-1]], axis=0)

@@ -1,65 +1,35 @@
 """A tag for each word: names, or parts of speech."""
 
-import collections
 import dataclasses
 import itertools
-import re
-from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.tasks import TaggingSettings
 from xlnet_tf.data.batching import Batch, Examples
-from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.data.readers import labels
-from xlnet_tf.data.readers.conll import read_tagged
+from xlnet_tf.data.readers.conll import join_words
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.data.readers.tables import TableOptions
 from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import Logits
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, weighted_loss
-from xlnet_tf.tasks.labelling.base import foreign_logits
-from xlnet_tf.tasks.review import ClassScore, Review, review_choices
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, TextSettings, as_examples, chunks
+from xlnet_tf.tasks.review import Review, average_score, class_scores, review_choices
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, as_examples, chunks
 from xlnet_tf.tasks.tagging import entities
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Pieces
-
-_UNSPACED_PAIR = re.compile(f"[{UNSPACED}\uff00-\uffef]{{2}}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TaggingSettings(TextSettings):
-    labels: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(self.keep == "head", "A tagger keeps the head of a long text, so --keep does not apply.")
-
-
-def _join(words: list[str]) -> tuple[str, np.ndarray]:
-    """The sentence as it would be written, and where each word starts. Chinese gets no spaces."""
-    text, starts = "", []
-    for word in words:
-        text += " " * bool(text and not _UNSPACED_PAIR.match(text[-1] + word))
-        starts.append(len(text))
-        text += word
-    return text, np.array(starts, int)
 
 
 class Tagging(Supervised):
     name = "tagging"
     Settings: ClassVar[type] = TaggingSettings
+    reader = "tags"
     metric = "eval_f1"
     per_token = ("logits",)
-
-    @classmethod
-    def read_file(cls, path: str, options: TableOptions, **hints: Any) -> Records:
-        return read_tagged(path, options, labelled=hints["labelled"], like=hints["like"])
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -72,9 +42,6 @@ class Tagging(Supervised):
         self.named = entities.are_entities(self.settings.labels)
         self.linear = Logits(self.config, len(self.settings.labels))
         return [self.linear]
-
-    def foreign_weights(self, source_task: dict[str, Any]) -> Collection[str]:
-        return foreign_logits(self, source_task)
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         """`tags` count from 1; 0 marks a piece that has none."""
@@ -117,7 +84,7 @@ class Tagging(Supervised):
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         """`extra` gives, for each word, the piece that covers its start (or -1) and whether it began earlier."""
-        texts, word_starts = zip(*map(_join, records.inputs["words"]), strict=True)
+        texts, word_starts = zip(*map(join_words, records.inputs["words"]), strict=True)
         encode = tf.function(self.encode, [TEXTS], autograph=False)
         parts, offsets, cut = [], list[tuple](), 0
         for row, pieces in (encode(chunk["text"]) for chunk in chunks({"text": list(texts)})):
@@ -146,13 +113,13 @@ class Tagging(Supervised):
 
     def _chosen(self, logits: np.ndarray, data: Prepared) -> tuple[list[np.ndarray], np.ndarray]:
         """Each word's tag; and for each sentence, the probability of its least sure one."""
-        best, sureness = logits.argmax(-1), tf.nn.softmax(logits).numpy().max(-1)
+        best, confidence = logits.argmax(-1), tf.nn.softmax(logits).numpy().max(-1)
         inside, default = self._inside_ids(), self.settings.labels.index(self._default_tag())
         chosen = [
             np.where(piece < 0, default, np.where(began, inside[row[piece]], row[piece]))
             for row, (piece, began) in zip(best, data.extra, strict=True)
         ]
-        least = [row[piece[piece >= 0]].min(initial=1) for row, (piece, _) in zip(sureness, data.extra, strict=True)]
+        least = [row[piece[piece >= 0]].min(initial=1) for row, (piece, _) in zip(confidence, data.extra, strict=True)]
         return chosen, np.array(least)
 
     def _spans(self, row: np.ndarray) -> set[tuple[str, int, int]]:
@@ -169,23 +136,25 @@ class Tagging(Supervised):
         ]
         return Predictions(self._shown(chosen), confidence, logits)
 
-    def review(self, numbers: np.ndarray, data: Prepared) -> Review:
-        (chosen, confidence), truth, names = (
-            self._chosen(numbers, data),
-            self._truth(data.records),
-            self.settings.labels,
+    def _entities(self, truth: list[np.ndarray], chosen: list[np.ndarray]) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The kinds; and each span's true and predicted kind, or -1, for every span that is either."""
+        wanted, found = (
+            {(n, first, last): kind for n, row in enumerate(rows) for kind, first, last in self._spans(row)}
+            for rows in (truth, chosen)
         )
-        wrongness = confidence * [(a != b).any() for a, b in zip(chosen, truth, strict=True)]
-        if not self.named:
-            words = review_choices(names, np.concatenate(truth), np.concatenate(chosen), np.ones(1))
-            return words._replace(truth=self._shown(truth), wrongness=wrongness)
-        right, predicted, support = (collections.Counter[str]() for _ in range(3))
-        for rows in zip(chosen, truth, strict=True):
-            found, wanted = map(self._spans, rows)
-            for counter, spans in ((right, found & wanted), (predicted, found), (support, wanted)):
-                counter.update(kind for kind, _, _ in spans)
-        classes = tuple(ClassScore.of(x, right[x], predicted[x], support[x]) for x in sorted(predicted | support))
-        return Review(self._shown(truth), wrongness, classes)
+        kinds, spans = sorted({*wanted.values(), *found.values()}), list(wanted | found)
+        ids = {kind: n for n, kind in enumerate(kinds)}
+        true_ids, predicted_ids = (np.array([ids.get(x.get(span, ""), -1) for span in spans]) for x in (wanted, found))
+        return kinds, true_ids, predicted_ids
+
+    def review(self, numbers: np.ndarray, data: Prepared) -> Review:
+        chosen, confidence = self._chosen(numbers, data)
+        truth = self._truth(data.records)
+        error = np.where([(a != b).any() for a, b in zip(chosen, truth, strict=True)], confidence, 0)
+        if self.named:
+            return Review(self._shown(truth), error, class_scores(*self._entities(truth, chosen)))
+        words = review_choices(self.settings.labels, np.concatenate(truth), np.concatenate(chosen), np.ones(1))
+        return words._replace(truth=self._shown(truth), error=error)
 
     def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
         """`eval_f1` is over whole entities. For plain tags it is over words, and so equals the accuracy."""
@@ -194,9 +163,7 @@ class Tagging(Supervised):
         tags = data.examples.batch(np.arange(len(numbers)), numbers.shape[1])["tags"]
         results = {"eval_f1": accuracy, "eval_accuracy": accuracy}
         if self.named:
-            found, wanted = (
-                {(n, *span) for n, row in enumerate(rows) for span in self._spans(row)} for rows in (chosen, truth)
-            )
-            total = ClassScore.of("", len(found & wanted), len(found), len(wanted))
+            kinds, true_ids, predicted_ids = self._entities(truth, chosen)
+            total = average_score(len(kinds), true_ids, predicted_ids, "micro")
             results |= {"eval_f1": total.f1, "eval_precision": total.precision, "eval_recall": total.recall}
         return results | {"eval_loss": float(np.mean(cross_entropy(tags[tags > 0] - 1, numbers[tags > 0])))}

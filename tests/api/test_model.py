@@ -13,8 +13,9 @@ import xlnet_tf
 from tests import every_task, support
 from tests.support import close, micro_config
 from xlnet_tf import Model, XLNet, XLNetError
+from xlnet_tf.config.inference import Sampling
 from xlnet_tf.inference import generation
-from xlnet_tf.inference.generation import Generator, Sampling
+from xlnet_tf.inference.generation import Generator
 from xlnet_tf.inference.scoring import Scorer
 from xlnet_tf.tasks.language.base import CONTEXT
 from xlnet_tf.tasks.language.pretraining import Pretraining

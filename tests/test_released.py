@@ -1,0 +1,26 @@
+"""What was released keeps working: every flag with its default, and every public parameter."""
+
+import pytest
+
+from tests import released
+from tests.support import FIXTURES, read_json
+
+RELEASED = read_json(FIXTURES / "released.json")
+# `export_xla` was False, and is now None: that is False for every device but the GPU, which came later.
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_every_flag_keeps_its_default(command):
+    expected = {name: None if name == "export_xla" else x for name, x in RELEASED["flags"][command].items()}
+    found = released.flags()[command]
+    assert {name: found.get(name, "missing") for name in expected} == expected
+
+
+def test_every_call_keeps_its_parameters():
+    found = released.calls()
+    for name, parameters in RELEASED["calls"].items():
+        expected = [["xla", x[1], "None"] if (name, x[0]) == ("Model.export", "xla") else x for x in parameters]
+        old = {parameter[0] for parameter in expected}
+        assert [x for x in found[name] if x[0] in old] == expected, name
+        added = [x for x in found[name] if x[0] not in old]
+        assert all(kind == "KEYWORD_ONLY" and default != "required" for _, kind, default in added), name

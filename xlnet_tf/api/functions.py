@@ -1,0 +1,183 @@
+"""Loading, fine-tuning and pretraining from Python. Each keyword is the flag of the same name."""
+
+import contextlib
+import logging
+import os
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from xlnet_tf import display, files, hardware
+from xlnet_tf.api.model import Model, Path
+from xlnet_tf.data.pretraining.corpus import is_prepared
+from xlnet_tf.data.readers.memory import as_input
+from xlnet_tf.data.readers.prose import corpus_location
+from xlnet_tf.errors import listing, require
+from xlnet_tf.runs import fine_tuning, pretraining, spec
+from xlnet_tf.runs.job import Outcome
+from xlnet_tf.serving.export import plain_copy
+from xlnet_tf.startup import quiet_tensorflow
+from xlnet_tf.tasks import registry
+from xlnet_tf.training.history import History
+from xlnet_tf.weights import saving
+from xlnet_tf.weights.model_dir import MODEL, RESULTS
+from xlnet_tf.weights.opening import open_source
+from xlnet_tf.weights.source import Source
+
+log = logging.getLogger(__name__)
+
+_ASK_FOR_EVALUATION = ("eval_file", "eval_fraction", "eval_steps", "keep_best", "best_metric", "patience")
+
+
+def load(
+    source: Path,
+    *,
+    model_config_path: Path | None = None,
+    spiece_model_file: Path | None = None,
+    head: str | None = None,
+    uncased: bool | None = None,
+    keep_accents: bool | None = None,
+    precision: str = "float32",
+    **settings: Any,
+) -> Model:
+    """Opens a model folder or model_dir, a 2019 checkpoint or zip, or a Hugging Face folder or hub name.
+
+    `head` picks one head of a 2019 checkpoint that has several, such as "classification_imdb" or "squad".
+    `precision` is float32, mixed_bfloat16, mixed_float16 or auto. The weights and the outputs are float32 in all.
+    `settings` replace the task's, as in a classifier's `max_seq_length=256` or `pair=True`. What was loaded is logged.
+    """
+    hardware.warn_of_unused_gpu()
+    precision = hardware.choose_precision(precision, hardware.default_device_type())
+    location = os.path.expanduser(source)
+    config_path, vocabulary = (os.fspath(x) if x else None for x in (model_config_path, spiece_model_file))
+    opened = open_source(location, config_path=config_path, vocabulary_path=vocabulary, head=head)
+    if opened.task.get("name") in ("pretraining", "encoder"):
+        heads = listing(opened.other_heads)
+        require(not head, f"{opened.origin} has no head {head!r}. It has: {heads or 'none'}.")
+        if heads:
+            log.warning(f"No fine-tuned head is taken, as there are several. Name one, with `head=`: {heads}.")
+    cleaning = {"uncased": uncased, "keep_accents": keep_accents}
+    model = Model(registry.restore(opened, settings, {k: x for k, x in cleaning.items() if x is not None}, precision))
+    if opened.origin == os.path.join(location, MODEL):
+        model.history = History(location).training
+        if files.gfile.exists(results := os.path.join(location, RESULTS)):
+            model.results = files.read_json(results)
+    return model
+
+
+def _starting_model(settings: dict[str, Any]) -> Source | None:
+    """Takes a Model out of the settings, and leaves a name for it by which a resumed run can know it again."""
+    model = settings.get("init_checkpoint")
+    if not isinstance(model, Model):
+        return None
+    checksum = 0
+    for weight in model._task.weights.values():
+        checksum = zlib.crc32(weight.numpy().data, checksum)
+    settings["init_checkpoint"] = name = f"a Model with checksum {checksum:08x}"
+    return saving.as_source(model._task, name)
+
+
+def _trained_model(outcome: Outcome) -> Model:
+    """A copy that belongs to no strategy, so that it goes into any Keras model and holds on to nothing of the run."""
+    model = Model(plain_copy(outcome.task, outcome.task.backbone.dtype_policy.name))
+    model.results, model.history = outcome.results, outcome.history
+    return model
+
+
+def _given(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
+    """A call's named and further keywords, as one set."""
+    named = {name: value for name, value in arguments.items() if name not in ("settings", "verbose", *others)}
+    return {name: value for name, value in (named | arguments["settings"]).items() if value is not None}
+
+
+def fine_tune(
+    train: Any,
+    eval: Any = None,
+    *,
+    init_checkpoint: Path | Model | None = None,
+    model_size: str | None = None,
+    task_type: str | None = None,
+    text_column: str | int | None = None,
+    text_pair_column: str | int | None = None,
+    label_column: str | int | Sequence[str] | None = None,
+    eval_fraction: float | None = None,
+    epochs: float | None = None,
+    train_steps: int | None = None,
+    train_batch_size: int | None = None,
+    learning_rate: float | None = None,
+    warmup_steps: int | None = None,
+    weight_decay: float | None = None,
+    max_seq_length: int | None = None,
+    class_weights: str | Mapping[str, float] | None = None,
+    keep_best: bool | None = None,
+    precision: str | None = None,
+    seed: int | None = None,
+    model_dir: Path | None = None,
+    export_dir: Path | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> Model:
+    """Trains a model for any task, as `xlnet-tf classify` does; or `xlnet-tf squad`, for question_answering.
+
+    Args:
+        train, eval: a path, a pandas DataFrame, a dict of columns, a list of dicts or a Hugging Face Dataset.
+            With no `eval`, a setting that needs an evaluation, such as `eval_fraction`, holds out a part of `train`.
+        init_checkpoint: whatever `load` opens, or a Model, which is left as it was.
+        model_dir: where checkpoints go, and where the same call resumes. Without it, nothing is written.
+        verbose: show progress and results.
+        settings: any other flag of that command. None leaves a flag's default.
+    """
+    given = _given(locals(), "train", "eval")
+    start, tables = _starting_model(given), {}
+    for use, data in (("train", train), ("eval", eval)):
+        if data is not None:
+            require(f"{use}_file" not in given, f"Give `{use}` or `{use}_file=`, not both.")
+            tables[use] = as_input(use, data)
+    given.setdefault("do_train", True)
+    given.setdefault("do_eval", eval is not None or any(given.get(name) for name in _ASK_FOR_EVALUATION))
+    if task_type == spec.QUESTION_ANSWERING:
+        del given["task_type"]
+        job = spec.squad_spec(given, tables, start)
+    else:
+        job = spec.classify_spec(given, tables, start)
+    with quiet_tensorflow():
+        return _trained_model(fine_tuning.run(job, display.for_python(verbose)))
+
+
+def pretrain(
+    corpus: Path | Iterable[str] | None,
+    eval: Path | Iterable[str] | None = None,
+    *,
+    init_checkpoint: Path | Model | None = None,
+    model_size: str | None = None,
+    vocab_size: int | None = None,
+    objective: str | None = None,
+    seq_len: int | None = None,
+    mem_len: int | None = None,
+    epochs: float | None = None,
+    train_steps: int | None = None,
+    train_batch_size: int | None = None,
+    learning_rate: float | None = None,
+    warmup_steps: int | None = None,
+    precision: str | None = None,
+    seed: int | None = None,
+    model_dir: Path | None = None,
+    export_dir: Path | None = None,
+    verbose: bool = True,
+    **settings: Any,
+) -> Model:
+    """Pretrains a model, or continues pretraining one, as `xlnet-tf pretrain` does.
+
+    `corpus` is a glob, a prepared corpus, or an iterable of documents; `eval` is a glob or documents. The other
+    arguments are as in `fine_tune`.
+    """
+    given = _given(locals(), "corpus", "eval")
+    start = _starting_model(given)
+    with quiet_tensorflow(), contextlib.ExitStack() as stack:
+        for argument, name, text in (("corpus", "input_glob", corpus), ("eval", "eval_glob", eval)):
+            if text is not None:
+                location = stack.enter_context(corpus_location(argument, text, given.get("text_column")))
+                name = "corpus_dir" if argument == "corpus" and is_prepared(location) else name
+                require(name not in given, f"Give `{argument}` or `{name}=`, not both.")
+                given[name] = location
+        return _trained_model(pretraining.run(spec.pretrain_spec(given, start), display.for_python(verbose)))

@@ -1,0 +1,224 @@
+"""A model of any task, as a Python program uses it."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf import files, hardware
+from xlnet_tf.api.predictions import Predictions
+from xlnet_tf.config import ExportConfig, TableOptions, TextOptions, XLNetConfig, from_mapping
+from xlnet_tf.config.fields import declared
+from xlnet_tf.config.inference import EmbedOptions, FillOptions, GenerateOptions, Sampling, ScoreOptions
+from xlnet_tf.config.jobs import JobOptions
+from xlnet_tf.config.schemas import Schema
+from xlnet_tf.data.readers.memory import as_input, is_table, row_index
+from xlnet_tf.data.readers.prose import corpus_location
+from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.inference.embedding import Embedder, TokenVectors
+from xlnet_tf.inference.filling import Candidate, Filler
+from xlnet_tf.inference.generation import Generator
+from xlnet_tf.inference.preprocessing import preprocess
+from xlnet_tf.inference.scoring import Score, Scorer
+from xlnet_tf.inference.texts import checked
+from xlnet_tf.model.backbone import XLNet
+from xlnet_tf.runs import evaluating
+from xlnet_tf.serving import export, protocol
+from xlnet_tf.serving.core import ChunkedCore
+from xlnet_tf.startup import quiet_tensorflow
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.tasks.supervised import Supervised
+from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.weights import saving
+
+T = TypeVar("T")
+Path = str | os.PathLike
+
+_EVALUATE = Schema({"": [*declared(TableOptions), *declared(JobOptions, "eval_batch_size")]})
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it is a table or the path of one, and not a list of texts."""
+    if isinstance(value, str):  # a bare text is a mistake, even if a folder happens to have its name
+        return bool(os.path.splitext(value)[1]) and (files.is_remote(value) or os.path.isfile(value))
+    return isinstance(value, os.PathLike) or is_table(value)
+
+
+class Model:
+    """What `load`, `fine_tune` and `pretrain` return: a backbone with its head and its tokenizer."""
+
+    def __init__(self, task: Task) -> None:
+        self.results: dict[str, Any] = {}  # the last evaluation, as in eval_results.json
+        self.history: list[dict[str, Any]] = []  # the lines of train_log.jsonl
+        self._task = task
+        self._on_gpu = hardware.default_device_type() == "GPU"  # there, inference is compiled
+        self._tools: dict[tuple, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<xlnet_tf.Model for {self.task}: {self.config.n_layer} layers of width {self.config.d_model}>"
+
+    @property
+    def task(self) -> str:
+        return self._task.name
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return getattr(self._task.settings, "labels", ())
+
+    @property
+    def config(self) -> XLNetConfig:
+        return self._task.config
+
+    @property
+    def backbone(self) -> XLNet:
+        return self._task.backbone
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._task.tokenizer
+
+    @functools.cached_property
+    def _answer(self) -> Any:
+        core = ChunkedCore(self._task, xla=True, device="gpu") if self._on_gpu else ChunkedCore(self._task)
+        return export.traced(self._task.signatures(core)["serving_default"])
+
+    def _tool(self, kind: Callable[..., T], *arguments: Any) -> T:
+        """Each holds traced functions, so it is made once."""
+        if (kind, arguments) not in self._tools:
+            self._tools[kind, arguments] = kind(self._task, *arguments)
+        return self._tools[kind, arguments]
+
+    def _texts(self, texts: Any) -> list[str]:
+        if _is_data(texts):
+            texts = evaluating.read_texts(self._task, as_input("the table", texts), TableOptions()).inputs["text"]
+        return checked(texts)
+
+    def predict(self, text: Any = None, *, batch_size: int | None = None, **inputs: Any) -> Predictions:
+        """What the export's `serving_default` gives: an array for each output, with a row for each row.
+
+        Give texts, each of the signature's inputs by name, or a table, which is read by the columns that the model was
+        trained with. `batch_size` bounds the rows in one call, and changes no result. `.to_pandas()` makes a DataFrame.
+        """
+        require(batch_size is None or batch_size >= 1, f"`batch_size=` must be at least 1, not {batch_size}.")
+        specs, index = self._task.inputs(), row_index(text)
+        if _is_data(text) and not inputs:
+            inputs = evaluating.read_inputs(self._task, as_input("the table", text), TableOptions())
+        elif text is not None:
+            inputs = {"text": text, **inputs}
+        columns = protocol.checked_inputs(inputs, set(specs))
+        arrays = {name: protocol.from_lists(columns[name], spec.dtype, name) for name, spec in specs.items()}
+        for name, x in arrays.items():
+            each = "a list of texts" if specs[name].shape.rank == 2 else "one value"
+            require(x.ndim == specs[name].shape.rank, f"{name} must hold {each} for each row.")
+        count, parts = max(1, *map(len, arrays.values())), []
+        for start in range(0, count, batch_size or count):
+            rows = slice(start, start + (batch_size or count))
+            outputs = self._answer(**{name: tf.constant(x[rows], specs[name].dtype) for name, x in arrays.items()})
+            parts.append({name: x.numpy() for name, x in outputs.items()})
+        found = Predictions(protocol.joined(parts))
+        found.labels, found.index = self.labels, index
+        return found
+
+    def evaluate(self, data: Any, **settings: Any) -> dict[str, Any]:
+        """Scores the model as `--do_eval` does, but tunes nothing.
+
+        `data` is as in `fine_tune`, or for a pretrained model as in `pretrain`. `settings` are `eval_batch_size`, and
+        those that say how to read a table, such as `label_column`.
+        """
+        values = _EVALUATE.defaults | _EVALUATE.checked(settings)
+        evaluator = self._tool(evaluating.local_evaluator, from_mapping(JobOptions, values).eval_batch_size)
+        with quiet_tensorflow():
+            if isinstance(self._task, Supervised):
+                options = from_mapping(TableOptions, values)
+                self.results = evaluating.evaluate_rows(self._task, evaluator, as_input("data", data), options)
+            elif isinstance(self._task, Pretraining):
+                with corpus_location("data", data, values["text_column"]) as location:
+                    self.results = evaluating.evaluate_text(
+                        self._task, evaluator, location, from_mapping(TextOptions, values)
+                    )
+            else:
+                raise XLNetError("A backbone with no head cannot be evaluated. Fine-tune it first.")
+        return self.results
+
+    def preprocess(self, texts: Any, text_pair: Any = None) -> dict[str, tf.Tensor]:
+        """`input_ids`, `segment_ids` and `padding_mask`, which `backbone` takes as one dict. It works in `tf.data`.
+
+        Rows are cut to the model's length, closed by `<sep>` and `<cls>`, and padded on the left, so `<cls>` is last.
+        """
+        return preprocess(self._task, [texts] if text_pair is None else [texts, text_pair])
+
+    def embed(
+        self, texts: Iterable[str], *, layer: int = EmbedOptions.layer, pooling: str = EmbedOptions.pooling
+    ) -> np.ndarray:
+        """A vector for each text, of any length. `layer` 0 is the embeddings; `pooling` is mean, max or cls."""
+        return self._tool(Embedder, layer, self._on_gpu).sentences(self._texts(texts), pooling)
+
+    def embed_tokens(self, texts: Iterable[str], *, layer: int = EmbedOptions.layer) -> list[TokenVectors]:
+        """For each text, its pieces with their character offsets and their vectors."""
+        return self._tool(Embedder, layer, self._on_gpu).tokens(self._texts(texts))
+
+    def fill(
+        self,
+        text: str,
+        *,
+        top_k: int = FillOptions.top_k,
+        beam_size: int | None = FillOptions.beam_size,
+        max_pieces: int = FillOptions.max_pieces,
+    ) -> list[Candidate]:
+        """The likeliest ways to fill all of the text's `<mask>` blanks together, best first."""
+        return self._tool(Filler).fill(text, top_k, beam_size, max_pieces)
+
+    def score(
+        self, texts: Iterable[str], *, orders: int = ScoreOptions.orders, seed: int = ScoreOptions.seed
+    ) -> list[Score]:
+        """Each text's likelihood: from left to right, or as the mean over `orders` sampled orders."""
+        return self._tool(Scorer).score(self._texts(texts), orders, seed)
+
+    def generate(
+        self, prompts: Iterable[str], *, batch_size: int = GenerateOptions.batch_size, first: int = 0, **sampling: Any
+    ) -> list[str]:
+        """What follows each prompt, without the prompt.
+
+        `sampling` is any of max_new_tokens, temperature (0 is greedy), top_k, top_p, repetition_penalty, seed, filler
+        and mode. In mode "frozen" the prompt is read once and cached; in "exact" all is read again for each token.
+        A prompt's random numbers depend on the seed and on its number, which counts from `first`.
+        """
+        require(batch_size >= 1, f"batch_size must be at least 1, not {batch_size}.", "batch_size")
+        settings, prompts = Sampling.of(sampling), self._texts(prompts)
+        generator, texts = self._tool(Generator, self._on_gpu), []
+        for n in range(0, len(prompts), batch_size):
+            texts += generator.complete(prompts[n : n + batch_size], settings, first + n)
+        return texts
+
+    def generate_stream(self, prompt: str, **sampling: Any) -> Iterator[str]:
+        """As `generate`, for one prompt, a piece at a time."""
+        generator = self._tool(Generator, self._on_gpu)
+        return (piece for [piece] in generator.stream(checked([prompt]), Sampling.of(sampling)))
+
+    def save(self, path: Path, format: str = "native") -> None:
+        """Writes a model folder: ours, or with `format="huggingface"` one that transformers opens."""
+        require(format in ("native", "huggingface"), f"format must be native or huggingface, not {format!r}.", "format")
+        saving.save(self._task, path, format)
+
+    def export(
+        self,
+        export_dir: Path,
+        *,
+        inputs: str = ExportConfig.export_inputs,
+        xla: bool | None = ExportConfig.export_xla,
+        device: str = ExportConfig.export_device,
+        precision: str = ExportConfig.export_precision,
+    ) -> str:
+        """Writes the next numbered SavedModel under `export_dir`, and returns its path.
+
+        `device` is the server's, cpu or gpu, and `precision` is float32, bfloat16 or float16. By default only an export
+        for a GPU is compiled.
+        """
+        config = ExportConfig(export_inputs=inputs, export_xla=xla, export_device=device, export_precision=precision)
+        task = self._task if self.backbone.compute_dtype == "float32" else export.plain_copy(self._task)
+        with quiet_tensorflow():
+            return export.export(task, os.fspath(export_dir), config)

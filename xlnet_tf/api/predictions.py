@@ -1,0 +1,27 @@
+"""What `Model.predict` returns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class Predictions(dict[str, np.ndarray]):
+    """An array for each output, with a row for each row of the input."""
+
+    labels: Sequence[str] = ()
+    index: Sequence[Any] | None = None
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with the input's index. Each label's probability is a column; other rows of values are lists."""
+        import pandas  # not one of our requirements
+
+        columns: dict[str, Any] = {}
+        for name, values in sorted(self.items(), key=lambda item: item[1].ndim):
+            if name == "probabilities" and self.labels:
+                columns |= {f"probability_{label}": values[:, n] for n, label in enumerate(self.labels)}
+            elif values.ndim > 1 and "count" in self:  # a tagger's rows are padded
+                columns[name] = [row[:count] for row, count in zip(values.tolist(), self["count"], strict=True)]
+            else:
+                columns[name] = values.tolist() if values.ndim > 1 else values
+        return pandas.DataFrame(columns, index=self.index)

@@ -1,0 +1,80 @@
+"""What a job is asked to do, with which data, and where its results go."""
+
+from dataclasses import dataclass
+
+from xlnet_tf.config.fields import Settings, setting
+from xlnet_tf.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobOptions(Settings):
+    do_train: bool = setting(False, "Train.")
+    do_eval: bool = setting(False, "Evaluate. With no file for it, a part of the training file is held out.")
+    do_predict: bool = setting(False, "Write a prediction for each row.")
+    model_dir: str | None = setting(None, "Where the model, checkpoints and logs go. The same command resumes there.")
+    predict_dir: str | None = setting(None, "Where predictions go. By default `model_dir=`.")
+    export_dir: str | None = setting(None, "Write the model there, as the next numbered SavedModel.")
+    eval_all_ckpt: bool = setting(False, "Evaluate every checkpoint in `model_dir=`, and go on with the best.")
+    eval_batch_size: int = setting(128, "Rows in a batch of evaluation.", least=1)
+    predict_batch_size: int = setting(128, "Rows in a batch of prediction.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions(Settings):
+    """The data of a fine-tuning job."""
+
+    train_file: str | None = setting(
+        None, "CSV, TSV, JSON, JSON Lines, xlsx or CoNLL, perhaps gzipped; or a folder for each class."
+    )
+    eval_file: str | None = setting(None, "Labelled rows to evaluate on.")
+    predict_file: str | None = setting(None, "Rows to label.")
+    eval_fraction: float = setting(0.1, "The share that is held out where there is no `eval_file=`.")
+    task_name: str | None = setting(
+        None, "cola, sst-2, mrpc, sts-b, qqp, mnli_matched, mnli_mismatched, qnli, rte, wnli, imdb, yelp5 or race."
+    )
+    data_dir: str | None = setting(None, "That data set's folder.")
+    eval_split: str = setting("dev", "The split to evaluate and predict: dev or test.")
+    high_only: bool = setting(False, "RACE: evaluate on the high-school part only.")
+    middle_only: bool = setting(False, "RACE: evaluate on the middle-school part only.")
+    task_type: str | None = setting(
+        None,
+        "classification (the default), regression, multi_label, multiple_choice, tagging, completion or contrastive.",
+    )
+    is_regression: bool = setting(False, 'The same as `task_type="regression"`.')
+    target_eval_key: str = setting("best_f1", "The metric for `keep_best=True`.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 < self.eval_fraction < 1, "`eval_fraction=` must be between 0 and 1.")
+        require(not (self.high_only and self.middle_only), "Give `high_only=True` or `middle_only=True`, not both.")
+        fits = not self.is_regression or self.task_type in (None, "regression")
+        require(fits, f'`is_regression=True` does not go with `task_type="{self.task_type}"`.')
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusOptions(Settings):
+    """The data of a pretraining job."""
+
+    input_glob: str | None = setting(
+        None, "Text, gzip or JSON Lines: files, folders or quoted patterns, with commas between."
+    )
+    corpus_dir: str | None = setting(None, "A corpus from `xlnet-tf prepare`; or, with text, where to prepare one.")
+    record_info_dir: str | None = setting(None, "Folders of 2019 records, with commas between, in place of text.")
+    record_cores: int | None = setting(
+        None, "The TPU cores that bi_data records were made for. By default 1, or 8 on a TPU."
+    )
+    eval_glob: str | None = setting(None, "Held-out text. By default the corpus's last 2%, up to 65,536 tokens.")
+    eval_batches: int = setting(256, "The most batches, of 8 rows, in one evaluation.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrepareOptions(Settings):
+    save_dir: str | None = setting(None, "Where the corpus goes.")
+    spiece_model_file: str | None = setting(None, "A vocabulary to use. Without one, one is trained.")
+    sp_path: str | None = setting(None, "The 2019 name of `spiece_model_file=`.")
+    vocab_size: int = setting(32000, "Pieces in the vocabulary to train.")
+    num_task: int = setting(1, "How many processes share the work. They need a given vocabulary.")
+    task: int = setting(0, "Which of them this is, from 0.")
+    split: str = setting(
+        "train", "dev and test go to a folder of that name inside `save_dir=`.", choices=("train", "dev", "test")
+    )

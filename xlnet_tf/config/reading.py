@@ -1,0 +1,47 @@
+"""What users can say about their files. Whatever they leave out is detected."""
+
+from dataclasses import dataclass
+
+from xlnet_tf.config.fields import Settings, setting
+from xlnet_tf.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(Settings):
+    encoding: str | None = setting(None, "The encoding of the input files. Detected by default.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(FileOptions):
+    separator: str | None = setting(None, "One character, or `tab`. Detected by default.")
+    quoting: str = setting(
+        "auto", "Whether quotes enclose fields, or are ordinary characters.", choices=("auto", "csv", "none")
+    )
+    header: bool | None = setting(None, "Whether the first row names the columns. Detected by default.")
+    sheet: str | None = setting(None, "The sheet of a workbook that has several.")
+    text_column: str | None = setting(None, "The texts' column, by name or by number from 1. Detected by default.")
+    text_pair_column: str | None = setting(None, "The column of a pair's second text.")
+    label_column: str | None = setting(None, "The labels' column.")
+    option_columns: str | None = setting(None, "The options' columns in multiple choice, with commas between.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        valid = self.separator is None or (len(self.separator) == 1 and self.separator not in '"\r\n ')
+        require(valid, f"`separator=` must be one character, or `tab`, not {self.separator!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions(Settings):
+    """A corpus's shards are named by these values, in this order."""
+
+    text_layout: str = setting(
+        "auto",
+        "What a line is. With sentences, an empty line ends a document.",
+        choices=("auto", "sentences", "paragraphs", "wrapped"),
+    )
+    encoding: str | None = None  # declared in FileOptions
+    text_column: str = setting("text", "The key that holds the text in JSON Lines.")
+    use_eod: bool = setting(True, "End each document with <eod>.")
+    from_raw_text: bool = setting(True, "Turn off for lines of ids with spaces between.")

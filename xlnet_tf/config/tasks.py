@@ -1,0 +1,112 @@
+"""The settings of the tasks, which a model folder stores."""
+
+import math
+from dataclasses import dataclass
+
+from xlnet_tf.config.fields import MAX_LENGTH, Settings, setting
+from xlnet_tf.errors import require
+
+SUMMARY_TYPES = ("last", "first", "mean", "attn")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings(Settings):
+    max_seq_length: int = setting(512, least=5, most=MAX_LENGTH)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextSettings(Settings):
+    max_seq_length: int = setting(128, "The most tokens that the model reads at once.", least=5, most=MAX_LENGTH)
+    keep: str = setting("head", "The part of a longer text to keep.", choices=("head", "tail", "both"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabellingSettings(TextSettings):
+    labels: tuple[str, ...] = ()
+    pair: bool = setting(
+        False, "Whether the model reads pairs of texts. Needed only to export another library's model with no data."
+    )
+    summary_type: str = setting("last", "How a text becomes one vector.", choices=SUMMARY_TYPES)
+    use_summ_proj: bool = setting(True, "Pass the summary through a tanh layer.")
+    long_documents: bool = setting(False, "Read whole texts, in segments with memory between them.")
+    max_segments: int = setting(16, "The most segments of a long document in training.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not (self.long_documents and self.pair), "`long_documents=True` reads single texts, not pairs.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MultiLabelSettings(LabellingSettings):
+    predict_threshold: float = setting(
+        0.0, "With two classes, how far the second's logit must lead; for multi_label, the least logit."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassificationSettings(MultiLabelSettings):
+    class_weights: str = setting("", "`balanced`, or as in spam=3,ham=1.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(len(self.labels) in (0, 2) or not self.predict_threshold, "`predict_threshold=` needs two labels.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChoiceSettings(LabellingSettings):
+    max_qa_length: int = setting(128, "Multiple choice: the most tokens of a question with its option.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(not self.long_documents, "`long_documents=True` does not go with multiple choice.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaggingSettings(TextSettings):
+    labels: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.keep == "head", "A tagger keeps the head of a long text, so `keep=` does not apply.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompletionSettings(TextSettings):
+    # It counts the <sep> that ends the completion.
+    max_completion_length: int = setting(32, "Completion: the most tokens of a completion.", least=2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.max_completion_length <= self.max_seq_length - 3,
+            f"max_completion_length {self.max_completion_length} leaves no room for a prompt in max_seq_length "
+            f"{self.max_seq_length}.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContrastiveSettings(TextSettings):
+    temperature: float = setting(0.05, "Contrastive: what the cosines are divided by.")
+    min_score: float | None = setting(None, "Contrastive: train on the pairs with this score or more.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.temperature > 0, "`temperature=` must be above 0.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerSettings(Settings):
+    max_seq_length: int = setting(512, "Tokens in a window, with the question.", least=8, most=MAX_LENGTH)
+    max_query_length: int = setting(64, "The most tokens of a question.", least=1)
+    doc_stride: int = setting(128, "Tokens between the starts of windows.", least=1)
+    max_answer_length: int = setting(64, "The most tokens of an answer.", least=1)
+    n_best_size: int = setting(5, "Answers to list for each question.", least=1)
+    start_n_top: int = setting(5, "Starts that the beam keeps.", least=1, most=100)
+    end_n_top: int = setting(5, "Ends that it keeps for each start.", least=1, most=100)
+    null_threshold: float | None = setting(
+        None, "No answer where the no-answer logit is above this. By default the tuned one."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(math.isfinite(self.null_threshold or 0), "`null_threshold=` must be a finite number.")

@@ -1,0 +1,143 @@
+"""How a model is trained, on which devices, and how it is exported."""
+
+from dataclasses import dataclass
+
+from xlnet_tf.config.fields import MAX_LENGTH, Settings, setting
+from xlnet_tf.errors import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Settings):
+    """The optimizer, its schedule, and how often the loop logs, evaluates and saves."""
+
+    train_steps: int = setting(1000, "Steps to train for.", least=1)
+    epochs: float | None = setting(None, "Passes over the data. It overrides `train_steps=`.", least=0)
+    train_batch_size: int = setting(8, "Rows in a step, over all devices.", least=1)
+    learning_rate: float = setting(1e-5, "The peak learning rate.", least=0)
+    warmup_steps: int = setting(0, "Steps over which the learning rate rises from 0.", least=0)
+    decay_method: str = setting("poly", "Linear or cosine decay.", choices=("poly", "cos"))
+    min_lr_ratio: float = setting(0.0, "The last learning rate over the peak one.", least=0)
+    clip: float = setting(1.0, "The largest norm of the gradient; 0 is no limit.", least=0)
+    weight_decay: float = setting(0.0, "AdamW's weight decay.", least=0)
+    adam_epsilon: float = setting(1e-8, "Adam's epsilon.")
+    seed: int = setting(0, "Fixes the weights, the order of the data and dropout.", least=0, most=2**31 - 1)
+    log_steps: int = setting(100, "Steps between log lines.", least=1)
+    eval_steps: int = setting(0, "Steps between evaluations; 0 is at the end only.", least=0)
+    save_steps: int = setting(1000, "Steps between checkpoints. The last step is always saved.", least=0)
+    max_save: int = setting(5, "Checkpoints to keep; 0 keeps all.", least=0)
+    lr_layer_decay_rate: float = setting(1.0, "Layer-wise decay: each layer gets this share of the one above it.")
+    layer_decay_mode: str = setting(
+        "gradient", "What the decay scales: gradients, as in 2019, or the learning rate.", choices=("gradient", "rate")
+    )
+    freeze_layers: int = setting(0, "Do not train the embeddings and this many lower layers.", least=0)
+    keep_best: bool = setting(False, "Evaluate while training, and end with the best step's model.")
+    best_metric: str = setting("", "The metric that picks the best step. The default is the task's main metric.")
+    patience: int = setting(0, "Stop after this many evaluations with no new best. Implies `keep_best=True`.", least=0)
+    accumulation_steps: int = setting(1, "Split each batch into this many parts, to save memory.", least=1)
+    xla: bool = setting(True, "Compile the training step and, on an accelerator, evaluation and prediction.")
+    iterations: int = setting(1000, "The most steps in one call to a TPU.", least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.epochs != 0, "`epochs=` must be above 0.")
+        require(self.adam_epsilon > 0, "`adam_epsilon=` must be above 0.")
+        require(0 < self.lr_layer_decay_rate <= 1, "`lr_layer_decay_rate=` must be above 0 and at most 1.")
+
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.keep_best or self.patience or self.best_metric)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceConfig(Settings):
+    strategy: str = setting(
+        "auto",
+        "auto follows TF_CONFIG, `tpu=` and the GPUs that there are.",
+        choices=("auto", "single", "mirrored", "multi_worker", "tpu"),
+    )
+    num_core_per_host: int | None = setting(
+        None, "The most GPUs to use. As in 2019, it multiplies a fine-tuning batch.", least=0
+    )
+    cpu_devices: int = setting(0, "Split the CPU into this many devices, to rehearse a run on several.", least=0)
+    worker_timeout: int = setting(600, "Seconds to wait for another worker before giving up; 0 is no limit.", least=0)
+    use_tpu: bool = setting(False, "Use the TPU of this machine, or the one that `tpu=` names.")
+    tpu: str | None = setting(None, "A TPU's name or address, or `local`.")
+    tpu_zone: str | None = setting(None, "The TPU's zone.")
+    gcp_project: str | None = setting(None, "The TPU's project.")
+    master: str | None = setting(None, "The TPU's grpc:// address, in place of `tpu=`.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig(Settings):
+    export_inputs: str = setting("text", "With ids, the export has core TensorFlow ops only.", choices=("text", "ids"))
+    export_device: str = setting(
+        "cpu", "What the export's batch shapes and server files are made for.", choices=("cpu", "gpu")
+    )
+    export_precision: str = setting(
+        "float32", "Of its weights and arithmetic. Outputs are float32.", choices=("float32", "bfloat16", "float16")
+    )
+    export_xla: bool | None = setting(
+        None, "Compile the export; by default, only for a GPU. TF Serving then needs XLA turned on."
+    )
+
+    @property
+    def takes_text(self) -> bool:
+        return self.export_inputs == "text"
+
+    @property
+    def compiled(self) -> bool:
+        return self.export_device == "gpu" if self.export_xla is None else self.export_xla
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainConfig(Settings):
+    """The objective and the shape of a pretraining row. None is derived from `seq_len`, as the paper's is."""
+
+    objective: str = setting(
+        "permutation", "XLNet's, Transformer-XL's or BERT's.", choices=("permutation", "causal", "masked")
+    )
+    seq_len: int = setting(512, "Tokens in a row. The default suits the size.", least=8, most=MAX_LENGTH)
+    reuse_len: int = setting(None, "Tokens that a row moves on by, and adds to the memory. By default half.", least=0)
+    mem_len: int = setting(None, "Tokens of memory; 0 turns it off. By default three quarters of `seq_len=`.", least=0)
+    eval_mem_len: int = setting(None, "Tokens of memory in evaluation.", least=0)
+    perm_size: int = setting(None, "Permute within blocks of this size. By default each part is one block.", least=1)
+    num_predict: int = setting(None, "Targets in a row. By default one in six; 15% for masked.", least=1)
+    bi_data: bool = setting(True, "Half of the rows read the text backwards.")
+    use_spans: bool = setting(True, "Choose targets in spans, not one by one.")
+    span_unit: str = setting(
+        "word", "What a span's length counts. The 2019 code counted pieces.", choices=("word", "piece")
+    )
+    mask_alpha: int = setting(6, "A span of n has a context of n * mask_alpha / mask_beta.", least=1)
+    mask_beta: int = setting(1, "See `mask_alpha=`.", least=1)
+    pair_loss: str = setting(
+        "none", "A second loss: BERT's or ALBERT's.", choices=("none", "next_sentence", "sentence_order")
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        length, causal = self.seq_len, self.objective == "causal"
+        share = 0.15 if self.objective == "masked" else self.mask_beta / self.mask_alpha
+        self._derive("mem_len", length * 3 // 4)
+        self._derive("eval_mem_len", self.mem_len)
+        self._derive("reuse_len", length if causal else min(length // 2, length - 5))
+        self._derive("perm_size", length)
+        self._derive("num_predict", min(max(1, round(length * share)), length - 3))
+        if causal:
+            require(self.reuse_len == length, "The causal objective reuses the whole row: leave reuse_len out.")
+            require(self.pair_loss == "none", "The causal objective has no pair of segments for a pair_loss.")
+            return
+        require(
+            self.reuse_len <= length - 5,
+            f"reuse_len {self.reuse_len} leaves no room for `A <sep> B <sep> <cls>` in seq_len {length}. "
+            f"Make it at most {length - 5}.",
+        )
+        require(self.reuse_len or not (self.mem_len or self.eval_mem_len), "Memory needs a reuse_len above 0.")
+        require(
+            self.num_predict <= length - 3,
+            f"num_predict {self.num_predict} is more than the {length - 3} text tokens in a row of seq_len "
+            f"{length}. Leave it out for one target in six.",
+        )
+
+    def _derive(self, name: str, value: int) -> None:
+        if getattr(self, name) is None:
+            object.__setattr__(self, name, value)

@@ -1,0 +1,1 @@
+"""Whole jobs: what to read, build, train, evaluate and write."""

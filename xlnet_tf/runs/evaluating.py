@@ -1,0 +1,62 @@
+"""Scoring a model that is already in memory, and reading a table as the model's training data was read."""
+
+import tempfile
+from typing import Any
+
+import tensorflow as tf
+
+from xlnet_tf import hardware
+from xlnet_tf.config import TableOptions, TextOptions
+from xlnet_tf.config.jobs import CorpusOptions
+from xlnet_tf.data.pretraining import corpus
+from xlnet_tf.data.readers import prose
+from xlnet_tf.data.readers.memory import Input
+from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.registry import READERS
+from xlnet_tf.runs.pretraining import held_out_batches
+from xlnet_tf.runs.splits import known_columns
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.tasks.supervised import Supervised
+from xlnet_tf.training.devices import Devices
+from xlnet_tf.training.evaluator import Evaluator
+
+
+def local_evaluator(task: Task, batch_size: int) -> Evaluator:
+    return Evaluator(task, Devices(tf.distribute.OneDeviceStrategy(f"/{hardware.default_device_type()}:0")), batch_size)
+
+
+def evaluate_rows(task: Supervised, evaluator: Evaluator, source: Input, options: TableOptions) -> dict[str, float]:
+    wanted = Wanted(True, getattr(task.settings, "pair", None), known_columns(task.trained_on, options))
+    data = task.prepare(READERS[task.reader](source, options, wanted))
+    task.check_evaluable(data)
+    return task.evaluate(evaluator, data)
+
+
+def evaluate_text(task: Pretraining, evaluator: Evaluator, location: str, options: TextOptions) -> dict[str, float]:
+    with tempfile.TemporaryDirectory(prefix="xlnet-tf-") as folder:
+        if corpus.is_prepared(location):
+            text = corpus.Corpus(location)
+            text.tokenizer_for(task.tokenizer)
+        else:
+            text = corpus.prepare(prose.find_files(location), folder, task.tokenizer, options) or corpus.Corpus(folder)
+        return task.evaluate(evaluator, held_out_batches(task, text, 1, CorpusOptions.eval_batches))
+
+
+def read_texts(task: Task, source: Input, options: TableOptions) -> Records:
+    """One text of each row, even for a model that was trained on pairs."""
+    columns = known_columns(task.trained_on, options)
+    return READERS["texts"](
+        source, options, Wanted(False, False, {"text": columns["text"]} if "text" in columns else {})
+    )
+
+
+def read_inputs(task: Task, source: Input, options: TableOptions) -> dict[str, list[Any]]:
+    """The columns that `serving_default` takes."""
+    names = task.inputs()
+    if isinstance(task, Supervised) and task.reader != "pairs":  # a model trained on pairs embeds single texts
+        wanted = Wanted(False, "text_pair" in names, known_columns(task.trained_on, options))
+        records = READERS[task.reader](source, options, wanted)
+    else:
+        records = read_texts(task, source, options)
+    return {name: values for name, values in (records.extras | records.inputs).items() if name in names}

@@ -1,0 +1,141 @@
+"""The fine-tuning job, for every supervised task: read, build, train, evaluate, predict and export."""
+
+import dataclasses
+import functools
+import logging
+import os
+from typing import Any
+
+from xlnet_tf.display import Display
+from xlnet_tf.errors import listing, require
+from xlnet_tf.runs import predictions, report, schedule, task_choice
+from xlnet_tf.runs.building import build_task, choose_tokenizer, fine_tuning_config
+from xlnet_tf.runs.job import Job, Outcome
+from xlnet_tf.runs.spec import FineTuneSpec
+from xlnet_tf.runs.splits import Splits, read_splits
+from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.text.vocabulary import warn_of_unknown
+from xlnet_tf.training.loop import is_better
+from xlnet_tf.training.step import micro_batches
+from xlnet_tf.weights import folder, saving
+from xlnet_tf.weights.model_dir import MODEL
+from xlnet_tf.weights.opening import checkpoints_in
+
+log = logging.getLogger(__name__)
+
+
+def run(spec: FineTuneSpec, display: Display) -> Outcome:
+    with Job(spec, display, _head(spec)) as job:
+        cls, config = task_choice.choose_task(job), fine_tuning_config(job)
+        stored = task_choice.stored_settings(job, cls)
+        splits = read_splits(spec, cls, stored)
+        settings = task_choice.choose_settings(job, cls, stored, splits)
+        tokenizer = choose_tokenizer(job, lambda: splits.by_use["train"].texts())
+        task = build_task(job, cls, config, tokenizer, settings)
+        task.trained_on = splits.trained_on
+        data = _prepare(task, splits)
+
+        if "train" in data:
+            _train(job, task, data["train"], data.get("eval"))
+        numbers = _evaluate(job, task, data["eval"]) if "eval" in data else None
+        if "predict" in data:
+            if data["predict"] is not data.get("eval"):
+                with job.evaluator_with_bar(task, spec.job.predict_batch_size, "Predicting") as evaluator:
+                    numbers = task.run(evaluator, data["predict"])
+            if job.devices.is_chief:
+                predictions.write(spec, task, numbers, data["predict"])
+        return job.finish(task)
+
+
+def _head(spec: FineTuneSpec) -> str | None:
+    """The scope that the 2019 scripts gave this task's head. With "", no head is taken."""
+    if spec.data.task_name == "race":
+        return "race"
+    return spec.model.head or spec.model.cls_scope or spec.data.task_name or ("" if spec.job.do_train else None)
+
+
+def _prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:
+    """All the data is tokenized, and so checked, before any training starts."""
+    data: dict[str, Prepared] = {}
+    for use, records in splits.by_use.items():
+        if use == "predict" and records is splits.by_use.get("eval"):
+            data[use] = data["eval"]
+            continue
+        data[use] = task.prepare(records, training=use == "train")
+        warn_of_unknown(task.tokenizer, data[use].examples.tokens["input_ids"], records.title)
+    if "eval" in data:
+        task.check_evaluable(data["eval"])
+    return data
+
+
+def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluation: Prepared | None) -> None:
+    task.initialize_head(training)
+    config = schedule.fine_tuning_batch(job)
+    parts = micro_batches(config.train_batch_size, config.accumulation_steps, job.devices)
+    batches = task.training_data(
+        training.examples, config.train_batch_size, config.seed, None if job.devices.static_shapes else parts
+    )
+    evaluator = job.evaluator(task, job.spec.job.eval_batch_size)
+    evaluate = functools.partial(task.evaluate, evaluator, evaluation) if evaluation else None
+    home = os.path.join(job.model_dir or "", MODEL)
+    earlier = folder.open_folder(home).task if job.model_dir and folder.is_folder(home) else {}
+    metric = task_choice.main_metric(job.spec, type(task))
+    if not schedule.train(job, task, config, batches, batches.steps_per_epoch, evaluate, metric):
+        # The weights are those that were there, so what was tuned for them still holds.
+        _store(job, task, {name: earlier[name] for name in _tunable(job, task) if name in earlier})
+
+
+def _tunable(job: Job, task: Supervised) -> list[str]:
+    return [name for name in task.tuned_settings if name not in job.spec.given]
+
+
+def _is_own_model(job: Job) -> bool:
+    """Whether the task is the model in `model_dir`, and not one that came from elsewhere."""
+    if job.spec.job.do_train:
+        return True
+    return bool(job.model_dir and job.source and job.source.origin == os.path.join(job.model_dir, MODEL))
+
+
+def _store(job: Job, task: Supervised, tuned: dict[str, Any]) -> None:
+    task.settings = dataclasses.replace(task.settings, **tuned)
+    if tuned and job.model_dir and _is_own_model(job):
+        job.write_beside_model(MODEL, lambda path: folder.update_task(path, **tuned))
+
+
+def _evaluate(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> Any:
+    """Scores the model and reports on it. Returns its numbers for the data."""
+    spec, notes = job.spec, dict(task.metric_notes)
+    step = {"step": _load_best_checkpoint(job, task, data)} if spec.job.eval_all_ckpt else {}
+    with job.evaluator_with_bar(task, spec.job.eval_batch_size, "Evaluating") as evaluator:
+        numbers = task.run(evaluator, data)
+
+    # What was tuned earlier is kept unless an evaluation is asked for, so that a test set is scored fairly.
+    tunable = _tunable(job, task)
+    is_untuned = _is_own_model(job) and all(getattr(task.settings, name) is None for name in tunable)
+    if tunable and (spec.job.do_eval or is_untuned) and (tuning := task.tune(numbers, data)):
+        _store(job, task, tuning.settings)
+        notes |= tuning.notes
+    results = task.results(numbers, data) | step
+    job.report(results, notes)
+    if job.devices.is_chief:
+        report.review(job, task, numbers, data, results)
+    return numbers
+
+
+def _load_best_checkpoint(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> int:
+    """Evaluates each checkpoint, leaves the best in the task, and returns its step."""
+    paths = checkpoints_in(str(job.model_dir))
+    require(paths, f"{job.model_dir} holds no checkpoints for `eval_all_ckpt=True`.")
+    metric = job.spec.training.best_metric or task_choice.main_metric(job.spec, type(task))
+    evaluator, best, best_value = job.evaluator(task, job.spec.job.eval_batch_size), paths[0], None
+    for path in paths:
+        saving.load(task, job.open(path), may_be_fresh=False)
+        results = task.evaluate(evaluator, data)
+        require(metric in results, f'`best_metric="{metric}"` is not among this task\'s: {listing(results, 20)}.')
+        log.info(f"{path}: {metric} {results[metric]:.4f}")
+        if is_better(task, metric, results[metric], best_value):
+            best, best_value = path, results[metric]
+    log.info(f"The best is {best}.")
+    saving.load(task, job.open(best), may_be_fresh=False)
+    step = best.rpartition("-")[2]
+    return int(step) if step.isdigit() else 0

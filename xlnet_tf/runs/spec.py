@@ -1,0 +1,189 @@
+"""A job's spec: all that the user has decided, checked and frozen. Flags and keywords both become one."""
+
+import logging
+import os
+import types
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xlnet_tf import files
+from xlnet_tf.config import SIZES, DeviceConfig, ExportConfig, TableOptions, TextOptions, TrainConfig, schemas
+from xlnet_tf.config.fields import from_mapping
+from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions
+from xlnet_tf.config.model import ModelOptions
+from xlnet_tf.data.pretraining.corpus import is_prepared
+from xlnet_tf.data.readers.memory import Input
+from xlnet_tf.data.readers.named_tasks import named_task
+from xlnet_tf.errors import require
+from xlnet_tf.tasks.registry import TASKS
+from xlnet_tf.weights.source import Source
+
+log = logging.getLogger(__name__)
+
+QUESTION_ANSWERING = "question_answering"
+_RACE = {
+    "train_steps": 12000,
+    "learning_rate": 2e-5,
+    "adam_epsilon": 1e-6,
+    "eval_batch_size": 32,
+    "max_seq_length": 512,
+}
+_SHAPES_A_MODEL = {"init_checkpoint", "model_config_path", "n_layer", "d_model", "d_head", "d_inner"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    given: Mapping[str, Any]  # what the user set. For the rest, the starting model or the data may decide
+    values: Mapping[str, Any]  # those, and the defaults
+    job: JobOptions
+    model: ModelOptions
+    training: TrainConfig
+    devices: DeviceConfig
+    export: ExportConfig
+    start: Source | None  # a model in memory, for which `init_checkpoint` is only a name
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuneSpec(Spec):
+    data: DataOptions
+    tables: TableOptions
+    inputs: Mapping[str, Input]  # the user's own data, by its use: "train", "eval" or "predict"
+    scores_predictions: bool  # whether data to predict is also scored, if it turns out to have labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSpec(Spec):
+    corpus: CorpusOptions
+    text: TextOptions
+
+
+def checked(schema: schemas.Schema, settings: Mapping[str, Any]) -> dict[str, Any]:
+    given = schema.checked(settings)
+    for setting in schema.retired:
+        if setting.name in given:
+            log.info(f"`{setting.name}=` has no effect: {setting.help}.")
+    return given
+
+
+def _shared(given: dict[str, Any], defaults: dict[str, Any], start: Source | None) -> dict[str, Any]:
+    """The fields of Spec."""
+    if size := SIZES.get((defaults | given)["model_size"]):
+        defaults = defaults | {"learning_rate": size.learning_rate, "train_batch_size": size.batch_size}
+    values = defaults | given
+    if values["epochs"]:
+        del values["train_steps"]
+    job = from_mapping(JobOptions, values)
+    for name in ("model_dir", "export_dir", "predict_dir"):
+        path = getattr(job, name)
+        require(not path or files.gfile.isdir(path) or not files.gfile.exists(path), f"`{name}=` {path} is a file.")
+    return {
+        "given": types.MappingProxyType(given),
+        "values": types.MappingProxyType(values),
+        "job": job,
+        "model": from_mapping(ModelOptions, values),
+        "training": from_mapping(TrainConfig, values),
+        "devices": from_mapping(DeviceConfig, values),
+        "export": from_mapping(ExportConfig, values),
+        "start": start,
+    }
+
+
+def _fine_tuning(
+    given: dict[str, Any], defaults: dict[str, Any], tables: Mapping[str, Input], start: Source | None
+) -> FineTuneSpec:
+    shared = _shared(given, defaults, start)
+    values = shared["values"]
+    paths = {use: values[f"{use}_file"] for use in ("train", "eval", "predict") if values[f"{use}_file"]}
+    spec = FineTuneSpec(
+        **shared,
+        data=from_mapping(DataOptions, values),
+        tables=from_mapping(TableOptions, values),
+        inputs=types.MappingProxyType(paths | dict(tables)),
+        scores_predictions=values["task_type"] == QUESTION_ANSWERING,
+    )
+    job = spec.job
+    wanted = job.do_train or job.do_eval or job.do_predict or job.export_dir
+    require(wanted, "Nothing to do. Pass `do_train=True`, `do_eval=True`, `do_predict=True` or `export_dir=`.")
+    require(
+        job.predict_dir or job.model_dir or not job.do_predict, "`do_predict=True` needs a `predict_dir=` to write to."
+    )
+    require(
+        (job.model_dir and job.do_eval) or not job.eval_all_ckpt,
+        "`eval_all_ckpt=True` needs `do_eval=True` and a `model_dir=`.",
+    )
+    if not spec.data.task_name:
+        require("predict" in spec.inputs or not job.do_predict, "`do_predict=True` needs a `predict_file=`.")
+    return spec
+
+
+def classify_spec(
+    settings: Mapping[str, Any], tables: Mapping[str, Input] | None = None, start: Source | None = None
+) -> FineTuneSpec:
+    """For every task but question answering, whose defaults differ. `tables` are the inputs that are not files."""
+    schema, task = schemas.CLASSIFY, TASKS.get(settings.get("task_type", ""))
+    require(
+        settings.get("task_type") != QUESTION_ANSWERING,
+        "Question answering has a command of its own: `xlnet-tf squad`.",
+    )
+    given = checked(schema.with_task(task.Settings) if task else schema, settings)
+    if (name := given.pop("task_name", "custom").lower()) != "custom":
+        given["task_name"] = name
+    spec = _fine_tuning(given, schema.defaults | (_RACE if name == "race" else {}), tables or {}, start)
+    job, inputs = spec.job, spec.inputs
+    if spec.data.task_name:
+        named_task(name)
+        require(not inputs, "Give `task_name=` with `data_dir=`, or your own files, not both.")
+        reads = job.do_train or job.do_eval or job.do_predict
+        require(spec.data.data_dir or not reads, f'`task_name="{name}"` needs a `data_dir=`.')
+        return spec
+    require(
+        "train" in inputs or not job.do_train, "`do_train=True` needs a `train_file=`, or `task_name=` and `data_dir=`."
+    )
+    require(
+        "eval" in inputs or "train" in inputs or not job.do_eval,
+        "`do_eval=True` needs an `eval_file=`, or the `train_file=` to take the held-out rows from.",
+    )
+    for use, is_wanted in (("eval", job.do_eval), ("predict", job.do_predict)):
+        if use in inputs and not is_wanted:
+            log.warning(f"`{use}_file=` is not read without `do_{use}=True`.")
+    return spec
+
+
+def squad_spec(
+    settings: Mapping[str, Any], tables: Mapping[str, Input] | None = None, start: Source | None = None
+) -> FineTuneSpec:
+    given, tables = checked(schemas.SQUAD, settings), tables or {}
+    defaults = schemas.SQUAD.defaults | {"task_type": QUESTION_ANSWERING, "head": "squad"}
+    defaults |= {"do_train": "train_file" in given or "train" in tables}
+    defaults |= {"eval_batch_size": (defaults | given)["predict_batch_size"]}
+    spec = _fine_tuning(given, defaults, tables, start)
+    job, has_questions = spec.job, bool(spec.inputs.keys() & {"eval", "predict"})
+    require("train" in spec.inputs or not job.do_train, "`do_train=True` needs a `train_file=`.")
+    require(has_questions or not job.do_eval, "`do_eval=True` needs an `eval_file=`.")
+    if has_questions and not (job.do_eval or job.do_predict):
+        log.warning("`eval_file=` and `predict_file=` are not read without `do_eval=True` or `do_predict=True`.")
+    return spec
+
+
+def pretrain_spec(settings: Mapping[str, Any], start: Source | None = None) -> PretrainSpec:
+    given = checked(schemas.PRETRAIN, settings)
+    save_dir = given.get("record_info_dir", "").rstrip("/").removesuffix("/tfrecords")
+    if save_dir and is_prepared(save_dir):
+        # A 2019 script names SAVE_DIR/tfrecords, where `prepare` now leaves a corpus in SAVE_DIR.
+        del given["record_info_dir"]
+        given["corpus_dir"] = save_dir
+    has_text = bool(given.keys() & {"input_glob", "corpus_dir", "record_info_dir"})
+    trains = given.get("do_train", has_text)
+    require(
+        has_text if trains else given.keys() & {"eval_glob", "export_dir"},
+        "Give the text to train on: `input_glob=`, `corpus_dir=` or `record_info_dir=`.",
+    )
+    defaults = schemas.PRETRAIN.defaults | {"do_train": trains}
+    if trains and not given.keys() & _SHAPES_A_MODEL:
+        defaults["model_size"] = "mini"
+    if (defaults | given)["model_size"]:
+        defaults |= {"weight_decay": 0.01, "adam_epsilon": 1e-6}
+    shared = _shared(given, defaults, start)
+    values = shared["values"]
+    return PretrainSpec(**shared, corpus=from_mapping(CorpusOptions, values), text=from_mapping(TextOptions, values))

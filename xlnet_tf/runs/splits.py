@@ -1,0 +1,92 @@
+"""The rows that a fine-tuning job trains on, evaluates on and predicts."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from xlnet_tf.config import TableOptions
+from xlnet_tf.data.readers import named_tasks
+from xlnet_tf.data.readers.memory import Input
+from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.registry import READERS
+from xlnet_tf.errors import require
+from xlnet_tf.runs.spec import FineTuneSpec
+from xlnet_tf.tasks.supervised import Supervised
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Splits:
+    by_use: dict[str, Records]  # those of "train", "eval" and "predict" that were asked for
+    trained_on: dict[str, Any]  # what the model stores about its data: the columns, and the held-out part
+    whole: Records | None = None  # the training data, before any of it was held out
+
+
+def known_columns(trained_on: dict[str, Any], options: TableOptions) -> dict[str, str]:
+    """The columns that a model was trained with, unless the user names others."""
+    columns = trained_on.get("columns", {})
+    return {role: name for role, name in columns.items() if not getattr(options, f"{role}_column", None)}
+
+
+def _public_splits(spec: FineTuneSpec, name: str) -> dict[str, Records]:
+    job, data, found = spec.job, spec.data, {}
+    if job.do_train:
+        found["train"] = named_tasks.read_split(name, str(data.data_dir), "train", labelled=True)
+    levels: tuple[str, ...] = named_tasks.RACE_LEVELS
+    if data.high_only or data.middle_only:
+        levels = ("high",) if data.high_only else ("middle",)
+    uses = [use for use, is_wanted in (("eval", job.do_eval), ("predict", job.do_predict)) if is_wanted]
+    if uses:
+        records = named_tasks.read_split(name, str(data.data_dir), data.eval_split, labelled=job.do_eval, levels=levels)
+        found |= dict.fromkeys(uses, records)
+    return found
+
+
+def _inputs_to_read(spec: FineTuneSpec) -> dict[str, Input]:
+    job, inputs, found = spec.job, spec.inputs, {}
+    if spec.scores_predictions and (job.do_eval or job.do_predict):
+        inputs = {"eval": inputs.get("eval") or inputs["predict"], **inputs}
+    evaluates = job.do_eval or (spec.scores_predictions and job.do_predict)
+    if job.do_train or (evaluates and "eval" not in inputs):
+        found["train"] = inputs["train"]
+    if evaluates and "eval" in inputs:
+        found["eval"] = inputs["eval"]
+    if job.do_predict:
+        found["predict"] = inputs["predict"]
+    return found
+
+
+def read_splits(spec: FineTuneSpec, cls: type[Supervised], stored: dict[str, Any]) -> Splits:
+    """`stored` has the settings of the starting model, if that is for the same task."""
+    job = spec.job
+    trained_on = {} if job.do_train else dict(stored.get("trained_on", {}))
+    if spec.data.task_name:
+        found = _public_splits(spec, spec.data.task_name)
+        return Splits(found, trained_on, found.get("train"))
+
+    pair = spec.given.get("pair", None if job.do_train else stored.get("pair"))
+    wanted, inputs, found = Wanted(True, pair, known_columns(trained_on, spec.tables)), _inputs_to_read(spec), {}
+    for use, source in inputs.items():
+        if use == "predict" and spec.scores_predictions and source == inputs["eval"]:
+            found[use] = found["eval"]
+            continue
+        records = found[use] = READERS[cls.reader](source, spec.tables, wanted._replace(labelled=use != "predict"))
+        if len(found) == 1:  # later files are read as the first was
+            wanted = Wanted(True, "text_pair" in records.inputs, records.columns if records.table.header else {})
+    if spec.scores_predictions and "eval" in found and found["eval"].labels is None:
+        require(not job.do_eval, f"{inputs['eval']} has no answers to score against.")
+        del found["eval"]
+
+    holds_out, whole = job.do_eval and "eval" not in inputs, found.get("train")
+    share_and_seed = [spec.data.eval_fraction, spec.training.seed]
+    if job.do_train:
+        trained_on = {"columns": dict(wanted.columns), "held_out": share_and_seed if holds_out else None}
+    if holds_out:
+        held_out = trained_on.get("held_out", share_and_seed)
+        require(held_out, "The model was trained on all of its training file, so evaluating it needs an `eval_file=`.")
+        found["train"], found["eval"] = found["train"].hold_out(held_out[0], held_out[1], cls.strata(found["train"]))
+        log.info(f"Holding out {len(found['eval']):,} of the {len(whole or ()):,} rows for evaluation.")
+        if not job.do_train:
+            del found["train"]
+    return Splits(found, trained_on, whole)

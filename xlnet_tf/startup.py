@@ -1,0 +1,61 @@
+"""Importing and using TensorFlow without its chatter. TF_CPP_MIN_LOG_LEVEL=0 brings that back."""
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+
+LOGGERS = ("tensorflow", "absl")
+
+
+def is_quiet() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+
+
+@contextlib.contextmanager
+def _held_stderr() -> Iterator[None]:
+    """TensorFlow's libraries write there as they load, before any setting can reach them."""
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+
+
+def import_tensorflow() -> None:
+    """A program that has imported it already keeps its own settings."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if is_quiet():
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    with _held_stderr() if is_quiet() else contextlib.nullcontext():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+
+
+@contextlib.contextmanager
+def quiet_tensorflow() -> Iterator[None]:
+    """Drops its Python warnings, such as those about tracing, and leaves the caller's logging as it was."""
+    root, loggers = logging.getLogger(), [logging.getLogger(name) for name in LOGGERS]
+    # absl gives the root logger a handler if it finds none. This one prints what Python would print without any.
+    stand_in = None if root.handlers else logging.lastResort
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR or not is_quiet()
+
+    with contextlib.ExitStack() as stack:
+        if stand_in:
+            root.addHandler(stand_in)
+            stack.callback(root.removeHandler, stand_in)
+        for logger in loggers:
+            logger.addFilter(is_wanted)
+            stack.callback(logger.removeFilter, is_wanted)
+        yield

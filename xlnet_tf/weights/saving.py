@@ -1,0 +1,86 @@
+"""Moving a task's weights to and from folders, sources and other tasks."""
+
+import dataclasses
+import os
+from typing import Any, ClassVar, Protocol
+
+import keras
+import numpy as np
+
+from xlnet_tf import files
+from xlnet_tf.config import XLNetConfig
+from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.weights import folder, huggingface
+from xlnet_tf.weights.source import Source
+
+
+class Saveable(Protocol):
+    """As much of a Task as is stored."""
+
+    name: ClassVar[str]
+    config: XLNetConfig
+    settings: Any
+    optional_tokenizer: Tokenizer | None
+    trained_on: dict[str, Any]
+
+    @property
+    def weights(self) -> dict[str, keras.Variable]: ...
+
+
+def describe(task: Saveable) -> dict[str, Any]:
+    return {"name": task.name, **dataclasses.asdict(task.settings), "trained_on": task.trained_on}
+
+
+def values(task: Saveable) -> dict[str, np.ndarray]:
+    return {name: weight.value.numpy() for name, weight in task.weights.items()}
+
+
+def assign(task: Saveable, values: dict[str, np.ndarray]) -> None:
+    for name, weight in task.weights.items():
+        weight.assign(values[name])
+
+
+def copy_weights(task: Saveable, other: Saveable) -> None:
+    """One at a time, so that the host never holds a third copy."""
+    for ours, theirs in zip(task.weights.values(), other.weights.values(), strict=True):
+        ours.assign(theirs.numpy())
+
+
+def write(task: Saveable, local_folder: str) -> None:
+    folder.write_folder(local_folder, task.config, task.optional_tokenizer, describe(task), values(task))
+
+
+def save(task: Saveable, path: str | os.PathLike, format: str = "native") -> None:
+    """Writes a whole model folder, ours or one for transformers."""
+    writer = {"native": folder.write_folder, "huggingface": huggingface.write_folder}[format]
+    folder.check_replaceable(os.fspath(path))
+    with files.publishing(os.fspath(path), last=folder.CONFIG) as staged:
+        writer(staged, task.config, task.optional_tokenizer, describe(task), values(task))
+
+
+def as_source(task: Saveable, origin: str) -> Source:
+    """The task as a model to start from. Its weights are only read."""
+    tokenizer = task.optional_tokenizer
+    return Source(
+        origin=origin,
+        config=task.config,
+        tensors={name: weight.numpy for name, weight in task.weights.items()},
+        task=describe(task),
+        vocabulary=tokenizer.proto if tokenizer else None,
+        text=tokenizer.settings if tokenizer else {},
+    )
+
+
+def _has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
+    """Whether a source was trained for the same task and the same labels, as far as it tells them."""
+    labels = getattr(task.settings, "labels", ())
+    if stored.get("name") != task.name:
+        return False
+    if stored.get("labels"):
+        return tuple(stored["labels"]) == labels
+    return stored.get("label_count", 1) == (len(labels) or 1)
+
+
+def load(task: Saveable, source: Source, *, may_be_fresh: bool) -> None:
+    skip = () if _has_same_outputs(task, source.task) else ("logits/kernel", "logits/bias")
+    source.load_into(task.weights, may_be_fresh=may_be_fresh, skip=skip)
