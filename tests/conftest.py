@@ -18,6 +18,7 @@ if "XLNET_TF_TEST_GPU" not in os.environ:  # which tests/test_gpu.py sets for th
 # PyTorch's CUDA build brings Triton, whose copy of LLVM crashes a process that holds TensorFlow's.
 sys.modules["triton"] = None
 cli.start_tensorflow()
+cli.console.show_messages()
 
 import tensorflow as tf  # noqa: E402
 

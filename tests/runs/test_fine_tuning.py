@@ -10,8 +10,8 @@ import tensorflow as tf
 import xlnet_tf
 from tests import every_task, support
 from tests.support import MICRO, close, read_json, read_jsonl, reviews, write_csv
-from xlnet_tf.weights import saving
 from xlnet_tf import cli
+from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import checkpoint_steps
 
 QUICK = MICRO | {"do_train": True, "train_batch_size": 16, "learning_rate": 0.005, "train_steps": 80}
@@ -263,6 +263,7 @@ def test_tensorflow_says_nothing_and_a_tiny_file_trains(tmp_path):
     flags = {"train_file": write_csv(tmp_path / "a.csv", reviews(4)), "model_dir": tmp_path / "run", "train_steps": 2}
     output = support.finish(support.start("classify", "do_train", **flags, model_size="tiny"))
     starts = ("Read ", "Training ", "The text fills only", "step 2/2 ", "The model is in")
+    starts += ("The first examples", "  ", "Labels: ")
     if tf.__version__.startswith("2.20."):  # which ignores TF_CPP_MIN_LOG_LEVEL in this one message
         starts += ("WARNING: All log messages before absl", "I0000")
     assert [line for line in output.splitlines() if not line.startswith(starts)] == []

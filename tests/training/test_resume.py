@@ -85,6 +85,12 @@ def test_changed_settings_are_named(command, classify):
     assert "training data was" in command("classify", **classify, fails=True)
 
 
+def test_a_stray_index_file_is_named(command, classify):
+    classify["model_dir"].mkdir()
+    (classify["model_dir"] / "search.index").touch()
+    assert "run/search.index" in command("classify", **classify, fails=True)
+
+
 def test_a_second_run_is_locked_out(command, classify):
     with checkpoints.locked(str(classify["model_dir"])):
         assert "Another run is writing" in command("classify", **classify, fails=True)

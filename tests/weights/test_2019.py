@@ -1,3 +1,4 @@
+import json
 import shutil
 import zipfile
 
@@ -6,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import xlnet_tf
+from tests import support
 from tests.support import FIXTURES, VOCABULARY, close, read_json, reference_case, right_padded
 from xlnet_tf import XLNetConfig, XLNetError
 from xlnet_tf.model.parts import named_weights
@@ -70,7 +72,7 @@ def test_a_model_dir_gives_its_newest_checkpoint_and_its_only_head(tmp_path, cap
         HOME / "xlnet_model.ckpt", tmp_path / "model.ckpt-200", lambda values: {k: v * 0 for k, v in values.items()}
     )
     (tmp_path / "checkpoint").write_text('model_checkpoint_path: "/gone/model.ckpt-1000"\n')
-    with pytest.raises(XLNetError, match="--model_config_path"):
+    with pytest.raises(XLNetError, match="`model_config_path=`"):
         xlnet_tf.load(tmp_path)
     model = xlnet_tf.load(tmp_path, model_config_path=HOME / "xlnet_config.json")
     close(logits(model), reference_case("gelu_untied", "classify_last")["logits"])
@@ -101,6 +103,26 @@ def test_a_broken_checkpoint(copy, name, change, message):
     (copy / name).write_bytes(change((copy / name).read_bytes()))
     with pytest.raises(XLNetError, match=message):
         xlnet_tf.load(copy)
+
+
+def test_evaluating_every_checkpoint_skips_the_pretrained_one(tmp_path, command):
+    rewrite(HOME / "xlnet_model.ckpt", tmp_path / "model.ckpt-200", lambda values: values | larger_table(values))
+    rewrite(
+        tmp_path / "model.ckpt-200",
+        tmp_path / "xlnet_model.ckpt",
+        lambda values: {name: x for name, x in values.items() if name.startswith("model/transformer")},
+    )
+    config = support.read_json(HOME / "xlnet_config.json") | {"n_token": 200}
+    (tmp_path / "xlnet_config.json").write_text(json.dumps(config))
+    flags = {"eval_file": support.write_csv(tmp_path / "a.csv", [("a day", 0), ("a film", 1)])}
+    flags |= {"spiece_model_file": VOCABULARY, "model_dir": tmp_path, "head": "classification_demo"}
+    assert "xlnet_model.ckpt has no fine-tuned head" in command("classify", "do_eval", "eval_all_ckpt", **flags)
+    assert support.read_json(tmp_path / "eval_results.json")["step"] == 200
+
+
+def larger_table(values):
+    name = "model/transformer/word_embedding/lookup_table"
+    return {name: np.resize(values[name], (200, values[name].shape[1]))}
 
 
 def test_a_vocabulary_larger_than_the_table():

@@ -4,6 +4,7 @@ import logging
 
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
+from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.data.readers.squad import read_questions
 from xlnet_tf.errors import require
 from xlnet_tf.runs import fine_tuning, preparing, pretraining, spec
@@ -30,7 +31,7 @@ def squad(flags: Flags) -> None:
     if flags.do_prepro:
         require(flags.train_file or flags.predict_file, "--do_prepro needs a --train_file or a --predict_file.")
         for path in filter(None, (flags.train_file, flags.predict_file)):
-            read_questions(path, flags.encoding)
+            read_questions(path, from_mapping(TableOptions, flags.values))
         log.info("The files are fine. Nothing is written: training builds its features itself, in seconds.")
         return
     _require_model_dir(job := spec.squad_spec(flags.given))

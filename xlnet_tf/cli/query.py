@@ -6,7 +6,7 @@ from typing import Any
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import TableOptions, from_mapping
-from xlnet_tf.data.readers import records, tables
+from xlnet_tf.data.readers import forms, records
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving.client import Client
@@ -20,7 +20,7 @@ def _from_file(flags: Flags, wanted: dict[str, str]) -> dict[str, list[Any]]:
         return records.read_records(
             flags.input_file, options, Wanted(labelled=False, pair="text_pair" in wanted)
         ).inputs
-    table = tables.read_table(flags.input_file, options)
+    table = forms.read_table(flags.input_file, options, labelled=False)
     inputs = {
         name: table.column(records.find_column(table, name, "input_file")) for name in wanted if name != "option_count"
     }

@@ -17,7 +17,7 @@ from xlnet_tf.cli.convert import load
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.config.inference import Sampling
-from xlnet_tf.data.readers import decoding, prose
+from xlnet_tf.data.readers import decoding, documents
 from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.display import printable
 from xlnet_tf.errors import counted, require
@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 def _file_texts(flags: Flags) -> Iterator[str]:
     """Text files and JSON Lines are streamed. Other tables are read whole."""
-    path, suffix = flags.input_file, decoding.suffix(flags.input_file)
-    if suffix in ("csv", "tsv", "json", "xlsx"):
+    path, form = flags.input_file, documents.form_of(flags.input_file)
+    if form in ("a table", "Parquet") or decoding.suffix(path) == "json":
         found = read_records(path, from_mapping(TableOptions, flags.values), Wanted(labelled=False, pair=False))
         for n, text in enumerate(found.inputs["text"]):
             require(text.strip(), f"{found.table.where(n)}: the text is empty.")
@@ -37,9 +37,7 @@ def _file_texts(flags: Flags) -> Iterator[str]:
         return
     with decoding.open_text(path, flags.encoding) as file:
         count = empty = 0
-        for line in (
-            prose.json_texts(path, file, flags.text_column or "text") if suffix in ("jsonl", "ndjson") else file
-        ):
+        for line in documents.json_texts(path, file, flags.text_column or "text") if form == "JSON Lines" else file:
             count, empty = count + 1, empty + (not line.strip())
             if line.strip():
                 yield line.rstrip("\n")
@@ -111,7 +109,7 @@ def embed(flags: Flags) -> None:
 
 
 def _line_count(flags: Flags) -> int | None:
-    if decoding.suffix(flags.input_file) in ("json", "xlsx"):
+    if decoding.suffix(flags.input_file) in ("json", "xlsx", "parquet"):
         return None
     with decoding.open_text(flags.input_file, flags.encoding) as file:
         return sum(bool(line.strip()) for line in file)

@@ -24,7 +24,7 @@ class DataOptions(Settings):
     """The data of a fine-tuning job."""
 
     train_file: str | None = setting(
-        None, "CSV, TSV, JSON, JSON Lines, xlsx or CoNLL, perhaps gzipped; or a folder for each class."
+        None, "CSV, TSV, JSON, JSON Lines, xlsx, Parquet, CoNLL or fastText; or a folder for each class."
     )
     eval_file: str | None = setting(None, "Labelled rows to evaluate on.")
     predict_file: str | None = setting(None, "Rows to label.")
@@ -38,7 +38,8 @@ class DataOptions(Settings):
     middle_only: bool = setting(False, "RACE: evaluate on the middle-school part only.")
     task_type: str | None = setting(
         None,
-        "classification (the default), regression, multi_label, multiple_choice, tagging, completion or contrastive.",
+        "classification, regression, multi_label, multiple_choice, tagging, completion or contrastive. "
+        "By default the first, unless the data has tags, spans or lists of labels.",
     )
     is_regression: bool = setting(False, 'The same as `task_type="regression"`.')
     target_eval_key: str = setting("best_f1", "The metric for `keep_best=True`.")
@@ -56,12 +57,13 @@ class CorpusOptions(Settings):
     """The data of a pretraining job."""
 
     input_glob: str | None = setting(
-        None, "Text, gzip or JSON Lines: files, folders or quoted patterns, with commas between."
+        None,
+        "Text, JSON Lines, tables or WikiExtractor's output: files, folders or quoted patterns, with commas between.",
     )
     corpus_dir: str | None = setting(None, "A corpus from `xlnet-tf prepare`; or, with text, where to prepare one.")
     record_info_dir: str | None = setting(None, "Folders of 2019 records, with commas between, in place of text.")
     record_cores: int | None = setting(
-        None, "The TPU cores that bi_data records were made for. By default 1, or 8 on a TPU."
+        None, "The TPU cores that bi_data records were made for. By default what corpus_info.json says."
     )
     eval_glob: str | None = setting(None, "Held-out text. By default the corpus's last 2%, up to 65,536 tokens.")
     eval_batches: int = setting(256, "The most batches, of 8 rows, in one evaluation.", least=1)

@@ -23,6 +23,11 @@ class TableOptions(FileOptions):
     text_pair_column: str | None = setting(None, "The column of a pair's second text.")
     label_column: str | None = setting(None, "The labels' column.")
     option_columns: str | None = setting(None, "The options' columns in multiple choice, with commas between.")
+    label_names: str | None = setting(None, "Names for integer labels or tags, in order from 0, with commas between.")
+    skip_labels: str | None = setting(
+        None,
+        "The labels that mark a row as having none, or `none`. By default -, -1 and unsup, where they are no class.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,6 +47,6 @@ class TextOptions(Settings):
         choices=("auto", "sentences", "paragraphs", "wrapped"),
     )
     encoding: str | None = None  # declared in FileOptions
-    text_column: str = setting("text", "The key that holds the text in JSON Lines.")
+    text_column: str = setting("text", "The column or key that holds the texts, in a table or JSON Lines.")
     use_eod: bool = setting(True, "End each document with <eod>.")
     from_raw_text: bool = setting(True, "Turn off for lines of ids with spaces between.")

@@ -62,7 +62,7 @@ def _converted(setting: Setting, value: Any) -> Any:
     accepted, description = _KINDS[setting.kind]
     valid = isinstance(value, accepted) and isinstance(value, bool) == (setting.kind is bool)
     require(valid, f"`{setting.name}=` must be {description}, not {value!r:.60}.")
-    return os.path.expanduser(value) if setting.name.endswith(_PATHS) else setting.kind(value)
+    return os.path.expanduser(value) if setting.kind is str and setting.name.endswith(_PATHS) else setting.kind(value)
 
 
 def _as_string(name: str, value: Any) -> Any:
@@ -188,7 +188,7 @@ SQUAD = Schema(
         "What to do": [
             *_helped(
                 declared(DataOptions, "train_file", "predict_file", "eval_file"),
-                train_file="SQuAD 1.1 or 2.0, or the JSON Lines of Hugging Face datasets.",
+                train_file="SQuAD 1.1 or 2.0, CMRC 2018, or a table with the columns question, context and answer.",
                 predict_file="Questions to answer. If they have answers, they are scored too.",
                 eval_file="Questions to score, in place of `predict_file=`.",
             ),
@@ -199,7 +199,7 @@ SQUAD = Schema(
             ),
             Setting("do_prepro", bool, False, "Only read and check the files. Training needs no such step."),
             *with_defaults(declared(JobOptions, "predict_batch_size"), predict_batch_size=32),
-            *declared(FileOptions),
+            *TABLES,
         ],
         "Task": [*declared(tasks.AnswerSettings), *declared(DataOptions, "target_eval_key")],
         "Model": _MODEL,

@@ -58,9 +58,9 @@ def fine_tuning_config(job: Job) -> XLNetConfig:
     return choose_config(job)
 
 
-def choose_tokenizer(job: Job, texts: Callable[[], Iterable[str]] | None = None) -> Tokenizer | None:
+def choose_tokenizer(job: Job, texts: Callable[[], Iterable[str]] | None = None, **cleaning: bool) -> Tokenizer | None:
     """The source's, the named one or the resumed run's. Failing those, one is trained from `texts`."""
-    options, cleaning = job.spec.model, _given(job, ("uncased", "keep_accents"))
+    options, cleaning = job.spec.model, cleaning | _given(job, ("uncased", "keep_accents"))
     if job.source:
         return job.source.tokenizer(**cleaning)
     if options.spiece_model_file:

@@ -16,14 +16,12 @@ import numpy as np
 import tensorflow as tf
 
 import xlnet_tf
-from xlnet_tf.weights import saving
 from xlnet_tf import cuda, files, hardware
-from xlnet_tf.config import ExportConfig, PretrainConfig, TrainConfig, XLNetConfig
+from xlnet_tf.config import ExportConfig, PretrainConfig, TextOptions, TrainConfig, XLNetConfig
 from xlnet_tf.data.pretraining import corpus
-from xlnet_tf.data.readers.docstrings import read_docstrings
 from xlnet_tf.data.pretraining.inputs import PretrainingData
-from xlnet_tf.config import TextOptions
 from xlnet_tf.data.pretraining.rows import CorpusRows
+from xlnet_tf.data.readers.docstrings import read_docstrings
 from xlnet_tf.errors import require
 from xlnet_tf.serving import export
 from xlnet_tf.tasks.language.pretraining import HeldOut, Pretraining
@@ -32,6 +30,7 @@ from xlnet_tf.training import checkpoints
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.step import StepResult, TrainStep
+from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import checkpoint_path
 
 _PACKAGES = re.compile(r"tensorflow.*|keras|numpy|libtpu|nvidia-(cudnn|cublas|cusolver|nccl|cuda-nvcc).*")

@@ -14,7 +14,7 @@ from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records, Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.runs.pretraining import held_out_batches
-from xlnet_tf.runs.splits import known_columns
+from xlnet_tf.runs.splits import wanted_by
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Supervised
@@ -27,7 +27,7 @@ def local_evaluator(task: Task, batch_size: int) -> Evaluator:
 
 
 def evaluate_rows(task: Supervised, evaluator: Evaluator, source: Input, options: TableOptions) -> dict[str, float]:
-    wanted = Wanted(True, getattr(task.settings, "pair", None), known_columns(task.trained_on, options))
+    wanted = wanted_by(vars(task.settings), task.trained_on, options)
     data = task.prepare(READERS[task.reader](source, options, wanted))
     task.check_evaluable(data)
     return task.evaluate(evaluator, data)
@@ -45,7 +45,7 @@ def evaluate_text(task: Pretraining, evaluator: Evaluator, location: str, option
 
 def read_texts(task: Task, source: Input, options: TableOptions) -> Records:
     """One text of each row, even for a model that was trained on pairs."""
-    columns = known_columns(task.trained_on, options)
+    columns = wanted_by({}, task.trained_on, options).columns
     return READERS["texts"](
         source, options, Wanted(False, False, {"text": columns["text"]} if "text" in columns else {})
     )
@@ -55,7 +55,7 @@ def read_inputs(task: Task, source: Input, options: TableOptions) -> dict[str, l
     """The columns that `serving_default` takes."""
     names = task.inputs()
     if isinstance(task, Supervised) and task.reader != "pairs":  # a model trained on pairs embeds single texts
-        wanted = Wanted(False, "text_pair" in names, known_columns(task.trained_on, options))
+        wanted = Wanted(False, "text_pair" in names, wanted_by({}, task.trained_on, options).columns)
         records = READERS[task.reader](source, options, wanted)
     else:
         records = read_texts(task, source, options)

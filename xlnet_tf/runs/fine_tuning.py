@@ -8,7 +8,7 @@ from typing import Any
 
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
-from xlnet_tf.runs import predictions, report, schedule, task_choice
+from xlnet_tf.runs import predictions, preview, report, schedule, task_choice
 from xlnet_tf.runs.building import build_task, choose_tokenizer, fine_tuning_config
 from xlnet_tf.runs.job import Job, Outcome
 from xlnet_tf.runs.spec import FineTuneSpec
@@ -26,9 +26,10 @@ log = logging.getLogger(__name__)
 
 def run(spec: FineTuneSpec, display: Display) -> Outcome:
     with Job(spec, display, _head(spec)) as job:
-        cls, config = task_choice.choose_task(job), fine_tuning_config(job)
+        config = fine_tuning_config(job)
+        cls, training_table = task_choice.choose_task(job)
         stored = task_choice.stored_settings(job, cls)
-        splits = read_splits(spec, cls, stored)
+        splits = read_splits(spec, cls, stored, training_table)
         settings = task_choice.choose_settings(job, cls, stored, splits)
         tokenizer = choose_tokenizer(job, lambda: splits.by_use["train"].texts())
         task = build_task(job, cls, config, tokenizer, settings)
@@ -69,6 +70,8 @@ def _prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:
 
 
 def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluation: Prepared | None) -> None:
+    if not job.checkpoint:
+        preview.show(job.display, task, training)
     task.initialize_head(training)
     config = schedule.fine_tuning_batch(job)
     parts = micro_batches(config.train_batch_size, config.accumulation_steps, job.devices)
@@ -129,7 +132,11 @@ def _load_best_checkpoint(job: Job[FineTuneSpec], task: Supervised, data: Prepar
     metric = job.spec.training.best_metric or task_choice.main_metric(job.spec, type(task))
     evaluator, best, best_value = job.evaluator(task, job.spec.job.eval_batch_size), paths[0], None
     for path in paths:
-        saving.load(task, job.open(path), may_be_fresh=False)
+        source = job.open(path)
+        if source.task["name"] in ("pretraining", "encoder"):
+            log.info(f"{path} has no fine-tuned head, so it is skipped.")
+            continue
+        saving.load(task, source, may_be_fresh=False)
         results = task.evaluate(evaluator, data)
         require(metric in results, f'`best_metric="{metric}"` is not among this task\'s: {listing(results, 20)}.')
         log.info(f"{path}: {metric} {results[metric]:.4f}")

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from xlnet_tf import files
 from xlnet_tf.display import Display
-from xlnet_tf.errors import require
+from xlnet_tf.errors import listing, require
 from xlnet_tf.runs.spec import Spec
 from xlnet_tf.serving import export
 from xlnet_tf.tasks.base import Task
@@ -58,10 +58,11 @@ class Job(contextlib.ExitStack, Generic[S]):
         return self
 
     def _take_model_dir(self, model_dir: str) -> None:
+        indexes = [f"{prefix}.index" for prefix in tf1.find_prefixes(model_dir)]
         require(
-            not tf1.find_prefixes(model_dir),
-            f"{model_dir} holds 2019 checkpoints. To train on from them, pass it as `init_checkpoint=`, "
-            "with a new `model_dir=`.",
+            not indexes,
+            f"{model_dir} holds 2019 checkpoints, to judge by {listing(indexes, 2, 200)}. To train on from them, pass "
+            "it as `init_checkpoint=`, with a new `model_dir=`. If that file is something else, move it away.",
         )
         if self.devices.is_chief:
             self.enter_context(checkpoints.locked(model_dir))

@@ -12,7 +12,7 @@ from xlnet_tf.config import SIZES, PretrainConfig, XLNetConfig, from_mapping
 from xlnet_tf.data.pretraining import corpus as corpora
 from xlnet_tf.data.pretraining.corpus import Corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
-from xlnet_tf.data.pretraining.legacy_records import LegacyRows, read_shape
+from xlnet_tf.data.pretraining.legacy_records import LegacyRows, read_cores, read_shape
 from xlnet_tf.data.pretraining.rows import CorpusRows, Rows, least_tokens
 from xlnet_tf.data.readers import prose
 from xlnet_tf.display import Display
@@ -60,12 +60,16 @@ def run(spec: PretrainSpec, display: Display) -> Outcome:
         return job.finish(task)
 
 
+def _given(spec: PretrainSpec) -> dict[str, Any]:
+    """The 2019 scripts' defaults of 0 stand for "not given"."""
+    return {name: value for name, value in spec.given.items() if value or name not in ("seq_len", "perm_size")}
+
+
 def _settings(job: Job[PretrainSpec]) -> tuple[PretrainConfig, int]:
     """The objective with its lengths, and the batch size, which 2019 records also decide."""
     spec, stored = job.spec, job.source.task if job.source else {}
     size, batch_size = spec.model.model_size, spec.training.train_batch_size
-    # The 2019 scripts' defaults of 0 stand for "not given".
-    given = {name: value for name, value in spec.given.items() if value or name not in ("seq_len", "perm_size")}
+    given = _given(spec)
     defaults: dict[str, Any] = {"seq_len": SIZES[size].seq_len} if size else {}
     if stored.get("name") == Pretraining.name and "seq_len" in stored:
         # The lengths that were derived together are derived again together.
@@ -99,6 +103,8 @@ def _prepare(job: Job[PretrainSpec], paths: list[str], folder: str, tokenizer: T
 
 def _read_text(job: Job[PretrainSpec]) -> tuple[Tokenizer | None, Corpus | None]:
     options = job.spec.corpus
+    if options.record_info_dir and read_shape(options.record_info_dir, _given(job.spec))["uncased"]:
+        return choose_tokenizer(job, uncased=True), None
     if not job.spec.job.do_train or options.record_info_dir:
         return choose_tokenizer(job), None
     if options.input_glob:
@@ -141,8 +147,9 @@ def _training_rows(job: Job[PretrainSpec], task: Pretraining, corpus: Corpus | N
     spec = job.spec
     if corpus:
         return CorpusRows(corpus, task.settings, task.tokenizer.special, batch_size, spec.training.seed)
-    tpu_cores = spec.devices.num_core_per_host or 8
-    cores = spec.corpus.record_cores or (tpu_cores if job.devices.static_shapes else 1)
+    folders, cores = str(spec.corpus.record_info_dir), 1
+    recorded = read_shape(folders, _given(spec))
     if task.settings.bi_data:
+        cores = spec.corpus.record_cores or read_cores(folders, recorded["train_batch_size"])
         log.info(f"With `record_cores={cores}`, the second half of each core's rows count as reversed.")
-    return LegacyRows(str(spec.corpus.record_info_dir), task.settings, batch_size, task.config.n_token, cores)
+    return LegacyRows(folders, task.settings, batch_size, task.config.n_token, cores, recorded["uncased"])

@@ -1,7 +1,6 @@
 """A job's spec: all that the user has decided, checked and frozen. Flags and keywords both become one."""
 
 import logging
-import os
 import types
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,14 +1,17 @@
 """The rows that a fine-tuning job trains on, evaluates on and predicts."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import named_tasks
+from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records, Wanted
 from xlnet_tf.data.readers.registry import READERS
+from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import require
 from xlnet_tf.runs.spec import FineTuneSpec
 from xlnet_tf.tasks.supervised import Supervised
@@ -23,10 +26,25 @@ class Splits:
     whole: Records | None = None  # the training data, before any of it was held out
 
 
-def known_columns(trained_on: dict[str, Any], options: TableOptions) -> dict[str, str]:
-    """The columns that a model was trained with, unless the user names others."""
-    columns = trained_on.get("columns", {})
-    return {role: name for role, name in columns.items() if not getattr(options, f"{role}_column", None)}
+def wanted_by(settings: Mapping[str, Any], trained_on: Mapping[str, Any], options: TableOptions) -> Wanted:
+    """Labelled data, read as a model's own training data was, unless the user names other columns."""
+    columns = {
+        role: x for role, x in trained_on.get("columns", {}).items() if not getattr(options, f"{role}_column", None)
+    }
+    names, skipped = trained_on.get("label_names", ()), trained_on.get("skip_labels", ())
+    return Wanted(True, settings.get("pair"), columns, settings.get("labels", ()), names, skipped)
+
+
+def _like(first: Records, wanted: Wanted) -> Wanted:
+    """Later data is read as the first was."""
+    labels = wanted.labels or tuple({label for label in first.labels or () if isinstance(label, str)})
+    columns = first.columns if first.table.header else {}
+    return wanted._replace(
+        pair="text_pair" in first.inputs,
+        columns=columns,
+        labels=labels,
+        label_names=first.label_names or wanted.label_names,
+    )
 
 
 def _public_splits(spec: FineTuneSpec, name: str) -> dict[str, Records]:
@@ -57,7 +75,9 @@ def _inputs_to_read(spec: FineTuneSpec) -> dict[str, Input]:
     return found
 
 
-def read_splits(spec: FineTuneSpec, cls: type[Supervised], stored: dict[str, Any]) -> Splits:
+def read_splits(
+    spec: FineTuneSpec, cls: type[Supervised], stored: dict[str, Any], training_table: Table | None
+) -> Splits:
     """`stored` has the settings of the starting model, if that is for the same task."""
     job = spec.job
     trained_on = {} if job.do_train else dict(stored.get("trained_on", {}))
@@ -65,15 +85,19 @@ def read_splits(spec: FineTuneSpec, cls: type[Supervised], stored: dict[str, Any
         found = _public_splits(spec, spec.data.task_name)
         return Splits(found, trained_on, found.get("train"))
 
-    pair = spec.given.get("pair", None if job.do_train else stored.get("pair"))
-    wanted, inputs, found = Wanted(True, pair, known_columns(trained_on, spec.tables)), _inputs_to_read(spec), {}
+    wanted = wanted_by({} if job.do_train else stored, trained_on, spec.tables)
+    wanted = wanted._replace(pair=spec.given.get("pair", wanted.pair))
+    inputs: dict[str, Input | Table] = dict(_inputs_to_read(spec))
+    if training_table:
+        inputs["train"] = training_table
+    found = {}
     for use, source in inputs.items():
         if use == "predict" and spec.scores_predictions and source == inputs["eval"]:
             found[use] = found["eval"]
             continue
         records = found[use] = READERS[cls.reader](source, spec.tables, wanted._replace(labelled=use != "predict"))
-        if len(found) == 1:  # later files are read as the first was
-            wanted = Wanted(True, "text_pair" in records.inputs, records.columns if records.table.header else {})
+        if len(found) == 1:
+            wanted = _like(records, wanted)
     if spec.scores_predictions and "eval" in found and found["eval"].labels is None:
         require(not job.do_eval, f"{inputs['eval']} has no answers to score against.")
         del found["eval"]
@@ -82,6 +106,10 @@ def read_splits(spec: FineTuneSpec, cls: type[Supervised], stored: dict[str, Any
     share_and_seed = [spec.data.eval_fraction, spec.training.seed]
     if job.do_train:
         trained_on = {"columns": dict(wanted.columns), "held_out": share_and_seed if holds_out else None}
+        if wanted.label_names:
+            trained_on["label_names"] = list(wanted.label_names)
+        if spec.tables.skip_labels:
+            trained_on["skip_labels"] = list(map(label_key, spec.tables.skip_labels.split(",")))
     if holds_out:
         held_out = trained_on.get("held_out", share_and_seed)
         require(held_out, "The model was trained on all of its training file, so evaluating it needs an `eval_file=`.")

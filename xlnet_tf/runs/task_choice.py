@@ -5,9 +5,10 @@ import logging
 from typing import Any
 
 from xlnet_tf.config import from_mapping
-from xlnet_tf.data.readers import conll, named_tasks
+from xlnet_tf.data.readers import form_tasks, named_tasks
+from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import label_key
-from xlnet_tf.data.readers.tables import is_number
+from xlnet_tf.data.readers.tables import Table, is_number
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs.job import Job
 from xlnet_tf.runs.spec import QUESTION_ANSWERING, FineTuneSpec
@@ -31,8 +32,9 @@ def _tasks_of_public_set(named: named_tasks.NamedTask) -> list[str]:
     return tasks
 
 
-def choose_task(job: Job[FineTuneSpec]) -> type[Supervised]:
-    spec, tasks = job.spec, _supervised_tasks()
+def choose_task(job: Job[FineTuneSpec]) -> tuple[type[Supervised], Table | None]:
+    """The task; and the training table, if that had to be read to tell."""
+    spec, tasks, table = job.spec, _supervised_tasks(), None
     name = "regression" if spec.data.is_regression else spec.data.task_type
     source_task = job.source.task["name"] if job.source else None
     if spec.data.task_name:
@@ -43,10 +45,13 @@ def choose_task(job: Job[FineTuneSpec]) -> type[Supervised]:
         name = name or possible[0]
     elif (job.checkpoint or not spec.job.do_train) and source_task in tasks.keys() - {QUESTION_ANSWERING}:
         name = name or source_task
-    elif "train" in spec.inputs and conll.is_conll(spec.inputs["train"]):
-        name = name or "tagging"
+    elif name is None and spec.job.do_train:
+        table = read_table(spec.inputs["train"], spec.tables, tagged=None)
+        if settled := form_tasks.task_of(table, spec.tables):
+            name, reason = settled
+            job.display.say(f"{table.path} has {reason}, so the task is {name}.")
     require(name in (None, *tasks), f"`task_type=` must be one of {listing(tasks, 20)}, not {name!r}.")
-    return tasks[name or "classification"]
+    return tasks[name or "classification"], table
 
 
 def stored_settings(job: Job, cls: type[Supervised]) -> dict[str, Any]:

@@ -79,6 +79,11 @@ class Supervised(Task):
         """The evaluation in detail, for the report."""
         return None
 
+    def target(self, data: Prepared, example: int) -> str:
+        """What a training example teaches, in words."""
+        label = data.records.labels[example] if data.records.labels else ""
+        return ", ".join(label) if isinstance(label, list) else str(label)
+
     def tune(self, numbers: Any, data: Prepared) -> Tuning | None:
         """The settings that suit these evaluation rows best."""
         return None

@@ -1,6 +1,8 @@
 """Between a SentencePiece model and the `tokenizer.json` that transformers 5 saves in its place."""
 
 import base64
+import math
+import os
 from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2 as spm
@@ -29,6 +31,21 @@ def read_tokenizer_json(path: str) -> tuple[bytes, dict[str, bool]]:
         kind = _Piece.CONTROL if piece in _CONTROL else _Piece.USER_DEFINED if score == 0 else _Piece.NORMAL
         model.pieces.add(piece=piece, score=score, type=_Piece.UNKNOWN if n == unigram.get("unk_id", 0) else kind)
     return model.SerializeToString(), {"uncased": "Lowercase" in steps, "keep_accents": "StripAccents" not in steps}
+
+
+def added_tokens(folder: str, vocabulary: bytes | None) -> list[str]:
+    """The tokens that transformers' `add_tokens` has put after the vocabulary's pieces."""
+
+    def read(name: str) -> dict[str, Any]:
+        return files.read_json(path) if files.gfile.exists(path := os.path.join(folder, name)) else {}
+
+    ids = read("added_tokens.json")
+    ids |= {token["content"]: token["id"] for token in read("tokenizer.json").get("added_tokens", ())}
+    ids |= {
+        token["content"]: int(n) for n, token in read("tokenizer_config.json").get("added_tokens_decoder", {}).items()
+    }
+    pieces = len(spm.ModelProto.FromString(vocabulary).pieces) if vocabulary else math.inf
+    return [token for token, n in ids.items() if n >= pieces]
 
 
 def tokenizer_config(tokenizer: Tokenizer) -> dict[str, Any]:

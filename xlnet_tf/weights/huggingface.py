@@ -73,6 +73,7 @@ def download(name: str) -> str:
         require(fetch(*WEIGHT_FILES), f"{name} on the Hugging Face hub has neither {' nor '.join(WEIGHT_FILES)}.")
         fetch(folder.VOCABULARY, "tokenizer.json")
         fetch("tokenizer_config.json")
+        fetch("added_tokens.json")
     except XLNetError:
         raise
     except errors.RepositoryNotFoundError:
@@ -99,7 +100,8 @@ def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
     activation = values.get("ff_activation", "gelu")
     large = XLNetConfig.of_size("large")  # what transformers assumes for a missing key
     ours: dict[str, Any] = {key: values.get(key, getattr(large, key)) for key in _SHARED_KEYS} | {
-        "n_token": values.get("vocab_size", values.get("n_token")),
+        # Early uploads have a vocab_size of -1.
+        "n_token": values.get("n_token") if values.get("vocab_size", -1) == -1 else values["vocab_size"],
         # The released weights were trained with the tanh form, though the hub calls it "gelu".
         "ff_activation": "gelu" if activation in ("gelu_new", "gelu_fast", "gelu_pytorch_tanh") else activation,
         "dropatt": values.get("dropout"),
@@ -146,7 +148,9 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
     def beside(name: str) -> str | None:
         return os.path.join(path, name) if files.gfile.exists(os.path.join(path, name)) else None
 
-    config, values = read_config(config_path or os.path.join(path, folder.CONFIG))
+    config, values = read_config(
+        config_path or beside(folder.CONFIG) or beside("xlnet_config.json") or os.path.join(path, folder.CONFIG)
+    )
     safe, pickled = map(beside, WEIGHT_FILES)
     stored = folder.read_tensors(safe) if safe else torch_file.read_tensors(str(pickled))
     # A bare XLNetModel has no prefix.
@@ -173,6 +177,7 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
         for ours, theirs in (("uncased", "do_lower_case"), ("keep_accents", "keep_accents")):
             if given.get(theirs) is not None:
                 source.text[ours] = bool(given[theirs])
+    source.added_tokens = hub_tokenizer.added_tokens(path, source.vocabulary)
     return source
 
 

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 
 from xlnet_tf import files
-from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text.tokenizer import read_vocabulary
 from xlnet_tf.weights import folder, huggingface, model_dir, tf1
 from xlnet_tf.weights.source import Source
@@ -22,6 +22,11 @@ def open_source(
     source = _open(os.path.expanduser(location), config_path, head)
     if vocabulary_path:
         source.vocabulary = read_vocabulary(vocabulary_path)
+    require(
+        vocabulary_path or not source.added_tokens,
+        f"{source.origin} was trained with added tokens, which our tokenizer would split into pieces: "
+        f"{listing(source.added_tokens)}. If your texts hold none, name its spiece.model with `spiece_model_file=`.",
+    )
     return source
 
 

@@ -29,6 +29,7 @@ class Source:
     text: dict[str, bool] = field(default_factory=dict)  # the tokenizer's settings
     left: list[str] = field(default_factory=list)  # weights that have no place here, under their own names
     other_heads: list[str] = field(default_factory=list)  # that a 2019 checkpoint could be opened with
+    added_tokens: list[str] = field(default_factory=list)  # that its tokenizer had beside the vocabulary
 
     def tokenizer(self, **changes: bool) -> Tokenizer | None:
         if self.vocabulary is None:

@@ -5,10 +5,11 @@ import pytest
 import tensorflow as tf
 
 from tests import support
+from xlnet_tf import XLNetError
 from xlnet_tf.config import PretrainConfig, TextOptions
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
-from xlnet_tf.data.pretraining.legacy_records import LegacyRows
+from xlnet_tf.data.pretraining.legacy_records import LegacyRows, read_cores, read_shape
 from xlnet_tf.data.pretraining.permutation import random_order
 from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.pretraining.targets import choose_targets, word_starts
@@ -144,3 +145,14 @@ def test_the_2019_records(shared, command, tmp_path):
     command("pretrain", **flags, train_batch_size=8, train_steps=30, log_steps=10, learning_rate=0.02)
     first, _, last = support.read_jsonl(tmp_path / "train_log.jsonl")
     assert last["loss"] < first["loss"] - 1
+
+
+def test_2019_records_say_their_cores_and_their_casing(tmp_path):
+    (folder := tmp_path / "tfrecords").mkdir()
+    (folder / "record_info-train-0-0.bsz-32.seqlen-32.reuse-16.uncased.bi.alpha-6.beta-1.fnp-6.json").touch()
+    assert read_shape(str(folder), {})["uncased"]
+    with pytest.raises(XLNetError, match="uncased=True"):
+        read_shape(str(folder), {"uncased": False})
+    assert [read_cores(str(folder), size) for size in (32, 4)] == [8, 1]
+    (tmp_path / "corpus_info.json").write_text('{"num_core_per_host": 2}')
+    assert read_cores(f"{folder}/", 32) == 2

@@ -4,10 +4,10 @@ import pytest
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import named_tasks
-from xlnet_tf.data.readers.conll import read_tagged
 from xlnet_tf.data.readers.labels import label_ids
 from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.data.readers.registry import READERS
+from xlnet_tf.data.readers.tags import read_tagged
 
 GLUE = ["CoLA", "SST-2", "MRPC", "STS-B", "QQP", "MNLI", "QNLI", "RTE", "WNLI"]
 

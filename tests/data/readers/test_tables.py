@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 from xlnet_tf import XLNetError
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers import delimited, labels, structured
+from xlnet_tf.data.readers import labels
+from xlnet_tf.data.readers.forms import delimited
+from xlnet_tf.data.readers.forms import workbook as workbooks
 from xlnet_tf.data.readers.records import Wanted, read_records
 
 ROWS = [
@@ -80,6 +82,9 @@ FORMS = {
     "wrapped.json": json.dumps({"version": 1, "data": OBJECTS}),
     "columns.json": json.dumps({"text": [x for x, _ in ROWS], "label": [x for _, x in ROWS]}),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, OBJECTS)),
+    "read_me.xlsx": workbook(
+        [("Read me",), ("text", "What was written"), ("label", "Its mood")], [("text", "label"), *ROWS]
+    ),
     "sheet.xlsx": workbook([("Reviews",), (), ("Text", "Label"), *ROWS]),
 }
 
@@ -94,11 +99,11 @@ def test_chinese(tmp_path, encoding):
     assert read(tmp_path, "a.csv", written(CHINESE, ("评论", "标签")).encode(encoding)) == CHINESE
 
 
-@pytest.mark.parametrize("end, notes", [("\n\n", []), (",\n,\n", ["2 empty rows skipped"])])
+@pytest.mark.parametrize("end, notes", [("\n\n", []), (",\n,\n", ["2 empty rows"])])
 def test_empty_rows_at_the_end_are_counted(tmp_path, end, notes):
     (tmp_path / "a.csv").write_text(written() + end)
     found = read_records(str(tmp_path / "a.csv"), TableOptions(), Wanted(True))
-    assert [note for note in found.table.notes if "empty" in note] == notes
+    assert found.table.skipped == notes
 
 
 def test_a_folder_for_each_class(tmp_path):
@@ -126,8 +131,8 @@ cells = st.text(st.sampled_from('ab é明,;|"\t\n\x85\u2028'), max_size=12).map(
 def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separator):
     folder, text = tmp_path_factory.mktemp("csv"), written(rows, delimiter=separator)
     assert read(folder, "a.csv", text, quoting="csv") == rows
-    # With a line break in a field, each line may by chance look like a whole row too.
-    if len({line.count(separator) for line in text.split("\n")[:-1]}) > 1 or not any("\n" in x for x, _ in rows):
+    # Between tabs, a field's line break may by chance leave lines that look like GLUE's, with bare quotes.
+    if separator != "\t" or not any("\n" in x for x, _ in rows):
         assert read(folder, "a.csv", text) == rows
 
 
@@ -149,15 +154,15 @@ def test_a_single_column(tmp_path, name, content):
         ("a.csv", "text,label\n", "a header and no rows"),
         ("a.csv", "text,label\ngood day,pos\nbad, old day,neg\n", "line 3: 3 fields"),
         ("a.csv", 'text,label\n"a, b",pos\n"never closed,neg\nmore,pos\n', "line 3: a field starts with a quote"),
-        ("a.csv", 'text,label\n"one,pos\ntwo",neg\n', "line 2: a quote either opens"),
-        ("a.csv", "a,b,c\nthe first one,the second one,1\nthe third one,the fourth,0\n", "Name it with --text_column"),
+        ("a.txt", 'text,label\n"one,pos\ntwo",neg\n', "line 2: a quote either opens"),
+        ("a.csv", "a,b,c\nthe first one,the second one,1\nthe third one,the fourth,0\n", "Name it with `text_column=`"),
         ("a.csv", "text\ngood day\n", "no column of labels"),
-        ("a.csv", "Words here,Mood\ngood day,up\nbad day,down\n", "Pass --header or --noheader"),
+        ("a.csv", "Words here,Mood\ngood day,up\nbad day,down\n", "Pass `header=True` or `header=False`"),
         ("a.csv", bytes(range(256)) * 4, "not text"),
-        ("a.csv", written(CHINESE).encode() + b"\xff,x\n", "line 5: some bytes are not valid UTF-8"),
+        ("a.csv", written(CHINESE).encode() + b"\xff,x\n", "fits no encoding well"),
         ("a.csv.gz", gzip.compress(written().encode())[:-9], "cut short"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 3: not valid JSON"),
-        ("a.xlsx", workbook(ROWS, ROWS), "Choose one, with --sheet"),
+        ("a.xlsx", workbook(ROWS, ROWS), "Choose one, with `sheet=`"),
         ("a.xlsx", workbook(ROWS)[:-40], "not an xlsx workbook"),
     ],
     ids=range(14),
@@ -170,9 +175,15 @@ def test_a_file_that_is_wrong_or_unclear(tmp_path, name, content, message):
 
 def test_flags_settle_what_is_unclear(tmp_path):
     unclear = 'text,label\n"one,pos\ntwo",neg\n'
-    assert read(tmp_path, "a.csv", unclear, quoting="csv") == [("one,pos\ntwo", "neg")]
+    assert read(tmp_path, "a.csv", unclear) == [("one,pos\ntwo", "neg")]  # a .csv that is valid CSV is CSV
+    assert read(tmp_path, "a.txt", unclear, quoting="csv") == [("one,pos\ntwo", "neg")]
     assert read(tmp_path, "a.csv", unclear, quoting="none") == [('"one', "pos"), ('two"', "neg")]
     assert read(tmp_path, "a.csv", "a,b,c\nx y,z w,1\n", text_column="2", label_column="C") == [("z w", "1")]
+
+
+def test_a_broken_byte_is_found_once_the_encoding_is_named(tmp_path):
+    with pytest.raises(XLNetError, match="line 5: some bytes are not valid UTF-8"):
+        read(tmp_path, "a.csv", written(CHINESE).encode() + b"\xff,x\n", encoding="utf-8")
 
 
 def test_limits(tmp_path):
@@ -180,7 +191,7 @@ def test_limits(tmp_path):
         read(tmp_path, "a.csv", f"text,label\n{'a ' * delimited.MAX_FIELD},pos\n")
     with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
         archive.writestr("sheet.xml", "")
-        archive.infolist()[0].file_size = structured.MAX_XLSX_BYTES + 1
+        archive.infolist()[0].file_size = workbooks.MAX_BYTES + 1
     with pytest.raises(XLNetError, match="over the limit of 512"):
         read(tmp_path, "a.xlsx", out.getvalue())
     with pytest.raises(XLNetError, match="over the limit of 10,000"):

@@ -9,9 +9,9 @@ from tests.support import REFERENCES, close, reference_case, reference_source, r
 from xlnet_tf import XLNetError
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.choices import read_choices
-from xlnet_tf.data.readers.conll import read_tagged
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
+from xlnet_tf.data.readers.tags import read_tagged
 from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import flatten_groups

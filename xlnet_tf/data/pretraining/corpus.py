@@ -17,7 +17,7 @@ import tensorflow as tf
 from xlnet_tf import files
 from xlnet_tf.config import TextOptions
 from xlnet_tf.data.pretraining import shards
-from xlnet_tf.data.readers import decoding, prose
+from xlnet_tf.data.readers import decoding, documents, prose
 from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, as_strings
 from xlnet_tf.text.vocabulary import warn_of_unknown
@@ -108,6 +108,12 @@ def file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
+def _kind(path: str) -> str:
+    """How a file is read. Where the suffix says it, shards keep the names that they were released with."""
+    suffix, form = decoding.suffix(path), documents.form_of(path)
+    return suffix if form is None or (form == "JSON Lines" and suffix in documents.JSON_SUFFIXES) else form
+
+
 def _groups(paths: list[str]) -> Iterator[list[str]]:
     group, size = [], 0
     for path in paths:
@@ -159,7 +165,7 @@ def prepare(
     settings = [FORMAT_VERSION, hashlib.sha256(tokenizer.proto).hexdigest(), text, dataclasses.asdict(options)]
     names, found = [], set[str]()
     for n, group in enumerate(_groups(paths)):
-        contents = [(decoding.suffix(path), file_digest(path)) for path in group]
+        contents = [(_kind(path), file_digest(path)) for path in group]
         names.append(f"shard-{n:05}-{digest([settings, contents])}.tokens")
         if n % num_task == task and not files.gfile.exists(os.path.join(folder, names[-1])):
             files.remove_partial(folder, f"shard-{n:05}-")

@@ -1,6 +1,7 @@
 """The pretraining records of the 2019 `data_utils.py`: a batch at a time, with the targets already marked."""
 
 import itertools
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -14,9 +15,12 @@ from xlnet_tf.config import PretrainConfig
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError, require
 
+log = logging.getLogger(__name__)
+
+_DEFAULT_CORES = 8
 _NAME = re.compile(
     r"record_info-train-.*\.bsz-(?P<train_batch_size>\d+)\.seqlen-(?P<seq_len>\d+)\.(reuse-(?P<reuse_len>\d+)\.)?"
-    r"(uncased\.)?(?P<bi_data>bi|uni)\.alpha-(?P<mask_alpha>\d+)\.beta-(?P<mask_beta>\d+)\.(fnp-(?P<num_predict>\d+)\.)?json"
+    r"(?P<uncased>uncased\.)?(?P<bi_data>bi|uni)\.alpha-(?P<mask_alpha>\d+)\.beta-(?P<mask_beta>\d+)\.(fnp-(?P<num_predict>\d+)\.)?json"
 )
 
 
@@ -25,20 +29,26 @@ def _find(folders: str, wanted: dict[str, Any]) -> tuple[list[str], dict[str, An
     found: dict[str, dict[str, Any]] = {}
     for folder in map(str.strip, folders.split(",")):
         for name in filter(None, map(_NAME.fullmatch, files.list_folder(folder))):
-            shape = {k: v == "bi" if k == "bi_data" else int(v) for k, v in name.groupdict().items() if v}
+            shape = {k: int(v) for k, v in name.groupdict().items() if v and v.isdecimal()}
+            shape |= {"bi_data": name["bi_data"] == "bi", "uncased": bool(name["uncased"])}
             found[os.path.join(folder, name[0])] = shape
     require(
         found, f"{folders} holds no record_info-train-*.json. Name the `tfrecords` folder of the 2019 data_utils.py."
     )
 
     def fits(key: str, value: int) -> bool:
-        return wanted.get(key, value) % value == 0 if key == "train_batch_size" else wanted.get(key, value) == value
+        if key == "train_batch_size":
+            return wanted.get(key, value) % value == 0
+        return wanted.get(key, value) == value
 
     fitting = {path: shape for path, shape in found.items() if all(fits(*item) for item in shape.items())}
     shapes = {", ".join(f"{k}={v}" for k, v in shape.items()) for shape in (fitting or found).values()}
-    require(fitting, f"The records in {folders} were made with {'; or '.join(sorted(shapes))}. The flags must agree.")
     require(
-        len(shapes) == 1, f"{folders} holds records of several shapes. Choose by flags: {'; or '.join(sorted(shapes))}."
+        fitting, f"The records in {folders} were made with {'; or '.join(sorted(shapes))}. The settings must agree."
+    )
+    require(
+        len(shapes) == 1,
+        f"{folders} holds records of several shapes. Choose by their settings: {'; or '.join(sorted(shapes))}.",
     )
     return list(fitting), next(iter(fitting.values()))
 
@@ -47,13 +57,27 @@ def read_shape(folders: str, wanted: dict[str, Any]) -> dict[str, Any]:
     return _find(folders, wanted)[1]
 
 
+def read_cores(folders: str, stored_size: int) -> int:
+    """The `num_core_per_host` that the records were made for, which decides the rows that are reversed."""
+    for folder in (x.strip().rstrip("/") for x in folders.split(",")):
+        for home in (os.path.dirname(folder), folder):
+            if files.gfile.exists(path := os.path.join(home, "corpus_info.json")):
+                return files.read_json(path).get("num_core_per_host", _DEFAULT_CORES)
+    # data_utils.py refuses a batch that its cores cannot halve.
+    cores = _DEFAULT_CORES if stored_size % (2 * _DEFAULT_CORES) == 0 else 1
+    log.warning(f"{folders} has no corpus_info.json beside it, so `record_cores={cores}` is assumed.")
+    return cores
+
+
 class LegacyRows:
     """A batch that is n times the records' own reads them at n places. `cores` is data_utils' num_core_per_host."""
 
-    def __init__(self, folders: str, config: PretrainConfig, batch_size: int, n_token: int, cores: int = 1) -> None:
+    def __init__(
+        self, folders: str, config: PretrainConfig, batch_size: int, n_token: int, cores: int = 1, uncased: bool = False
+    ) -> None:
         require(config.objective != "causal", "The 2019 records hold pairs of segments, so they cannot train `causal`.")
         require(config.pair_loss != "sentence_order", "The 2019 records are labelled for next_sentence only.")
-        infos, shape = _find(folders, vars(config) | {"train_batch_size": batch_size})
+        infos, shape = _find(folders, vars(config) | {"train_batch_size": batch_size, "uncased": uncased})
         self.batch_size, self.stored_size = batch_size, shape["train_batch_size"]
         self.config, self.n_token = config, n_token
         self.paths, self.stored_batches = list[str](), 0

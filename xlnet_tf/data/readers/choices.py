@@ -7,13 +7,15 @@ import string
 
 from xlnet_tf import files
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers import records, structured, tables
+from xlnet_tf.data.readers import records
+from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
 from xlnet_tf.data.readers.decoding import read_text
+from xlnet_tf.data.readers.forms import folders, json_rows, read_table
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records, Wanted
 from xlnet_tf.data.readers.tables import Table, key
-from xlnet_tf.errors import XLNetError, counted, listing, require
+from xlnet_tf.errors import XLNetError, counted, require
 
 MAX_OPTIONS = 64
 _OPTION = re.compile(r"(option|choice|ending|answer|选项)_?([a-z]|\d+)|options|choices|endings|选项|[a-h]")
@@ -26,9 +28,9 @@ def read_race(folder: str, levels: tuple[str, ...]) -> Records:
     rows, names = [], []
     for level in levels:
         require(files.gfile.isdir(os.path.join(folder, level)), f"{os.path.join(folder, level)}: no such folder.")
-        for path in structured.visible_files(os.path.join(folder, level)):
+        for path in folders.visible_files(os.path.join(folder, level)):
             try:
-                [(_, item)] = structured.parse_json(path, read_text(path))
+                [(_, item)] = json_rows.parse_json(path, read_text(path))
                 parts = list(zip(item["questions"], item["options"], item["answers"], strict=True))
                 rows += [[item["article"], *part] for part in parts]
             except XLNetError:
@@ -51,17 +53,18 @@ def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
     else:
         columns = [n for n, name in enumerate(keys) if _OPTION.fullmatch(name)]
         columns.sort(key=lambda n: (len(keys[n]), keys[n]))  # answer A means column A, wherever that stands
-    known = f"Its columns: {listing(table.names, 20)}."
-    require(columns, f"{table.path}: name the options, with `option_columns=`. {known}")
     context = records.pick_column(table, "text", options, wanted, _CONTEXTS)
     question = records.pick_column(table, "text_pair", options, wanted, _QUESTIONS)
-    require(
-        (context, question) != (None, None), f"{table.path}: name the passage or question, with `text_column=`. {known}"
-    )
+    answer = records.pick_column(table, "label", options, wanted, _ANSWERS) if wanted.labelled else None
+    needed = {"text": question if context is None else context, "option": columns or None}
+    records.require_columns(table, needed | {"label": answer} if wanted.labelled else needed)
 
     choices = []
     for n, row in enumerate(table.rows):
-        cells = [x for column in columns for x in (row[column] if isinstance(row[column], list) else [row[column]])]
+        cells = [row[column] for column in columns] if len(columns) > 1 else parsed(row[columns[0]])
+        cells = cells.get("text", cells) if isinstance(cells, dict) else cells  # as in ARC
+        cells = [cells] if isinstance(cells, str) else cells
+        require(is_flat_list(cells), f"{table.where(n)}: the options are {described(cells)}, not texts.")
         while len(columns) > 1 and cells and not cells[-1].strip():  # a row with fewer options than the table
             cells.pop()
         require(
@@ -78,11 +81,9 @@ def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
     roles = {"text": context, "text_pair": question}
     found = Records(table, inputs, None, {role: table.names[n] for role, n in roles.items() if n is not None})  # type: ignore[arg-type]
     found.columns["options"] = ",".join(table.names[n] for n in columns)
-    if wanted.labelled:
-        answer = records.pick_column(table, "label", options, wanted, _ANSWERS)
-        require(answer is not None, f"{table.path}: name the right answers, with `label_column=`. {known}")
-        found = dataclasses.replace(found, labels=_answers(table, table.column(answer or 0), choices))
-        found.columns["label"] = table.names[answer or 0]
+    if answer is not None:
+        found = dataclasses.replace(found, labels=_answers(table, table.column(answer), choices))
+        found.columns["label"] = table.names[answer]
     return found.announce()
 
 
@@ -114,4 +115,4 @@ def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[i
 
 
 def read_choices(source: Input, options: TableOptions, wanted: Wanted) -> Records:
-    return from_table(tables.read_table(source, options, wanted.columns.values()), options, wanted)
+    return from_table(read_table(source, options, wanted.labelled, wanted.columns.values()), options, wanted)

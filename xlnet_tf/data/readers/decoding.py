@@ -9,18 +9,14 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
+import chardet
+
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, require
 
 MAX_BYTES = 2**31  # of a file that is read whole, after decompression
 _SAMPLE = 2**20
-_BOMS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_LEAST_CONFIDENCE = 0.01  # chardet names some code page for any bytes at all
 
 
 def suffix(path: str) -> str:
@@ -38,6 +34,11 @@ def _open_unzipped(path: str) -> Iterator[BinaryIO]:
             raise XLNetError(f"{path} is a gzip file that is cut short or damaged.") from None
 
 
+def read_start(path: str, count: int) -> bytes:
+    with _open_unzipped(path) as file:
+        return file.read(count)
+
+
 def read_unzipped(path: str) -> bytes:
     with _open_unzipped(path) as file:
         chunks = []
@@ -47,39 +48,16 @@ def read_unzipped(path: str) -> bytes:
     return b"".join(chunks)
 
 
-def _decoded(data: bytes, encoding: str, whole: bool) -> str | None:
-    try:
-        return codecs.getincrementaldecoder(encoding)().decode(data, final=whole)
-    except UnicodeError:
-        return None
-
-
-def _detect(path: str, data: bytes, whole: bool) -> str:
-    for bom, encoding in _BOMS:
-        if data.startswith(bom):
-            return encoding
-    head = data[:4096]
-    for encoding, zeros, others in (("utf-16-le", head[1::2], head[::2]), ("utf-16-be", head[::2], head[1::2])):
-        if zeros.count(0) > len(head) / 8 and others.count(0) < len(head) / 40:
-            return encoding
-    controls = len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head))
-    require(controls <= max(1, len(head) / 100), f"{path} holds bytes that are not text.")
-    if _decoded(data, "utf-8", whole) is not None:
-        return "utf-8"
-    # UTF-8 with a few broken bytes would decode as either of the others, into nonsense.
-    lenient = data[:_SAMPLE].decode(errors="replace")
-    if len(re.findall(r"[^\x00-\x7f]", lenient)) >= 4 * lenient.count("\ufffd"):
-        return "utf-8"
-    # Chinese is runs of high bytes, in pairs. Western text has them one at a time, among ASCII letters.
-    runs = re.findall(rb"[\x80-\xff]+", data)
-    chinese = sum(len(run) for run in runs if len(run) >= 4) > sum(map(len, runs)) / 2
-    likelier = ["gb18030", "cp1252"] if chinese else ["cp1252", "gb18030"]
-    return next((name for name in likelier if _decoded(data, name, whole) is not None), likelier[0])
-
-
-def _choose(path: str, data: bytes, encoding: str | None, whole: bool) -> str:
+def _choose(path: str, data: bytes, encoding: str | None) -> str:
     if not encoding:
-        return _detect(path, data, whole)
+        found = chardet.detect(data, max_bytes=max(len(data), 1))
+        encoding = found["encoding"]
+        require(encoding, f"{path} holds bytes that are not text.")
+        require(
+            found["confidence"] >= _LEAST_CONFIDENCE,
+            f'{path} fits no encoding well. It may have broken bytes: `encoding="utf-8"` names the first such line.',
+        )
+        return "utf-8" if encoding == "ascii" else str(encoding)  # which the rest of a streamed file is likeliest to be
     try:
         b"x".decode(encoding, "ignore")
     except LookupError:
@@ -88,7 +66,7 @@ def _choose(path: str, data: bytes, encoding: str | None, whole: bool) -> str:
 
 
 def encoding_name(encoding: str) -> str:
-    return "Windows-1252" if encoding == "cp1252" else encoding.upper()
+    return encoding.upper().replace("WINDOWS", "Windows").removesuffix("-SIG")
 
 
 def _not_valid(where: str, encoding: str) -> XLNetError:
@@ -99,7 +77,7 @@ def _not_valid(where: str, encoding: str) -> XLNetError:
 
 def decode(path: str, data: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, and the name of its encoding."""
-    encoding = _choose(path, data, encoding, whole=True)
+    encoding = _choose(path, data, encoding)
     try:
         return data.decode(encoding).lstrip("\ufeff"), encoding_name(encoding)
     except UnicodeDecodeError as error:
@@ -116,7 +94,7 @@ def open_text(path: str, encoding: str | None = None) -> Iterator[TextIO]:
     """For files of any size. The encoding is judged from the first megabyte."""
     with _open_unzipped(path) as file:
         sample = file.read(_SAMPLE)
-        encoding = _choose(path, sample, encoding, whole=len(sample) < _SAMPLE)
+        encoding = _choose(path, sample, encoding)
         file.seek(len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0)
         try:
             yield io.TextIOWrapper(file, encoding)

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import logging
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -10,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from xlnet_tf.data.readers.tables import is_number
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, counted, listing, require
+
+log = logging.getLogger(__name__)
 
 MAX_LABELS = 10_000
+MARKS = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 Where = Callable[[int], str]
 
 
@@ -37,6 +41,31 @@ def collect_labels(labels: Iterable[str], path: str) -> tuple[str, ...]:
     numeric = all(map(is_number, spellings))
     keys = sorted(spellings, key=lambda key: (float(key.replace(",", ".")) if numeric else 0, key))
     return tuple(spellings[key] for key in keys)
+
+
+def in_named_order(labels: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    """All the names, so that a class's index is its integer in the data; and then any other labels."""
+    keys = set(map(label_key, names))
+    return (*names, *(label for label in labels if label_key(label) not in keys))
+
+
+def warn_of_unlikely_classes(labels: Sequence[str], rows: int, path: str) -> None:
+    """The guard for forms that no reader knows, whose misreading gives classes that no one meant."""
+    parts = [[label_key(part) for part in re.split(r"[,;|，；、]", label) if part.strip()] for label in labels]
+    uses = collections.Counter(part for found in parts for part in set(found))
+    joined = [
+        label for label, found in zip(labels, parts, strict=True) if len(found) > 1 and all(uses[x] > 1 for x in found)
+    ]
+    if joined and (not all(map(is_number, joined)) or any(len(found) == 1 for found in parts)):
+        log.warning(
+            f"{path}: {counted(len(joined), 'label')} look like several labels joined, and each is now a class of its "
+            f'own: {listing(map(repr, joined), 3)}. For several labels in a row, pass `task_type="multi_label"`.'
+        )
+    elif len(labels) >= 5 and len(labels) > 0.8 * rows:
+        log.warning(
+            f"{path}: {len(labels):,} different labels in {rows:,} rows, such as {listing(map(repr, labels), 3)}. "
+            "Nearly every row is a class of its own. Is `label_column=` right?"
+        )
 
 
 def label_ids(labels: Sequence[Any], known: Sequence[str], where: Where) -> np.ndarray:

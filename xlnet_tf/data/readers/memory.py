@@ -21,6 +21,7 @@ class Columns:
     title: str  # for messages, in place of a path
     values: dict[str, list[Any]]
     index: Sequence[Any]  # what the caller knows each row by
+    label_names: dict[str, list[str]]  # for the columns whose integers have names
 
     def __str__(self) -> str:
         return self.title
@@ -83,6 +84,17 @@ def _columns_of(title: str, data: Any) -> Mapping[Any, Any]:
     )
 
 
+def class_names(features: Mapping[str, Any]) -> dict[str, list[str]]:
+    """From a Hugging Face dataset's features, as JSON: each ClassLabel's names, also inside a list."""
+    found = {}
+    for column, feature in features.items():
+        while isinstance(feature, list) or "feature" in feature:
+            feature = feature[0] if isinstance(feature, list) else feature["feature"]
+        if isinstance(feature.get("names"), list):
+            found[column] = feature["names"]
+    return found
+
+
 def as_input(title: str, data: Any) -> Input:
     if isinstance(data, str | os.PathLike):
         return os.path.expanduser(data)
@@ -91,10 +103,11 @@ def as_input(title: str, data: Any) -> Input:
         is_column = isinstance(column, Iterable) and not isinstance(column, str | bytes)
         require(is_column, f"{title}: {name} must be a list, with a value for each row.")
         values[str(name)] = [_plain(cell) for cell in (column.values() if isinstance(column, Mapping) else column)]
+    features = data.features.to_dict() if hasattr(data, "column_names") and hasattr(data, "features") else {}
     lengths = {name: len(column) for name, column in values.items()}
     require(len(set(lengths.values())) <= 1, f"{title} has columns of different lengths: {lengths}.")
     require(any(lengths.values()), f"{title} is empty.")
-    return Columns(title, values, row_index(data) or range(max(lengths.values())))
+    return Columns(title, values, row_index(data) or range(max(lengths.values())), class_names(features))
 
 
 def row_index(data: Any) -> list[Any] | None:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from xlnet_tf import files
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers import choices, records, structured, tables
+from xlnet_tf.data.readers import choices, records
+from xlnet_tf.data.readers.forms import folders, read_table
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import listing, require
 
@@ -58,12 +59,12 @@ def read_split(name: str, folder: str, split: str, *, labelled: bool, levels: tu
     if name == "imdb":
         path = os.path.join(folder, two_way)
         require(files.gfile.isdir(path), f"{path}: no such folder. `data_dir=` should be the aclImdb folder.")
-        table = tables.from_grid(path, structured.read_class_folders(path, None, task.labels), "file", True)
+        table = folders.read_classes(path, None, list(task.labels))
         for row in table.rows:
             row[1] = row[1].replace("<br />", " ")
     elif name == "yelp5":
         options = TableOptions(separator=",", quoting="csv", header=False)
-        table = tables.read_table(os.path.join(folder, f"{two_way}.csv"), options)
+        table = read_table(os.path.join(folder, f"{two_way}.csv"), options)
         for row in table.rows:
             row[-1] = row[-1].replace('""', '"').replace('\\"', '"')
     else:
@@ -71,6 +72,6 @@ def read_split(name: str, folder: str, split: str, *, labelled: bool, levels: tu
             columns = ("sentence", "label")
         options = TableOptions(separator="\t", quoting="none", header=not columns[0].isdecimal())
         stem = split if split == "train" else split + task.suffix
-        table = tables.read_table(os.path.join(folder, f"{stem}.tsv"), options)
+        table = read_table(os.path.join(folder, f"{stem}.tsv"), options)
     roles = dict(zip(("text", "text_pair"), columns[:-1], strict=False)) | ({"label": columns[-1]} if labelled else {})
     return records.from_columns(table, {role: records.find_column(table, x, "task_name") for role, x in roles.items()})

@@ -13,14 +13,13 @@ from typing import Any, TextIO
 
 from xlnet_tf import files
 from xlnet_tf.config import TableOptions, TextOptions
-from xlnet_tf.data.readers import decoding
+from xlnet_tf.data.readers import decoding, documents
+from xlnet_tf.data.readers.forms.folders import visible_files
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.records import Wanted, read_records
-from xlnet_tf.data.readers.structured import visible_files
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import listing, require
 
 END_OF_DOCUMENT = ""
-MAX_RECORD = 2**27  # characters in one line of JSON Lines, which has to be parsed whole
 _CHUNK = 2**16  # longer lines and paragraphs are read in parts
 _CLOSERS = "\"'”’」』）》)\\]_*"
 _ABBREVIATIONS = r"(?<!\b[A-Z]\.)(?<!\b[MD]r\.)(?<!\bSt\.)(?<!\bMs\.)(?<!\bMrs\.)"
@@ -127,27 +126,6 @@ def _document(lines: Iterator[str], layout: str) -> Iterator[str]:
     yield END_OF_DOCUMENT
 
 
-def json_texts(path: str, file: TextIO, column: str) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD), ""), 1):
-        where = f"{path}, line {number}"
-        require(len(line) < MAX_RECORD, f"{where}: the record is over {MAX_RECORD:,} characters. Split it.")
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line.lstrip("\ufeff"), strict=False)
-        except (ValueError, RecursionError):
-            raise XLNetError(f"{where}: not valid JSON. JSON Lines has one whole object on each line.") from None
-        if isinstance(record, dict):
-            values = {key.strip().casefold(): value for key, value in record.items()}
-            require(
-                column.casefold() in values,
-                f'{where}: no "{column}" among {listing(record)}. Name the key with `text_column=`.',
-            )
-            record = values[column.casefold()]
-        require(isinstance(record, str), f'{where}: "{column}" is not a text.')
-        yield record
-
-
 def _parts(text: str) -> Iterator[str]:
     for line in decoding.split_lines(text):
         yield from re.findall(r".{1,32000}(?: |$)|.{1,32000}", line) if len(line) > _CHUNK else [line]
@@ -162,25 +140,30 @@ def all_sentences(paths: list[str], options: TextOptions) -> Iterator[str]:
     require(any_text, f"There is no text in {listing(paths, 3, 200)}.")
 
 
-def read_sentences(path: str, options: TextOptions, found: set[str] | None = None) -> Iterator[str]:
-    """Sentences, with one END_OF_DOCUMENT after each document. Adds the file's encoding and layout to `found`."""
+def _plain_text(path: str, options: TextOptions, found: set[str]) -> Iterator[str]:
     with decoding.open_text(path, options.encoding) as file:
+        lines, sample, size = _lines(file), [], 0
+        while size < 4 * _CHUNK and (line := next(lines, None)) is not None:
+            sample.append(line)
+            size += len(line) + 1
         layout = options.text_layout if options.from_raw_text else "sentences"
-        if decoding.suffix(path) in ("jsonl", "ndjson", "json"):
-            form, layout = "JSON Lines", "paragraphs" if layout == "auto" else layout
-            documents: Iterable[Iterator[str]] = map(_parts, json_texts(path, file, options.text_column))
-        else:
-            lines, sample, size = _lines(file), [], 0
-            while size < 4 * _CHUNK and (line := next(lines, None)) is not None:
-                sample.append(line)
-                size += len(line) + 1
-            layout = detect_layout(sample) if layout == "auto" else layout
-            form = _LAYOUTS[layout]
-            documents = [itertools.chain(sample, lines)]
-        if found is not None:
-            found.add(f"{decoding.encoding_name(file.encoding)}, {form}")
-        previous = END_OF_DOCUMENT
-        for sentence in itertools.chain.from_iterable(_document(lines, layout) for lines in documents):
-            if sentence or (previous and options.use_eod):
-                yield sentence
-            previous = sentence
+        layout = detect_layout(sample) if layout == "auto" else layout
+        found.add(f"{decoding.encoding_name(file.encoding)}, {_LAYOUTS[layout]}")
+        yield from _document(itertools.chain(sample, lines), layout)
+
+
+def _documents(path: str, form: str, options: TextOptions, found: set[str]) -> Iterator[str]:
+    found.add(form)
+    layout = options.text_layout if options.from_raw_text else "sentences"
+    for text in documents.READERS[form](path, options):
+        yield from _document(_parts(text), "paragraphs" if layout == "auto" else layout)
+
+
+def read_sentences(path: str, options: TextOptions, found: set[str] | None = None) -> Iterator[str]:
+    """Sentences, with one END_OF_DOCUMENT after each document. Adds the file's form to `found`."""
+    found = set() if found is None else found
+    form, previous = documents.form_of(path), END_OF_DOCUMENT
+    for sentence in _documents(path, form, options, found) if form else _plain_text(path, options, found):
+        if sentence or (previous and options.use_eod):
+            yield sentence
+        previous = sentence

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers import tables
+from xlnet_tf.data.readers import spans, tables
+from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
+from xlnet_tf.data.readers.forms import read_table
+from xlnet_tf.data.readers.labels import MARKS, label_key
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, counted, listing, require
@@ -27,6 +30,9 @@ class Wanted(NamedTuple):
     labelled: bool
     pair: bool | None = None  # whether there must be two texts; None takes what the data has
     columns: Mapping[str, str] = MappingProxyType({})  # the name that each role's column had in earlier data
+    labels: Sequence[str] = ()  # the classes, where earlier data has settled them
+    label_names: Sequence[str] = ()  # what that data's integers were called
+    skipped: Sequence[str] = ()  # and the labels that marked its rows as having none
 
 
 @dataclass
@@ -39,6 +45,7 @@ class Records:
     columns: dict[str, str] = dataclasses.field(default_factory=dict)  # the header name behind each role
     held_out: bool = False
     extras: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # more about each row, for one task
+    label_names: Sequence[str] = ()  # in order, where the labels were integers
 
     @property
     def title(self) -> str:
@@ -62,7 +69,8 @@ class Records:
         table = dataclasses.replace(self.table, rows=picked(self.table.rows), lines=picked(self.table.lines))
         inputs = {name: picked(values) for name, values in self.inputs.items()}
         extras = {name: picked(values) for name, values in self.extras.items()}
-        return Records(table, inputs, self.labels and picked(self.labels), self.columns, self.held_out, extras)
+        labels = self.labels and picked(self.labels)
+        return dataclasses.replace(self, table=table, inputs=inputs, labels=labels, extras=extras)
 
     def hold_out(self, share: float, seed: int, strata: list[Any]) -> tuple["Records", "Records"]:
         """A part to train on and one to evaluate on. Each stratum gives its share, and keeps a row to train on."""
@@ -83,6 +91,10 @@ class Records:
         notes = ", ".join(self.table.notes)
         found = f"Read {self.table.path}: {counted(len(self), 'row')} ({notes})"
         log.info(f"{found}; {roles}." if roles else f"{found}.")
+        if self.table.skipped:
+            # A row to predict that is left out has no output row.
+            level = logging.WARNING if self.labels is None or "annotation" in self.table.skipped[0] else logging.INFO
+            log.log(level, f"{self.table.path}: skipped {', '.join(self.table.skipped)}.")
         return self
 
 
@@ -117,23 +129,48 @@ def pick_column(
     return next((keys.index(name) for name in usual if name in keys), None)
 
 
-def _only(table: Table, candidates: list[int], what: str, flag: str) -> int:
-    if len(candidates) == 1:
-        return candidates[0]
-    choices = listing((table.names[n] for n in candidates or range(len(table.names))), 20)
-    raise XLNetError(f"{table.path}: which column holds the {what}? Name it with `{flag}=`. Choices: {choices}.")
+_ROLES = {"text": "text", "text_pair": "second text", "label": "label", "option": "options"}
+
+
+def require_columns(table: Table, found: Mapping[str, Any], candidates: Mapping[str, list[int]] | None = None) -> None:
+    """Names every role that has no column, and the setting for it only where a column is left to name."""
+    missing = [role for role, column in found.items() if column is None]
+    if not missing:
+        return
+    columns = f"Its columns: {listing(table.names, 20)}."
+    if len(table.names) < len(found):
+        lacking = "labels" if missing[-1] == "label" else f"the {_ROLES[missing[-1]]}"
+        raise XLNetError(f"{table.path} has no column of {lacking}. {columns}")
+    questions = []
+    for role in missing:
+        setting = "option_columns" if role == "option" else f"{role}_column"
+        choices = [table.names[n] for n in (candidates or {}).get(role, ())]
+        hint = f" (perhaps {' or '.join(choices[:8])})" if choices else ""
+        questions.append(f"Which column holds the {_ROLES[role]}? Name it with `{setting}=`{hint}.")
+    raise XLNetError(f"{table.path}: {' '.join(questions)} {columns}")
 
 
 def _looks(table: Table, column: int) -> str:
     """What a column seems to hold: "text", "label", "number" or "other"."""
-    cells = [str(row[column]).strip() for row in table.rows[:: max(1, len(table.rows) // 2000)]]
-    cells = [cell for cell in cells if cell]
+    if key(table.names[column]) == "id":
+        return "other"
+    sample = [row[column] for row in table.rows[:: max(1, len(table.rows) // 2000)]]
+    if any(cell and not isinstance(cell, str) for cell in sample):
+        return (
+            "label"
+            if all(not cell or isinstance(as_label(cell), str) or is_flat_list(as_label(cell)) for cell in sample)
+            else "other"
+        )
+    cells = [cell.strip() for cell in sample if cell and cell.strip()]
     distinct = len(set(map(key, cells)))
-    if not cells:
+    is_stray = bool(table.header and not table.header[column]) and 2 * len(cells) < len(sample)
+    if not cells or is_stray:
         return "other"
     if all(map(tables.is_number, cells)):
         counts_up = distinct == len(cells) > 2 and all(cell.isdecimal() for cell in cells)
-        return "other" if counts_up else "label" if distinct * 2 <= len(cells) else "number"
+        if counts_up:
+            return "other"
+        return "label" if distinct * 2 <= len(cells) else "number"
     wordy = sum(bool(re.search(r"\S\s+\S|[\u2e80-\u9fff]{4}", cell)) for cell in cells) * 2 > len(cells)
     if wordy and (distinct * 2 > len(cells) or sum(map(len, cells)) > 25 * len(cells)):
         return "text"
@@ -151,6 +188,13 @@ def choose_columns(table: Table, options: TableOptions, wanted: Wanted) -> dict[
         columns = [n for n in range(len(keys)) if n not in chosen.values()]
         return [n for n in columns if (keys[n] in names if names else _looks(table, n) in looks)]
 
+    candidates: dict[str, list[int]] = {}
+
+    def choose(role: str, columns: list[int]) -> None:
+        candidates[role] = columns
+        if len(columns) == 1:
+            chosen[role] = columns[0]
+
     if "text" not in chosen:
         both = next((names for names in tables.PAIR_NAMES if all(len(free({x})) == 1 for x in names)), None)
         if both and "text_pair" not in chosen:
@@ -161,40 +205,96 @@ def choose_columns(table: Table, options: TableOptions, wanted: Wanted) -> dict[
                 texts = [0]
             if pair and len(texts) == 2 and "text_pair" not in chosen:
                 chosen["text_pair"] = texts.pop()
-            chosen["text"] = _only(table, texts, "text", "text_column")
+            choose("text", texts)
     if pair and "text_pair" not in chosen:
-        chosen["text_pair"] = _only(table, free(looks=("text",)), "second text", "text_pair_column")
+        choose("text_pair", free(looks=("text",)))
     require(
         pair is not False or "text_pair" not in chosen,
-        f"{table.path} has pairs of texts, but the model reads single ones. Name one, with `text_column=`.",
+        f"{table.path} has pairs of texts, but single ones are needed. Name one, with `text_column=`.",
     )
     if labelled and "label" not in chosen:
-        require(len(keys) > len(chosen), f"{table.path} has no column of labels. Its columns: {listing(table.names)}.")
         others = [n for n in range(len(keys)) if n not in chosen.values()]
         labels = free(tables.LABEL_NAMES) or free(tables.WEAKER_LABEL_NAMES)
         if not labels and len(others) == 1:
             labels = others
-        chosen["label"] = _only(table, labels or free(looks=("label", "number")), "label", "label_column")
-    return {role: chosen[role] for role in roles if role in chosen}
+        choose("label", labels or free(looks=("label", "number")))
+    needed = {role: chosen.get(role) for role in roles if role in chosen or role in candidates}
+    require_columns(table, needed, candidates)
+    return {role: chosen[role] for role in needed}
 
 
 def texts_of(table: Table, column: int) -> list[str]:
-    cells = table.column(column)
+    """A list or an object is never taken for a text. One that was written into a cell may be meant as one."""
+    cells, name = table.column(column), table.names[column]
     for n, cell in enumerate(cells):
         if not isinstance(cell, str):
-            raise XLNetError(f"{table.where(n)}: {table.names[column]} is a list, where a text is needed.")
+            raise XLNetError(f"{table.where(n)}: {name} is {described(cell)}, where a text is needed.")
     if empty := sum(not cell.strip() for cell in cells):
-        require(empty < len(cells), f"{table.path}: {table.names[column]} is empty in every row.")
+        require(empty < len(cells), f"{table.path}: {name} is empty in every row.")
         table.notes.append(counted(empty, "empty text"))
+    structures = [x for x in map(parsed, cells[:200]) if not isinstance(x, str)]
+    if 2 * len(structures) > len(cells[:200]):
+        log.warning(f"{table.path}: the texts in {name} look like data, not prose. One is {described(structures[0])}.")
     return cells
 
 
-def from_columns(table: Table, columns: dict[str, int]) -> Records:
+def as_label(cell: Any) -> Any:
+    """A text, or a list of them, from the ways in which tools write labels. Any other structure stays as it is."""
+    cell = parsed(cell)
+    if isinstance(cell, dict) and list(cell) == ["choices"]:  # Label Studio's
+        return cell["choices"]
+    if isinstance(cell, dict) and cell and all(isinstance(x, str) and label_key(x) in MARKS for x in cell.values()):
+        return [label for label, mark in cell.items() if MARKS[label_key(mark)]]  # spaCy's categories
+    return cell
+
+
+def _labels_of(table: Table, column: int) -> list[Any]:
+    """A list of one label becomes that label."""
+    labels = table.column(column)
+    for n, cell in enumerate(labels):
+        if isinstance(cell, str) and not cell.startswith(("[", "{")):
+            continue
+        label = as_label(cell)
+        if not (isinstance(label, str) or is_flat_list(label)):
+            hint = ' For spans, pass `task_type="tagging"`.' if spans.parse(label) else ""
+            raise XLNetError(f"{table.where(n)}: {table.names[column]} is {described(label)}, not a label.{hint}")
+        labels[n] = label[0] if isinstance(label, list) and len(label) == 1 else label
+    return labels
+
+
+def name_labels(found: Records, options: TableOptions, wanted: Wanted) -> None:
+    """Puts names in place of integer labels: the user's, the file's own, or those of earlier data."""
+    given = [name.strip() for name in options.label_names.split(",")] if options.label_names else None
+    names = given or found.table.label_names.get(found.columns.get("label", "")) or wanted.label_names
+    if not names or found.labels is None:
+        return
+    require(len(set(map(label_key, names))) == len(names), f"The label names hold one twice: {listing(names, 20)}.")
+    by_number = {str(n): name for n, name in enumerate(names)}
+
+    def named(row: int, label: str) -> str:
+        number = label_key(label)
+        require(
+            number in by_number or not number.isdecimal(),
+            f"{found.table.where(row)}: the label {label} has no name. There are {len(names)}, which count from 0.",
+            "label_names",
+        )
+        return by_number.get(number, label)
+
+    found.labels = [
+        [named(n, x) for x in row] if isinstance(row, list) else named(n, row) for n, row in enumerate(found.labels)
+    ]
+    found.label_names = tuple(names)
+
+
+def from_columns(table: Table, columns: dict[str, int], labels_are_texts: bool = False) -> Records:
     inputs = {role: texts_of(table, n) for role, n in columns.items() if role != "label"}
-    labels = table.column(columns["label"]) if "label" in columns else None
+    read_labels = texts_of if labels_are_texts else _labels_of
+    labels = read_labels(table, columns["label"]) if "label" in columns else None
     return Records(table, inputs, labels, {role: table.names[n] for role, n in columns.items()}).announce()
 
 
-def read_records(source: Input, options: TableOptions, wanted: Wanted) -> Records:
-    table = tables.read_table(source, options, wanted.columns.values())
-    return from_columns(table, choose_columns(table, options, wanted))
+def read_records(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
+    table = read_table(source, options, wanted.labelled, wanted.columns.values())
+    found = from_columns(table, choose_columns(table, options, wanted))
+    name_labels(found, options, wanted)
+    return found

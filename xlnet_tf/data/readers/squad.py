@@ -1,4 +1,4 @@
-"""Questions: SQuAD 1.1 and 2.0, with or without answers, and the flat JSON Lines of Hugging Face datasets."""
+"""Questions, with or without answers: SQuAD 1.1 and 2.0, CMRC 2018, and any table with a row for each."""
 
 import logging
 import re
@@ -6,16 +6,26 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers.decoding import read_text
+from xlnet_tf.data.readers.cells import parsed
+from xlnet_tf.data.readers.forms import FORMS, json_rows, read_table
+from xlnet_tf.data.readers.forms.file import File
 from xlnet_tf.data.readers.memory import Columns, Input
 from xlnet_tf.data.readers.records import Records, Wanted
-from xlnet_tf.data.readers.structured import parse_json
-from xlnet_tf.data.readers.tables import Table
+from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
 log = logging.getLogger(__name__)
 
 _NEAR = 5  # characters by which an offset may be off and still pick among repeats of the answer
+
+# SQuAD's names, and what other files call the same.
+_ALIASES = {
+    "id": ("qid", "query_id", "question_id"),
+    "question": ("query_text", "query", "问题"),
+    "context": ("context_text", "passage", "paragraph", "text", "文章", "段落"),
+    "answers": ("answer", "answer_text", "答案"),
+    "answer_start": ("start", "start_position", "start_char", "answer_offset"),
+}
 
 
 class Question(NamedTuple):
@@ -33,19 +43,23 @@ def _entries(path: str, value: Any, inherited: dict[str, Any]) -> Iterator[dict[
             yield from _entries(path, item, inherited)
         return
     require(isinstance(value, dict), f"{path} holds {str(value)[:40]!r} where an object of SQuAD's is expected.")
-    inner = next((key for key in ("data", "paragraphs", "qas") if key in value), None)
+    value = {key(name): item for name, item in value.items()}
+    for name, aliases in _ALIASES.items():
+        if name not in value and (alias := next((x for x in aliases if x in value), None)):
+            value[name] = value[alias]
+    inner = next((name for name in ("data", "paragraphs", "qas") if name in value), None)
     if inner:
         yield from _entries(path, value[inner], {"context": value["context"]} if "context" in value else inherited)
     else:
         yield inherited | value
 
 
-def _answers(value: Any) -> list[tuple[Any, Any]]:
+def _answers(value: Any, start: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, dict):
         texts, starts = (x if isinstance(x, list) else [x] for x in (value["text"], value.get("answer_start", [])))
         return [(text, starts[n] if n < len(starts) else None) for n, text in enumerate(texts)]
     items = value if isinstance(value, list) else [value]
-    return [(item["text"], item.get("answer_start")) if isinstance(item, dict) else (item, None) for item in items]
+    return [(item["text"], item.get("answer_start")) if isinstance(item, dict) else (item, start) for item in items]
 
 
 def _locate(context: str, text: str, start: Any) -> tuple[int | None, bool]:
@@ -61,23 +75,40 @@ def _locate(context: str, text: str, start: Any) -> tuple[int | None, bool]:
     return (found[0] if len(found) == 1 else None), False
 
 
-def read_questions(source: Input, encoding: str | None = None) -> list[Question]:
-    path = str(source)
-    values = (
-        source.rows() if isinstance(source, Columns) else [x for _, x in parse_json(path, read_text(path, encoding))]
+def _objects(source: Input, options: TableOptions) -> list[Any]:
+    if isinstance(source, Columns):
+        return source.rows()
+    file = File(source, options, True, set(), False)
+    if next(form for form in FORMS if form.recognises(file)) is json_rows:
+        return [value for _, value in json_rows.parse_json(source, file.text)]
+    table = read_table(source, options, names=[name for names in _ALIASES.values() for name in names])
+    keys = set(map(key, table.names))
+    missing = [name for name in ("question", "context") if not keys & {name, *_ALIASES[name]}]
+    require(
+        not missing, f"{source} has no column named {' or '.join(missing)}. Its columns: {listing(table.names, 20)}."
     )
-    entries = list(_entries(path, values, {}))
+    rows = [dict(zip(map(key, table.names), row, strict=True)) for row in table.rows]
+    return [row | {"answers": parsed(row["answers"])} if "answers" in row else row for row in rows]
+
+
+def read_questions(source: Input, options: TableOptions = TableOptions()) -> list[Question]:  # noqa: B008
+    path = str(source)
+    entries = list(_entries(path, _objects(source, options), {}))
     require(entries, f"{path} holds no questions.")
     questions, moved, lost, stated = dict[str, Question](), list[str](), list[str](), False
     for number, entry in enumerate(entries, 1):
-        name = str(entry.get("id", entry.get("qid", f"question-{number}")))
+        name = str(entry.get("id", f"question-{number}"))
         where = f"{path}, question {name}"
         require(name not in questions, f"{where}: this id stands twice. Give each question its own.")
-        for key in ("question", "context"):
-            require(isinstance(entry.get(key), str), f'{where}: it has no "{key}" text.')
-        impossible = entry.get("is_impossible") in (True, "true", "True")
+        missing = [f'"{part}"' for part in ("question", "context") if not isinstance(entry.get(part), str)]
+        require(not missing, f"{where}: it has no {' and no '.join(missing)} text.")
+        impossible = entry.get("is_impossible") in (True, "true", "True", "TRUE", "1")
         try:
-            given = [] if impossible or entry.get("answers") is None else _answers(entry["answers"])
+            given = (
+                []
+                if impossible or entry.get("answers") is None
+                else _answers(entry["answers"], entry.get("answer_start"))
+            )
         except KeyError:
             raise XLNetError(f'{where}: an answer has no "text".') from None
         require(all(isinstance(text, str | int | float) for text, _ in given), f"{where}: an answer is not a text.")
@@ -93,7 +124,9 @@ def read_questions(source: Input, encoding: str | None = None) -> list[Question]
         if given and span is None:
             lost.append(name)
         stated |= bool(given) or impossible
-        answers = [text for text, _ in given] if impossible or entry.get("answers") is not None else None
+        answers = (
+            [text for text, _ in given] if impossible or entry.get("answers") is not None or "answer" in entry else None
+        )
         questions[name] = Question(name, entry["question"], entry["context"], answers, span)
 
     # A test set has `answers` empty throughout, which does not mean that nothing can be answered.
@@ -127,7 +160,7 @@ class _QuestionRecords(Records):
 
 def read_question_records(source: Input, options: TableOptions, wanted: Wanted) -> Records:
     """`labels` is None if no question comes with its answers."""
-    questions = read_questions(source, options.encoding)
+    questions = read_questions(source, options)
     rows = [[x.question, x.context] for x in questions]
     table = Table(str(source), ["question", "context"], rows, [x.id for x in questions], "question", [])
     answers = [x.answers for x in questions]

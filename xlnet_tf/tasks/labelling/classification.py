@@ -24,12 +24,13 @@ log = logging.getLogger(__name__)
 class Classification(Labelling):
     name = "classification"
     Settings: ClassVar[type] = ClassificationSettings
+    reader = "classes"
     free_settings = ("predict_threshold",)
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
         found = labels.collect_labels((x for x in records.labels or () if isinstance(x, str)), records.table.path)
-        labels.label_ids(records.labels or (), found, records.table.where)
+        labels.label_ids(records.labels or (), found, records.table.where)  # refuses lists and empty labels
         require(len(found) > 1, f"{records.table.path} has one label only, {found[0]!r}. A classifier needs two.")
         fractions = all(map(is_number, found)) and not all(labels.label_key(x).lstrip("+-").isdigit() for x in found)
         require(
@@ -37,7 +38,8 @@ class Classification(Labelling):
             f"{records.table.path} has {len(found):,} different numbers as labels. "
             "For a scale, pass `is_regression=True`.",
         )
-        return super().settings_from(records) | {"labels": found}
+        labels.warn_of_unlikely_classes(found, len(records), records.table.path)
+        return super().settings_from(records) | {"labels": labels.in_named_order(found, records.label_names)}
 
     @classmethod
     def strata(cls, records: Records) -> list[Any]:

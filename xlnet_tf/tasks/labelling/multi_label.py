@@ -28,7 +28,7 @@ class MultiLabel(Labelling):
     def settings_from(cls, records: Records) -> dict[str, Any]:
         found = labels.collect_labels(itertools.chain(*records.labels or ()), records.table.path)
         require(found, f"{records.table.path} has no labels in any row.")
-        return super().settings_from(records) | {"labels": found}
+        return super().settings_from(records) | {"labels": labels.in_named_order(found, records.label_names)}
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         lists = records.labels or []

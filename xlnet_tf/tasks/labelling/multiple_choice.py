@@ -74,6 +74,10 @@ class MultipleChoice(Labelling):
         fields = {} if records.labels is None else self.label_fields(records, training)
         return Prepared(records, examples.with_fields(option_count=np.array([*map(len, options)], np.int32), **fields))
 
+    def target(self, data: Prepared, example: int) -> str:
+        answer = data.examples.fields["label"][example]
+        return f"{_NAMES[answer]}, {data.records.inputs['options'][example][answer]}"
+
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         return {"label": np.array(records.labels, np.int32)}
 

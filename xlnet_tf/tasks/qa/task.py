@@ -132,6 +132,11 @@ class QuestionAnswering(Supervised):
         parts = self._features(questions)
         return Prepared(records, Examples.join([as_examples(part.row) for part in parts]), parts)
 
+    def target(self, data: Prepared, example: int) -> str:
+        examples = data.examples
+        start, end = (examples.starts[example] + examples.fields[name][example] for name in ("start", "end"))
+        return self.tokenizer.decode(examples.tokens["input_ids"][start : end + 1]) or "no answer in this window"
+
     def check_evaluable(self, data: Prepared) -> None:
         require(data.records.labels is not None, f"{data.records.title} has no answers to score against.")
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import logging
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -11,9 +13,9 @@ import tensorflow as tf
 from xlnet_tf.config.tasks import TaggingSettings
 from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.readers import labels
-from xlnet_tf.data.readers.conll import join_words
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.errors import require
+from xlnet_tf.data.readers.tags import join_words
+from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import Logits
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, weighted_loss
@@ -22,6 +24,30 @@ from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, as_exam
 from xlnet_tf.tasks.tagging import entities
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Pieces
+
+log = logging.getLogger(__name__)
+
+
+def _texts_and_word_starts(records: Records) -> tuple[Sequence[str], Sequence[np.ndarray]]:
+    if "spans" in records.extras:
+        return records.inputs["text"], [np.array(starts, int) for starts in records.extras["starts"]]
+    texts, starts = zip(*map(join_words, records.inputs["words"]), strict=True)
+    return texts, starts
+
+
+def _warn_of_split_pieces(records: Records, offsets: list[tuple]) -> None:
+    """A piece has one tag, so an entity that starts or ends inside one cannot be found exactly."""
+    found = []
+    for n, spans in enumerate(records.extras.get("spans", ())):
+        inside = {at for start, end in zip(*offsets[n], strict=True) for at in range(start + 1, end)}
+        found += [(n, span) for span in spans if span.start in inside or span.end in inside]
+    if found:
+        n, span = found[0]
+        marked = records.inputs["text"][n][span.start : span.end]
+        log.warning(
+            f"{records.title}: {counted(len(found), 'span')} that cut a piece of the vocabulary, and cannot be found "
+            f"exactly. The first: {records.table.unit} {records.table.lines[n]}, {marked!r}."
+        )
 
 
 class Tagging(Supervised):
@@ -36,7 +62,8 @@ class Tagging(Supervised):
         tags = labels.collect_labels(itertools.chain(*records.labels or ()), records.table.path)
         require(len(tags) > 1, f"{records.table.path} needs two different tags at least.")
         later = map(entities.inside, tags) if entities.are_entities(tags) else ()
-        return {"labels": labels.collect_labels([*tags, *later], records.table.path)}
+        found = labels.collect_labels([*tags, *later], records.table.path)
+        return {"labels": labels.in_named_order(found, records.label_names)}
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.named = entities.are_entities(self.settings.labels)
@@ -68,6 +95,14 @@ class Tagging(Supervised):
     def on_cutting(self) -> str:
         return f"{super().on_cutting()} The words beyond are not learned from, and are tagged {self._default_tag()}."
 
+    def target(self, data: Prepared, example: int) -> str:
+        [text], [starts] = _texts_and_word_starts(data.records.select([example]))
+        tags, bounds = (data.records.labels or ())[example], [*starts, len(text)]
+        if not self.named:
+            return " ".join(tags)
+        found = sorted(entities.spans(tags), key=lambda span: span[1])
+        return ", ".join(f"{text[bounds[a] : bounds[b + 1]].strip()} = {kind}" for kind, a, b in found) or "no entities"
+
     def _default_tag(self) -> str:
         return next((tag for tag in self.settings.labels if tag.upper() == "O"), self.settings.labels[0])
 
@@ -84,7 +119,7 @@ class Tagging(Supervised):
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         """`extra` gives, for each word, the piece that covers its start (or -1) and whether it began earlier."""
-        texts, word_starts = zip(*map(join_words, records.inputs["words"]), strict=True)
+        texts, word_starts = _texts_and_word_starts(records)
         encode = tf.function(self.encode, [TEXTS], autograph=False)
         parts, offsets, cut = [], list[tuple](), 0
         for row, pieces in (encode(chunk["text"]) for chunk in chunks({"text": list(texts)})):
@@ -92,6 +127,7 @@ class Tagging(Supervised):
             offsets += zip(pieces.starts.to_list(), pieces.ends.to_list(), strict=True)
             cut += int(row.truncated.numpy().sum())
         self.report_cut(records, cut)
+        _warn_of_split_pieces(records, offsets)
         truth, inside = self._truth(records), self._inside_ids()
         alignment, tags = [], []
         for n, (words, (starts, ends)) in enumerate(zip(word_starts, (np.array(x, int) for x in offsets), strict=True)):

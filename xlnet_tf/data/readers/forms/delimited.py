@@ -5,25 +5,16 @@ import csv
 import io
 import itertools
 import re
-from typing import NamedTuple
 
 from xlnet_tf.data.readers.decoding import split_lines
+from xlnet_tf.data.readers.forms.file import File
+from xlnet_tf.data.readers.headers import Grid, from_grid, is_blank
+from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import XLNetError, require
 
 MAX_FIELD = 10_000_000  # characters
 SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _QUOTED = re.compile(r' *"[^"]*(?:""[^"]*)*"')
-
-
-class Grid(NamedTuple):
-    rows: list[list]
-    lines: list[int]  # where each row starts
-    form: str  # in words
-    explicit: bool = False  # whether a row of empty cells was written on purpose, and so counts
-
-
-def is_blank(row: list) -> bool:
-    return not any(cell.strip() if isinstance(cell, str) else cell is not None for cell in row)
 
 
 def _sample_rows(sample: str, separator: str) -> list[list[list[str]]]:
@@ -95,7 +86,7 @@ def _is_even(grid: Grid) -> bool:
     return len(set(widths)) == 1
 
 
-def split(path: str, text: str, suffix: str, separator: str | None, quoting: str, names: set[str]) -> Grid:
+def _split(path: str, text: str, suffix: str, separator: str | None, quoting: str, names: set[str]) -> Grid:
     """`names` are the lower-case words that mark a header."""
     csv.field_size_limit(MAX_FIELD)
     if declared := re.match(r'"?sep=(.)"?[^\w\r\n]*(?=[\r\n])', text, re.IGNORECASE):
@@ -121,10 +112,20 @@ def split(path: str, text: str, suffix: str, separator: str | None, quoting: str
         quoted = _read_quoted(path, text, separator)
     except XLNetError:
         return bare
-    if len(quoted.rows) < len(bare.rows) and _is_even(quoted):
+    if suffix != "csv" and len(quoted.rows) < len(bare.rows) and _is_even(quoted):
         line = next(a for a, b in zip(quoted.lines, [*quoted.lines[1:], None], strict=True) if b != a + 1)
         raise XLNetError(
             f"{path}, line {line}: a quote either opens a field of several lines or is an ordinary character. "
             'Say which, with `quoting="csv"` or `quoting="none"`.'
         )
     return quoted if _is_even(quoted) else bare
+
+
+def recognises(file: File) -> bool:
+    return True
+
+
+def read(file: File) -> Table:
+    options = file.options
+    grid = _split(file.path, file.text.rstrip("\x1a"), file.suffix, options.separator, options.quoting, file.names)
+    return from_grid(file.path, grid._replace(form=f"{file.encoding}, {grid.form}"), "line", options.header, file.names)

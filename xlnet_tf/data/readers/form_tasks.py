@@ -1,0 +1,40 @@
+"""The task that the form of the training data settles, if it settles one."""
+
+from xlnet_tf.config import TableOptions
+from xlnet_tf.data.readers import cells, records, tags
+from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.tables import Table
+from xlnet_tf.errors import XLNetError
+
+
+def _has_a_tag_for_each_word(table: Table, options: TableOptions) -> bool:
+    word_column, tag_column = tags.word_and_tag_columns(table, options, Wanted(labelled=True))
+    if word_column is None or tag_column is None:
+        return False
+    rows = [(cells.parsed(row[word_column]), cells.parsed(row[tag_column])) for row in table.rows[:200]]
+    if all(cells.is_flat_list(words) and cells.is_flat_list(found) for words, found in rows):
+        return sum(len(words) == len(found) for words, found in rows) * 2 > len(rows)
+    # Sentences with spaces between their words, and as many tags, among them an O and a B-.
+    split = [[cell.split() if isinstance(cell, str) else cell for cell in row] for row in rows]
+    if not all(cells.is_flat_list(found) and len(words) == len(found) for words, found in split):
+        return False
+    names = {tag for _, found in split for tag in found}
+    return "O" in names and any(tag.startswith("B-") for tag in names)
+
+
+def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
+    """The task's name, and what in the data says so."""
+    if "," in (options.label_column or "") and options.label_column not in table.names:
+        return "multi_label", "a column for each label"
+    if tags.span_column(table, options) is not None:
+        return "tagging", "spans"
+    if _has_a_tag_for_each_word(table, options):
+        return "tagging", "a tag for each word"
+    try:
+        column = records.choose_columns(table, options, Wanted(labelled=True))["label"]
+    except XLNetError:  # the reader will say it
+        return None
+    labels = (records.as_label(row[column]) for row in table.rows)
+    if any(cells.is_flat_list(label) and len(label) > 1 for label in labels):
+        return "multi_label", "lists of labels"
+    return None

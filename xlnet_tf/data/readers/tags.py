@@ -1,0 +1,100 @@
+"""Tagged text: a list of words with a list of tags, or raw text with spans."""
+
+import logging
+import re
+from typing import Any
+
+import numpy as np
+
+from xlnet_tf.config import TableOptions
+from xlnet_tf.data.pretraining.targets import UNSPACED
+from xlnet_tf.data.readers import cells, records, spans
+from xlnet_tf.data.readers.forms import read_table
+from xlnet_tf.data.readers.memory import Input
+from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.tables import TAG_NAMES, TEXT_NAMES, WORD_NAMES, Table
+from xlnet_tf.errors import require
+
+log = logging.getLogger(__name__)
+
+_UNSPACED_PAIR = re.compile(f"[{UNSPACED}\uff00-\uffef]{{2}}")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+
+
+def join_words(words: list[str]) -> tuple[str, np.ndarray]:
+    """The sentence as it would be written, and where each word starts. Chinese gets no spaces."""
+    text, starts = "", []
+    for word in words:
+        if text and not _UNSPACED_PAIR.match(text[-1] + word):
+            text += " "
+        starts.append(len(text))
+        text += word
+    return text, np.array(starts, int)
+
+
+def span_column(table: Table, options: TableOptions) -> int | None:
+    if table.has_own_columns:
+        return None
+    named = options.label_column
+    candidates = [records.find_column(table, named, "label_column")] if named else range(len(table.names))
+    return next((n for n in candidates if spans.holds_spans(table, n)), None)
+
+
+def word_and_tag_columns(table: Table, options: TableOptions, wanted: Wanted) -> tuple[int | None, int | None]:
+    if table.has_own_columns:
+        return 0, 1
+    words = records.pick_column(table, "text", options, wanted, (*WORD_NAMES, *sorted(TEXT_NAMES)))
+    tags = records.pick_column(table, "label", options, wanted, TAG_NAMES) if wanted.labelled else None
+    return 0 if len(table.names) == 1 else words, tags
+
+
+def _from_spans(table: Table, column: int, options: TableOptions, wanted: Wanted) -> Records:
+    others = [n for n in range(len(table.names)) if n != column]
+    text = records.pick_column(table, "text", options, wanted, ("text", *sorted(TEXT_NAMES), "data"))
+    text = others[0] if text is None and len(others) == 1 else text
+    records.require_columns(table, {"text": text})
+    texts = records.texts_of(table, text or 0)
+    marked = spans.read_spans(table, column, texts)
+    starts, tags = (list(x) for x in zip(*map(spans.as_tags, texts, marked), strict=True))
+    columns = {"text": table.names[text or 0], "label": table.names[column]}
+    return Records(table, {"text": texts}, tags, columns, extras={"starts": starts, "spans": marked}).announce()
+
+
+def _as_list(table: Table, row: int, cell: Any, pattern: re.Pattern) -> list[str]:
+    cell = cells.parsed(cell)
+    if isinstance(cell, str):
+        return pattern.findall(cell)
+    require(cells.is_flat_list(cell), f"{table.where(row)}: {cells.described(cell)}, where words or tags are needed.")
+    return cell
+
+
+def read_tagged(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
+    """Unlabelled text is split at spaces, and Chinese into characters."""
+    table = read_table(source, options, wanted.labelled, (*TAG_NAMES, *wanted.columns.values()), tagged=True)
+    if wanted.labelled and (column := span_column(table, options)) is not None:
+        return _from_spans(table, column, options, wanted)
+    word_column, tag_column = word_and_tag_columns(table, options, wanted)
+    records.require_columns(
+        table, {"text": word_column, "label": tag_column} if wanted.labelled else {"text": word_column}
+    )
+    given, spaced = table.column(word_column or 0), re.compile(r"\S+")
+    words = [_as_list(table, n, cell, spaced if wanted.labelled else _WORD) for n, cell in enumerate(given)]
+    found = Records(table, {"words": words}, None)
+    found.extras["text"] = [
+        x if isinstance(cells.parsed(x), str) else join_words(y)[0] for x, y in zip(given, words, strict=True)
+    ]
+    found.columns["text"] = table.names[word_column or 0]
+    if wanted.labelled and tag_column is not None:
+        found.columns["label"] = table.names[tag_column]
+        found.labels = [_as_list(table, n, cell, spaced) for n, cell in enumerate(table.column(tag_column))]
+        for n, (sentence, tags) in enumerate(zip(words, found.labels, strict=True)):
+            require(len(sentence) == len(tags), f"{table.where(n)}: {len(sentence)} words, but {len(tags)} tags.")
+        records.name_labels(found, options, wanted)
+        if all(tag.isdecimal() for tags in found.labels for tag in tags):
+            log.warning(
+                f"{table.path}: the tags are numbers, so they mark no entities, and 0 counts as a tag like any other. "
+                'Give their names in order, as in `label_names="O,B-PER,I-PER"`.'
+            )
+    if table.has_own_columns:
+        found.columns = {}
+    return found.announce()

@@ -1,0 +1,33 @@
+"""What a run is about to train on, shown so that a misreading is seen before it costs anything."""
+
+import collections
+
+from xlnet_tf.data.readers.labels import label_key
+from xlnet_tf.display import Display
+from xlnet_tf.errors import listing
+from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.text.tokenizer import WORD_START
+
+_ROWS, _WIDTH = 3, 110
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width * 2 // 3]} … {text[-width // 3 :]}"
+
+
+def show(display: Display, task: Supervised, data: Prepared) -> None:
+    examples, pieces = data.examples, task.tokenizer.pieces
+    spelled = {n: f" {pieces[n]}" for n in task.tokenizer.special}
+    display.say("The first examples, as the model gets them:")
+    for n in range(min(_ROWS, len(examples))):
+        first = n * (examples.group or 1)
+        ids = examples.tokens["input_ids"][examples.starts[first] :][: examples.lengths[first]].tolist()
+        text = "".join(spelled.get(i, pieces[i]) for i in ids).replace(WORD_START, " ").strip()
+        target = " ".join(task.target(data, n).split())
+        display.say(f"  {_shortened(text, _WIDTH)}" + (f"  ->  {_shortened(target, 60)}" if target else ""))
+    if names := {label_key(name): name for name in getattr(task.settings, "labels", ())}:
+        labels = (x for row in data.records.labels or () for x in (row if isinstance(row, list) else [row]))
+        counts: collections.Counter[str] = collections.Counter()
+        for label, count in collections.Counter(labels).items():
+            counts[names[label_key(label)]] += count
+        display.say(f"Labels: {listing((f'{name[:40]} {count:,}' for name, count in counts.most_common()), 30)}.")
