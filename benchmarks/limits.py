@@ -41,11 +41,11 @@ def run(title: str, name: str, **flags: Any) -> str:
     return output
 
 
-def labelled(name: str, rows: int, words: int) -> Path:
+def labelled(name: str, rows: int, words: int, classes: int = 2) -> Path:
     rng = random.Random(0)
     with open(WORK / name, "w") as file:
         file.write("text,label\n")
-        file.writelines(f"{' '.join(rng.choices(WORDS, k=words))},{n % 2}\n" for n in range(rows))
+        file.writelines(f"{' '.join(rng.choices(WORDS, k=words))},{n % classes}\n" for n in range(rows))
     return WORK / name
 
 
@@ -155,6 +155,31 @@ def repeated() -> None:
     print(f"GB after each call: {resident}")
 
 
+def labels() -> None:
+    """Predicting with 1,000 labels, on two numbers of rows."""
+    flags = {"model_size": "tiny", "spiece_model_file": VOCABULARY, "do_train": True, "train_steps": 1, "xla": False}
+    run("training", "classify", **flags, train_file=labelled("many.csv", 4000, 8, 1000), model_dir=WORK / "many")
+    for count in (10_000, 100_000):
+        data = labelled("rows.csv", count, 8)
+        run(f"predicting {count:,} rows", "classify", do_predict=True, predict_file=data, model_dir=WORK / "many")
+
+
+def padding() -> None:
+    """A `tokenize` request of one long text and 1,000 short ones."""
+    import requests
+
+    flags = {"model_size": "tiny", "spiece_model_file": VOCABULARY, "do_train": True, "train_steps": 1, "xla": False}
+    flags |= {"train_file": labelled("few.csv", 4, 9), "model_dir": WORK / "few", "export_dir": WORK / "padding"}
+    run("training", "classify", **flags)
+    with Served(WORK / "padding") as served:
+        for words in (30_000, 200_000):
+            texts = [" ".join(random.Random(0).choices(WORDS, k=words)), *["a"] * 1000]
+            began, body = time.perf_counter(), {"signature_name": "tokenize", "inputs": texts}
+            status = requests.post(f"{served.rest}:predict", json=body, timeout=600).status_code
+            seconds, peak = time.perf_counter() - began, served.memory("VmHWM")
+            print(f"{words:,} words: HTTP {status} in {seconds:.2f} s, server's peak {peak:.2f} GB")
+
+
 def resident_memory(process: int, field: str) -> float:
     return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e9
 
@@ -226,7 +251,7 @@ def server() -> None:
 
 
 CHECKS: dict[str, Callable[[], None]] = {
-    check.__name__: check for check in (memory, corpus, rows, questions, repeated, server)
+    check.__name__: check for check in (memory, corpus, rows, questions, repeated, labels, padding, server)
 }
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ MICRO_CONFIG = FIXTURES / "micro_config.json"
 REFERENCES = ["gelu_untied", "relu_tied"]
 # From random weights, with the test vocabulary, and without the seconds that compiling or a second layer takes.
 MICRO = {"model_config_path": FIXTURES / "one_layer_config.json", "spiece_model_file": VOCABULARY, "xla": False}
+QUICK = MICRO | {"do_train": True, "train_batch_size": 16, "learning_rate": 0.005, "train_steps": 80}
 
 GOOD, BAD = ["good", "fine", "great"], ["bad", "poor", "awful"]
 FILLER = "the a film story day house river we they saw had was very quite and then old new long".split()  # noqa: SIM905

@@ -44,7 +44,7 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     # Where the hub would be asked for the released model, a folder of that name is found first.
     saving.save(every_task.make("pretraining", config={"n_layer": 1}), "xlnet/xlnet-base-cased")
     saving.save(every_task.make("pretraining"), "runs/demo/pretrained/model")
-    (classifier := saving.save(every_task.make("classification")), "runs/demo/classifier/model")
+    saving.save(classifier := every_task.make("classification"), "runs/demo/classifier/model")
     code = "\n".join(blocks(page, "python"))
     if "localhost:8500" in code:
         Model(classifier).export("export")

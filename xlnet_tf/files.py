@@ -5,9 +5,11 @@ import contextlib
 import io
 import json
 import os
+import re
 import shutil
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -21,6 +23,13 @@ PARTIAL = ".partial-"
 
 def is_remote(path: str) -> bool:
     return "://" in path
+
+
+def is_stream(path: str) -> bool:
+    """A pipe, a device or an open descriptor, which is written to and never replaced."""
+    if re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+", path):
+        return True
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
 class _RemoteFile(io.RawIOBase):
@@ -54,6 +63,14 @@ def open_binary(path: str) -> BinaryIO:
 def read_bytes(path: str) -> bytes:
     with open_binary(path) as file:
         return file.read()
+
+
+def checksum(path: str) -> int:
+    total = 0
+    with open_binary(path) as file:
+        while chunk := file.read(2**22):
+            total = zlib.crc32(chunk, total)
+    return total
 
 
 def refuse_lfs_pointer(path: str) -> None:
@@ -139,14 +156,20 @@ def publishing(path: str, *, last: str = "", replace: bool = True) -> Iterator[s
     Object stores cannot rename a folder. There each file is uploaded atomically, and the one named `last`
     goes last, as the mark of a complete folder.
     """
+    if os.path.isdir(path):
+        path = os.path.realpath(path)  # a link to a folder stays one
     parent, name = os.path.split(path.rstrip("/"))
-    gfile.makedirs(parent or ".")
-    home = tempfile.gettempdir() if is_remote(path) else parent
+    if not is_stream(path):
+        gfile.makedirs(parent or ".")
+    home = tempfile.gettempdir() if is_remote(path) or is_stream(path) else parent
     staged = os.path.join(home, f"{PARTIAL}{name}-{uuid.uuid4().hex[:8]}")
     try:
         yield staged
         if is_remote(path):
             _upload(staged, path, last)
+        elif is_stream(path):
+            with open(staged, "rb") as file, open(path, "ab") as stream:
+                shutil.copyfileobj(file, stream)
         else:
             _move_into_place(staged, os.path.join(parent, name), replace)
     finally:
@@ -190,4 +213,4 @@ def write_text(path: str, text: str) -> None:
 
 
 def write_json(path: str, value: Any, indent: int | None = 2) -> None:
-    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
+    write_text(path, json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")

@@ -9,21 +9,9 @@ import tensorflow as tf
 
 import xlnet_tf
 from tests import every_task, support
-from tests.support import MICRO, close, read_json, read_jsonl, reviews, write_csv
-from xlnet_tf import cli
+from tests.support import MICRO, QUICK, close, read_json, read_jsonl, reviews, write_csv
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import checkpoint_steps
-
-QUICK = MICRO | {"do_train": True, "train_batch_size": 16, "learning_rate": 0.005, "train_steps": 80}
-
-
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    home = tmp_path_factory.mktemp("trained")
-    rows = [(text, label.upper() if n == 0 else label) for n, (text, label) in enumerate(reviews(200))]
-    flags = QUICK | {"train_file": write_csv(home / "train.csv", rows), "model_dir": home / "run", "log_steps": 20}
-    assert cli.run(support.arguments("classify", "do_eval", **flags, save_steps=20)) == 0
-    return home / "run"
 
 
 def table(path):

@@ -91,7 +91,7 @@ def same(found, expected, rows=slice(None)):
 
 
 def in_memory(task, signature, inputs):
-    function = export.signatures(task, task.outputs, True)[signature].function
+    function = export.signatures(task, task.outputs, ExportConfig())[signature].function
     return {name: x.numpy() for name, x in function(**{k: tf.constant(v) for k, v in inputs.items()}).items()}
 
 

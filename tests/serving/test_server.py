@@ -1,5 +1,6 @@
 """The client, against the built-in server and against TF Serving wherever there is one."""
 
+import concurrent.futures
 import contextlib
 import json
 import os
@@ -20,6 +21,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tests import every_task, support
 from tests.support import close
 from xlnet_tf import Client, Model, XLNetError
+from xlnet_tf.serving.repository import BadRequest, Repository, Servable
 from xlnet_tf.serving.server import Server
 
 TEXTS = [text for text, _ in support.reviews(7)] + ["", "明天 Zoë"]
@@ -228,6 +230,7 @@ def test_the_query_command(builtin, model, command, tmp_path):
         [json.loads(x)["logits"] for x in lines if x[0] == "{"], model.predict(["good day", "bad, old film"])["logits"]
     )
     assert json.loads(lines[1])["text"] == "bad, old film"
+    assert json.loads(lines[1])["label_names"] == ["neg", "好"]
     assert "AVAILABLE" in command("query", "status", server=builtin[0])
 
 
@@ -251,3 +254,78 @@ def test_closing_waits_for_the_servers_threads(export_dir, monkeypatch):
         monkeypatch.setattr(server.models, "refresh", lambda: (looking.set(), time.sleep(1.5), done.set()))
         assert looking.wait(30)
     assert done.is_set()
+
+
+def test_the_newest_good_version_is_served_and_a_half_copied_one_is_tried_again(export_dir, tmp_path, capfd):
+    for version in "123":
+        shutil.copytree(export_dir / "1", tmp_path / version)
+    data = next(tmp_path.glob("2/variables/*.data-*"))
+    whole = data.read_bytes()
+    data.write_bytes(bytes(len(whole)))  # as a copy that takes its room first
+    (tmp_path / "3/saved_model.pb").write_bytes(b"\xff" * 9)
+    models, output = Repository(str(tmp_path), "xlnet"), capfd.readouterr().err
+    assert models.version == 1
+    assert re.search(r"/3 does not load.*pars.*\n(.*\n)*.*/2 does not load.*[Cc]hecksum", output), output
+    models.refresh()
+    assert "does not load" not in capfd.readouterr().err
+    data.write_bytes(whole)
+    models.refresh()
+    assert models.version == 2
+
+
+def test_requests_that_padding_would_blow_up_are_refused(export_dir):
+    texts = np.array([b"old river " * 15000] + [b"a"] * 1000, object)
+    with pytest.raises(BadRequest, match="1,001 rows times the 150,000 bytes"):
+        Servable(str(export_dir / "1")).predict("tokenize", {"text": texts})
+    # The export has limits of its own, for TF Serving.
+    signatures = tf.saved_model.load(export_dir / "1").signatures
+    with pytest.raises(tf.errors.InvalidArgumentError, match="over the limit"):
+        signatures["tokenize"](text=tf.constant(texts))
+    assert signatures["tokenize"](text=tf.constant(texts[:1]))["length"][0] >= 30000
+    wide = tf.ones([1, 4097], tf.int32)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="wider than the limit, 4096"):
+        signatures["tokens"](input_ids=wide, segment_ids=wide, length=tf.constant([4097]))
+
+
+def test_each_version_has_its_own_labels(export_dir, tmp_path):
+    shutil.copytree(export_dir, tmp_path, dirs_exist_ok=True)
+    compose = tmp_path / "compose.yaml"
+    compose.write_text(compose.read_text().replace("      - --rest_api_timeout_in_ms=60000\n", ""))  # as first released
+    newer = Model(every_task.make("classification", labels=("好", "neg"))).export(tmp_path, tokens=False)
+    found = [support.read_json(tmp_path / f"{version}/assets.extra/model.json") for version in (1, 2)]
+    assert [x["labels"] for x in found] == [["neg", "好"], ["好", "neg"]]
+    assert (found[0]["task"], found[0]["tokenizer"]["uncased"]) == ("classification", False)
+    assert set(Servable(newer).signatures) == {"serving_default", "label_names"}
+    assert "--rest_api_timeout_in_ms=60000" in compose.read_text()
+
+
+def test_a_full_queue_is_not_called_a_missing_server():
+    def refuse(_, context):
+        context.abort(grpc.StatusCode.UNAVAILABLE, "The batch scheduling queue is full")
+
+    methods = {"GetModelStatus": grpc.unary_unary_rpc_method_handler(refuse)}
+    handler = grpc.method_handlers_generic_handler("tensorflow.serving.ModelService", methods)
+    server = grpc.server(concurrent.futures.ThreadPoolExecutor(1), [handler])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    with Client(f"127.0.0.1:{port}", retries=1) as client, pytest.raises(XLNetError, match="is overloaded"):
+        client.status()
+    server.stop(0)
+
+
+def test_the_client_is_safe_from_the_servers_batching(tmp_path, monkeypatch):
+    """This server batches as TF Serving does: it cannot pad an empty tensor, and it replies at the merged width."""
+    model, predict = Model(every_task.make("multiple_choice")), Servable.predict
+    model.export(tmp_path, tokens=False)
+
+    def merged(self, signature, inputs):
+        assert inputs["options"].shape[1] > 0
+        return predict(self, signature, inputs | {"options": np.pad(inputs["options"], [(0, 0), (0, 3)], "wrap")})
+
+    monkeypatch.setattr(Servable, "predict", merged)
+    with Server(str(tmp_path), port=0, rest_port=0) as server:
+        for address in (f"127.0.0.1:{server.port}", f"http://127.0.0.1:{server.rest_port}"):
+            with Client(address, retries=0) as client:
+                inputs = {"context": ["a day"], "question": ["good?"], "options": [["fine", "poor"]]}
+                close(client.predict(**inputs)["probabilities"], model.predict(**inputs)["probabilities"])
+                assert client.predict(**inputs | {"options": [[]]})["probabilities"].shape == (1, 1)

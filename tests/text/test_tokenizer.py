@@ -85,7 +85,7 @@ def test_a_trained_vocabulary_has_xlnets_symbols():
     assert len(trained) < 5000
     assert trained.special.sep not in trained.encode(["a <sep> day"])[0]
     assert train_vocabulary(prose(200).splitlines(), 5000).proto == trained.proto
-    with pytest.raises(XLNetError, match="Raise --vocab_size"):
+    with pytest.raises(XLNetError, match="Raise `vocab_size=`"):
         train_vocabulary(["".join(map(chr, range(0x4E00, 0x4E60)))], 40)
 
 

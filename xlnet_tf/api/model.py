@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf import files, hardware
+from xlnet_tf import files, hardware, outputs
 from xlnet_tf.api.predictions import Predictions
 from xlnet_tf.config import ExportConfig, TableOptions, TextOptions, XLNetConfig, from_mapping
 from xlnet_tf.config.fields import declared
@@ -25,6 +25,7 @@ from xlnet_tf.inference.preprocessing import preprocess
 from xlnet_tf.inference.scoring import Score, Scorer
 from xlnet_tf.inference.texts import checked
 from xlnet_tf.model.backbone import XLNet
+from xlnet_tf.outputs import Output
 from xlnet_tf.runs import evaluating
 from xlnet_tf.serving import export, protocol
 from xlnet_tf.serving.core import ChunkedCore
@@ -33,6 +34,7 @@ from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.training.evaluator import checked_finite
 from xlnet_tf.weights import saving
 
 T = TypeVar("T")
@@ -117,8 +119,8 @@ class Model:
         count, parts = max(1, *map(len, arrays.values())), []
         for start in range(0, count, batch_size or count):
             rows = slice(start, start + (batch_size or count))
-            outputs = self._answer(**{name: tf.constant(x[rows], specs[name].dtype) for name, x in arrays.items()})
-            parts.append({name: x.numpy() for name, x in outputs.items()})
+            answers = self._answer(**{name: tf.constant(x[rows], specs[name].dtype) for name, x in arrays.items()})
+            parts.append(checked_finite({name: x.numpy() for name, x in answers.items()}))
         found = Predictions(protocol.joined(parts))
         found.labels, found.index = self.labels, index
         return found
@@ -199,10 +201,14 @@ class Model:
         generator = self._tool(Generator, self._on_gpu)
         return (piece for [piece] in generator.stream(checked([prompt]), Sampling.of(sampling)))
 
-    def save(self, path: Path, format: str = "native") -> None:
-        """Writes a model folder: ours, or with `format="huggingface"` one that transformers opens."""
+    def save(self, path: Path, format: str = "native", *, overwrite: bool = False) -> None:
+        """Writes a model folder: ours, or with `format="huggingface"` one that transformers opens.
+
+        Another model at that path is kept beside it, as `PATH.replaced-N`, unless `overwrite` is true.
+        """
         require(format in ("native", "huggingface"), f"format must be native or huggingface, not {format!r}.", "format")
-        saving.save(self._task, path, format)
+        outputs.check([Output("path", os.fspath(path), "replaced folder")], [])
+        saving.save(self._task, path, format, keep_replaced=not overwrite)
 
     def export(
         self,
@@ -212,13 +218,17 @@ class Model:
         xla: bool | None = ExportConfig.export_xla,
         device: str = ExportConfig.export_device,
         precision: str = ExportConfig.export_precision,
+        tokens: bool = ExportConfig.export_tokens,
     ) -> str:
         """Writes the next numbered SavedModel under `export_dir`, and returns its path.
 
         `device` is the server's, cpu or gpu, and `precision` is float32, bfloat16 or float16. By default only an export
-        for a GPU is compiled.
+        for a GPU is compiled. `tokens=False` leaves out the signatures `tokens` and `tokenize`.
         """
-        config = ExportConfig(export_inputs=inputs, export_xla=xla, export_device=device, export_precision=precision)
+        config = ExportConfig(
+            export_inputs=inputs, export_xla=xla, export_device=device, export_precision=precision, export_tokens=tokens
+        )
+        outputs.check([Output("export_dir", os.fspath(export_dir), "folder")], [])
         task = self._task if self.backbone.compute_dtype == "float32" else export.plain_copy(self._task)
         with quiet_tensorflow():
             return export.export(task, os.fspath(export_dir), config)

@@ -41,6 +41,7 @@ _CONVERT = {
     "To": [
         _flag("output_dir", str, "The folder to write."),
         Setting("format", str, "native", "Its format.", ("native", "huggingface")),
+        Setting("overwrite", bool, False, "Keep no copy of a model that the folder already holds."),
     ],
 }
 _SERVE = [

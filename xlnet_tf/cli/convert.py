@@ -1,9 +1,8 @@
 """`xlnet-tf convert`."""
 
 import logging
-import os
 
-from xlnet_tf import api
+from xlnet_tf import api, outputs
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.errors import require
 from xlnet_tf.weights.folder import check_replaceable
@@ -21,9 +20,9 @@ def load(flags: Flags) -> api.Model:
 def run(flags: Flags) -> None:
     require(flags.output_dir, "Name the folder to write, with --output_dir.")
     check_replaceable(flags.output_dir)
-    if source := flags.init_checkpoint:
-        same = os.path.realpath(flags.output_dir) in map(os.path.realpath, (source, model_in(source) or source))
-        require(not same, "--output_dir would replace the source. Choose another folder.")
+    inputs = [flags.init_checkpoint, flags.init_checkpoint and model_in(flags.init_checkpoint)]
+    inputs += [flags.model_config_path, flags.spiece_model_file]
+    outputs.check([outputs.Output("output_dir", flags.output_dir, "replaced folder")], filter(None, inputs))
     model = load(flags)
-    model.save(flags.output_dir, flags.format)
+    model.save(flags.output_dir, flags.format, overwrite=flags.overwrite)
     log.info(f"Wrote {flags.output_dir}: a {flags.format} model folder for {model.task}.")

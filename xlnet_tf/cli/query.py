@@ -10,6 +10,7 @@ from xlnet_tf.data.readers import forms, records
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving.client import Client
+from xlnet_tf.serving.protocol import LABEL_NAMES
 
 _INPUTS = ("text", "text_pair", "question", "context")
 
@@ -33,6 +34,10 @@ def _from_file(flags: Flags, wanted: dict[str, str]) -> dict[str, list[Any]]:
     return inputs
 
 
+def _label_names(client: Client, count: int) -> list[str]:
+    return client.predict(signature=LABEL_NAMES, index=range(count))["label"].tolist()
+
+
 def run(flags: Flags) -> None:
     settings = {name: flags.values[name] for name in ("version", "batch_size", "timeout", "retries")}
     with Client(flags.server, flags.model_name, **settings) as client:
@@ -44,16 +49,20 @@ def run(flags: Flags) -> None:
         require(
             bool(inputs) != bool(flags.input_file), "Give --text (or --question and --context), or an --input_file."
         )
+        known = client.metadata()
         if flags.input_file:
-            known = client.metadata()
             require(
                 flags.signature in known, f"The model has no signature {flags.signature!r}. It has: {listing(known)}."
             )
             inputs = _from_file(flags, known[flags.signature]["inputs"])
+        names = None
         # A batch at a time, so that the answers flow as they come.
         for start in range(0, len(next(iter(inputs.values()))), flags.batch_size):
             batch = {name: values[start : start + flags.batch_size] for name, values in inputs.items()}
             outputs = {name: x.tolist() for name, x in client.predict(signature=flags.signature, **batch).items()}
+            if "probabilities" in outputs and LABEL_NAMES in known:
+                names = names or _label_names(client, len(outputs["probabilities"][0]))
+                outputs["label_names"] = [names] * len(outputs["probabilities"])
             if flags.input_file:  # so that an answer can be told from its neighbours
                 outputs = {name: batch[name] for name in _INPUTS if name in batch} | outputs
             for row in zip(*outputs.values(), strict=True):

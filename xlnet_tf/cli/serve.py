@@ -12,7 +12,7 @@ from xlnet_tf import files
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.errors import require
 from xlnet_tf.serving import deployment
-from xlnet_tf.serving.repository import newest_version
+from xlnet_tf.serving.repository import require_versions
 from xlnet_tf.serving.server import Server
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def _official_command(program: str, flags: Flags) -> list[str]:
     base = flags.export_dir if files.is_remote(flags.export_dir) else os.path.abspath(flags.export_dir)
     command = [program, f"--model_name={flags.model_name}", f"--model_base_path={base}", f"--port={flags.port}"]
-    command += [f"--rest_api_port={flags.rest_port}", deployment.XLA_FLAGS["cpu"]]
+    command += [f"--rest_api_port={flags.rest_port}", deployment.REST_TIMEOUT, deployment.XLA_FLAGS["cpu"]]
     if files.gfile.exists(batching := os.path.join(base, deployment.BATCHING)):
         command += ["--enable_batching=true", f"--batching_parameters_file={batching}"]
     return command
@@ -30,7 +30,7 @@ def _official_command(program: str, flags: Flags) -> list[str]:
 def run(flags: Flags) -> None:
     require(flags.export_dir, "Name the export: xlnet-tf serve EXPORT_DIR")
     require(0 < flags.max_request_mb < 2048, "--max_request_mb must be above 0 and below 2048.")
-    version = newest_version(flags.export_dir)
+    require_versions(flags.export_dir)
     if not flags.builtin:
         if program := shutil.which("tensorflow_model_server"):
             command = _official_command(program, flags)
@@ -43,8 +43,8 @@ def run(flags: Flags) -> None:
         stopped = threading.Event()
         signal.signal(signal.SIGTERM, lambda *_: stopped.set())
         log.info(
-            f"Serving version {version} of {flags.export_dir}: gRPC at {flags.host}:{server.port}, REST at "
-            f"http://{flags.host}:{server.rest_port}/v1/models/{flags.model_name}. Ctrl-C stops it."
+            f"Serving version {server.models.version} of {flags.export_dir}: gRPC at {flags.host}:{server.port}, "
+            f"REST at http://{flags.host}:{server.rest_port}/v1/models/{flags.model_name}. Ctrl-C stops it."
         )
         with contextlib.suppress(KeyboardInterrupt):
             stopped.wait()

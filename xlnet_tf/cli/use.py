@@ -6,12 +6,13 @@ import itertools
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from xlnet_tf import api, files
+from xlnet_tf import api, files, outputs
 from xlnet_tf.cli import console
 from xlnet_tf.cli.convert import load
 from xlnet_tf.cli.flags import Flags
@@ -67,12 +68,20 @@ def _embedded(flags: Flags, model: api.Model, texts: list[str]) -> Iterator[dict
         yield line
 
 
+def _model_files(flags: Flags) -> list[str]:
+    """Those of a starting model that is a folder in another library's format."""
+    home = flags.init_checkpoint or ""
+    names = (name for name in files.list_folder(home) if not name.endswith((".npy", ".jsonl")))
+    return [os.path.join(home, name) for name in names if re.search(r"config|model|\.bin$", name)]
+
+
 def embed(flags: Flags) -> None:
     to_array = (flags.output_file or "").endswith(".npy")
     require(not (to_array and flags.tokens), "--tokens needs JSON Lines: an array has no room for them.")
-    if output := flags.output_file:
-        same = flags.input_file and os.path.realpath(output) == os.path.realpath(flags.input_file)
-        require(not (same or files.gfile.isdir(output)), f"--output_file {output} is a folder, or the input itself.")
+    if flags.output_file:
+        inputs = (flags.input_file, flags.init_checkpoint, flags.model_config_path, flags.spiece_model_file)
+        written = outputs.Output("output_file", flags.output_file, "file")
+        outputs.check([written], [*filter(None, inputs), *_model_files(flags)])
     batches, model, done = _batches(flags, 256), load(flags), 0
 
     def write_header(file: Any) -> None:

@@ -26,7 +26,7 @@ class FillOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(Settings):
     orders: int = setting(0, "Average over this many sampled orders; 0 is left to right.")
-    seed: int = setting(0, "Fixes the orders.")
+    seed: int = setting(0, "Fixes the orders.", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,12 @@ class JobOptions(Settings):
     do_eval: bool = setting(False, "Evaluate. With no file for it, a part of the training file is held out.")
     do_predict: bool = setting(False, "Write a prediction for each row.")
     model_dir: str | None = setting(None, "Where the model, checkpoints and logs go. The same command resumes there.")
+    overwrite: bool = setting(False, "Start afresh, in place of the run that `model_dir=` holds.")
+    predict_format: str = setting(
+        "csv",
+        "Of the table of predictions. The last two change no cell, and have every class's probability.",
+        choices=("csv", "jsonl", "parquet"),
+    )
     predict_dir: str | None = setting(None, "Where predictions go. By default `model_dir=`.")
     export_dir: str | None = setting(None, "Write the model there, as the next numbered SavedModel.")
     eval_all_ckpt: bool = setting(False, "Evaluate every checkpoint in `model_dir=`, and go on with the best.")

@@ -97,7 +97,7 @@ _OF_FINE_TUNING = declared(
     TrainConfig, "lr_layer_decay_rate", "layer_decay_mode", "freeze_layers", "keep_best", "best_metric", "patience"
 )
 _TRAINING = [
-    *declared(JobOptions, "model_dir"),
+    *declared(JobOptions, "model_dir", "overwrite"),
     *(x for x in declared(TrainConfig) if x not in _OF_DEVICES + _OF_FINE_TUNING),
 ]
 _DEVICES_AND_EXPORT = {
@@ -160,7 +160,7 @@ PRETRAIN = Schema(
 CLASSIFY = Schema(
     {
         "What to do": [
-            *declared(JobOptions, "do_train", "do_eval", "do_predict", "predict_dir"),
+            *declared(JobOptions, "do_train", "do_eval", "do_predict", "predict_dir", "predict_format"),
             *declared(ModelOptions, "predict_ckpt"),
             *declared(JobOptions, "eval_all_ckpt", "eval_batch_size", "predict_batch_size"),
         ],

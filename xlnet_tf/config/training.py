@@ -79,6 +79,11 @@ class ExportConfig(Settings):
     export_xla: bool | None = setting(
         None, "Compile the export; by default, only for a GPU. TF Serving then needs XLA turned on."
     )
+    export_tokens: bool = setting(True, "Include the signatures `tokens` and `tokenize` in the export.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.export_tokens or self.takes_text, '`export_tokens=False` does not go with `export_inputs="ids"`.')
 
     @property
     def takes_text(self) -> bool:

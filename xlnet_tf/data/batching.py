@@ -54,6 +54,16 @@ class Examples:
     def with_fields(self, **fields: np.ndarray) -> "Examples":
         return dataclasses.replace(self, fields=self.fields | fields)
 
+    def part(self, start: int, stop: int) -> "Examples":
+        first, last = start * (self.group or 1), stop * (self.group or 1) - 1
+        tokens = slice(self.starts[first], self.starts[last] + self.lengths[last])
+        return Examples(
+            {name: values[tokens] for name, values in self.tokens.items()},
+            self.lengths[first : last + 1],
+            {name: values[start:stop] for name, values in self.fields.items()},
+            self.group,
+        )
+
     def sequences_of(self, indices: np.ndarray) -> np.ndarray:
         return indices if self.group is None else indices[:, None] * self.group + np.arange(self.group)
 

@@ -4,11 +4,14 @@ import dataclasses
 import functools
 import logging
 import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from xlnet_tf import files
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
-from xlnet_tf.runs import predictions, preview, report, schedule, task_choice
+from xlnet_tf.runs import held_out, paths, predictions, preview, report, schedule, task_choice
 from xlnet_tf.runs.building import build_task, choose_tokenizer, fine_tuning_config
 from xlnet_tf.runs.job import Job, Outcome
 from xlnet_tf.runs.spec import FineTuneSpec
@@ -18,13 +21,14 @@ from xlnet_tf.text.vocabulary import warn_of_unknown
 from xlnet_tf.training.loop import is_better
 from xlnet_tf.training.step import micro_batches
 from xlnet_tf.weights import folder, saving
-from xlnet_tf.weights.model_dir import MODEL
+from xlnet_tf.weights.model_dir import MODEL, PROGRESS, damage
 from xlnet_tf.weights.opening import checkpoints_in
 
 log = logging.getLogger(__name__)
 
 
 def run(spec: FineTuneSpec, display: Display) -> Outcome:
+    paths.check_fine_tuning(spec)
     with Job(spec, display, _head(spec)) as job:
         config = fine_tuning_config(job)
         cls, training_table = task_choice.choose_task(job)
@@ -40,11 +44,14 @@ def run(spec: FineTuneSpec, display: Display) -> Outcome:
             _train(job, task, data["train"], data.get("eval"))
         numbers = _evaluate(job, task, data["eval"]) if "eval" in data else None
         if "predict" in data:
-            if data["predict"] is not data.get("eval"):
-                with job.evaluator_with_bar(task, spec.job.predict_batch_size, "Predicting") as evaluator:
-                    numbers = task.run(evaluator, data["predict"])
+            parts: Iterable[predictions.Part] = _predict(job, task, data["predict"])
+            if data["predict"] is data.get("eval"):
+                parts = [(data["eval"].records.table, task.predictions(numbers, data["eval"]))]
             if job.devices.is_chief:
-                predictions.write(spec, task, numbers, data["predict"])
+                predictions.write(spec, parts)
+            else:
+                for _ in parts:  # every worker takes its share of each batch
+                    pass
         return job.finish(task)
 
 
@@ -81,9 +88,10 @@ def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluat
     evaluator = job.evaluator(task, job.spec.job.eval_batch_size)
     evaluate = functools.partial(task.evaluate, evaluator, evaluation) if evaluation else None
     home = os.path.join(job.model_dir or "", MODEL)
-    earlier = folder.open_folder(home).task if job.model_dir and folder.is_folder(home) else {}
+    earlier = folder.open_folder(home).task if job.checkpoint and folder.is_folder(home) else {}
     metric = task_choice.main_metric(job.spec, type(task))
-    if not schedule.train(job, task, config, batches, batches.steps_per_epoch, evaluate, metric):
+    rows = zlib.crc32(held_out.row_hashes(evaluation.records).encode()) if evaluation and config.keeps_best else None
+    if not schedule.train(job, task, config, batches, batches.steps_per_epoch, evaluate, metric, rows):
         # The weights are those that were there, so what was tuned for them still holds.
         _store(job, task, {name: earlier[name] for name in _tunable(job, task) if name in earlier})
 
@@ -125,13 +133,35 @@ def _evaluate(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> Any:
     return numbers
 
 
+def _predict(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> Iterator[predictions.Part]:
+    """A part at a time, so that the outputs of all rows are never in memory together."""
+    evaluator, done = job.evaluator(task, job.spec.job.predict_batch_size), 0
+    with job.display.bar("Predicting") as update:
+        for part in task.in_parts(data) if data.records.labels is None else [data]:
+            evaluator.progress = functools.partial(_show_progress, update, done, len(data.examples.lengths))
+            yield part.records.table, task.predictions(task.run(evaluator, part), part)
+            done += len(part.examples.lengths)
+
+
+def _show_progress(update: Callable[[int, int], None], earlier: int, total: int, done: int, _: int) -> None:
+    update(earlier + done, total)
+
+
+def _is_whole(checkpoint: str) -> bool:
+    is_ours = files.gfile.exists(os.path.join(checkpoint, PROGRESS))
+    if is_ours and (fault := damage(checkpoint, [folder.WEIGHTS])):
+        log.warning(f"The checkpoint {checkpoint} is damaged ({fault}), so it is skipped.")
+        return False
+    return True
+
+
 def _load_best_checkpoint(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> int:
     """Evaluates each checkpoint, leaves the best in the task, and returns its step."""
-    paths = checkpoints_in(str(job.model_dir))
-    require(paths, f"{job.model_dir} holds no checkpoints for `eval_all_ckpt=True`.")
+    found = list(filter(_is_whole, checkpoints_in(str(job.model_dir))))
+    require(found, f"{job.model_dir} holds no checkpoints for `eval_all_ckpt=True`.")
     metric = job.spec.training.best_metric or task_choice.main_metric(job.spec, type(task))
-    evaluator, best, best_value = job.evaluator(task, job.spec.job.eval_batch_size), paths[0], None
-    for path in paths:
+    evaluator, best, best_value = job.evaluator(task, job.spec.job.eval_batch_size), found[0], None
+    for path in found:
         source = job.open(path)
         if source.task["name"] in ("pretraining", "encoder"):
             log.info(f"{path} has no fine-tuned head, so it is skipped.")

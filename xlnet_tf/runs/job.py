@@ -67,11 +67,14 @@ class Job(contextlib.ExitStack, Generic[S]):
         if self.devices.is_chief:
             self.enter_context(checkpoints.locked(model_dir))
         folder.check_replaceable(os.path.join(model_dir, MODEL))
+        if self.spec.job.overwrite:
+            return
         self.checkpoint = checkpoints.newest(model_dir)
         require(
             self.checkpoint or not folder.is_folder(os.path.join(model_dir, MODEL)),
             f"{model_dir} has a model but no checkpoint to resume from, and training would replace it. "
-            "Choose a new `model_dir=`; to train on from that model, pass it as `init_checkpoint=`.",
+            "Choose a new `model_dir=`, or pass `overwrite=True`. To train on from that model, pass it as "
+            "`init_checkpoint=`.",
         )
         if self.checkpoint:
             self._check_same_start(model_dir, self.checkpoint)
@@ -114,6 +117,10 @@ class Job(contextlib.ExitStack, Generic[S]):
         nothing = f"{self.model_dir} holds no model. " if self.model_dir else ""
         require(location, f"{nothing}Give a trained `model_dir=` or an `init_checkpoint=`, or pass `do_train=True`.")
         return self.open(str(location))
+
+    @property
+    def starts_from_checkpoint(self) -> bool:
+        return bool(self.source and self.source.origin == self.checkpoint)
 
     def evaluator(self, task: Task, batch_size: int) -> Evaluator:
         return Evaluator(task, self.devices, batch_size, xla=self.spec.training.xla)

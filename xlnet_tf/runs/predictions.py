@@ -1,52 +1,175 @@
-"""The files that a job's predictions go to."""
+"""The files that a job's predictions go to, written a part at a time."""
 
+import collections
+import contextlib
 import csv
-import io
 import json
 import logging
 import os
 import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from xlnet_tf import files
+from xlnet_tf.data.readers.forms.parquet import import_pyarrow
 from xlnet_tf.data.readers.tables import Table, is_number, key
 from xlnet_tf.errors import counted
 from xlnet_tf.runs.spec import FineTuneSpec
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised
+from xlnet_tf.tasks.qa.task import PREDICTION_FILES
+from xlnet_tf.tasks.supervised import Predictions
 
 log = logging.getLogger(__name__)
 
+Part = tuple[Table, Predictions]  # some rows, and their predictions
+Writer = Callable[[Table, Predictions], None]
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_ONLY_SIGNS = re.compile(r"[ =+\-/@＝＋－＠]+")
 
-def escaped(cell: Any) -> str:
+
+def paths(spec: FineTuneSpec) -> dict[str, str]:
+    """By what each holds."""
+    name = spec.data.task_name or "custom"
+    names = {"labels": f"{name}.tsv", "logits": f"{name}.logits.json"}
+    if spec.scores_predictions:
+        names = {file: file for file in PREDICTION_FILES}
+    elif not spec.data.task_name or "predict_format" in spec.given:
+        names["table"] = f"predictions.{spec.job.predict_format}"
+    return {role: os.path.join(str(spec.job.predict_dir or spec.job.model_dir), file) for role, file in names.items()}
+
+
+def _as_text(cell: Any) -> str:
+    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+
+class _Escaper:
     """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
-    text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
-    return f"'{text}" if re.match(r"[\t\r]|\s*[=+\-@＝＋－＠]", text) and not is_number(text) else text
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, cell: Any) -> str:
+        text = _as_text(cell)
+        if not _FORMULA.match(text) or is_number(text) or _ONLY_SIGNS.fullmatch(text):
+            return text
+        self.count += 1
+        return f"'{text}"
 
 
-def _write_table(path: str, table: Table, found: Predictions) -> None:
-    added = {"prediction": found.shown}
-    if found.confidence is not None:
-        added["probability"] = [f"{value:.6f}" for value in found.confidence]
+def _with_added(table: Table, added: Iterable[str]) -> list[str]:
     taken = set(map(key, table.names))
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow([*map(escaped, table.names), *(f"model_{name}" if name in taken else name for name in added)])
-    writer.writerows(map(escaped, [*row, *more]) for row, *more in zip(table.rows, *added.values(), strict=True))
-    text = out.getvalue()
-    files.write_text(path, text if text.isascii() else "\ufeff" + text)  # Excel knows UTF-8 only by its BOM
+    return [*table.names, *(f"model_{name}" if key(name) in taken else name for name in added)]
 
 
-def write(spec: FineTuneSpec, task: Supervised, numbers: Any, data: Prepared) -> None:
-    folder, name = str(spec.job.predict_dir or spec.job.model_dir), spec.data.task_name or "custom"
-    found = task.predictions(numbers, data)
-    if found.json_files:
-        for file, content in found.json_files.items():
-            files.write_json(os.path.join(folder, file), content)
-        path = os.path.join(folder, next(iter(found.json_files)))
+def _columns(table: Table, found: Predictions) -> dict[str, Any]:
+    """The input's and the model's. A name that stands twice gets a number, so that no column is lost."""
+    added: dict[str, Any] = {"prediction": found.shown}
+    if found.confidence is not None:
+        added["probability"] = found.confidence.tolist()
+    added |= {f"probability_{label}": values.tolist() for label, values in (found.probabilities or {}).items()}
+    columns: dict[str, Any] = {}
+    seen = collections.Counter[str]()
+    for name, values in zip(_with_added(table, added), [*zip(*table.rows, strict=True), *added.values()], strict=True):
+        seen[name] += 1
+        columns[name if seen[name] == 1 else f"{name} ({seen[name]})"] = values
+    return columns
+
+
+def _open_text(path: str, encoding: str = "utf-8") -> Any:
+    return open(path, "w", encoding=encoding, errors="replace", newline="")
+
+
+@contextlib.contextmanager
+def _csv(path: str) -> Iterator[Writer]:
+    escaped, is_ascii = _Escaper(), True
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as body:
+
+        def write(table: Table, found: Predictions) -> None:
+            nonlocal is_ascii
+            added = {"prediction": found.shown}
+            if found.confidence is not None:
+                added["probability"] = [f"{value:.6f}" for value in found.confidence]
+            rows = [] if body.tell() else [_with_added(table, added)]
+            rows += [[*row, *more] for row, *more in zip(table.rows, *added.values(), strict=True)]
+            rows = [list(map(escaped, row)) for row in rows]
+            is_ascii = is_ascii and all(cell.isascii() for row in rows for cell in row)
+            csv.writer(body).writerows(rows)
+
+        yield write
+        body.seek(0)
+        # Excel knows UTF-8 only by its BOM.
+        with files.publishing(path) as staged, _open_text(staged, "utf-8" if is_ascii else "utf-8-sig") as file:
+            shutil.copyfileobj(body, file)
+    if escaped.count:
+        log.warning(
+            f"{path}: put an apostrophe before {counted(escaped.count, 'cell')} that a spreadsheet would run. "
+            '`predict_format="jsonl"` leaves every cell as it is.'
+        )
+
+
+@contextlib.contextmanager
+def _jsonl(path: str) -> Iterator[Writer]:
+    with files.publishing(path) as staged, _open_text(staged) as file:
+
+        def write(table: Table, found: Predictions) -> None:
+            columns = _columns(table, found)
+            for row in zip(*columns.values(), strict=True):
+                file.write(json.dumps(dict(zip(columns, row, strict=True)), ensure_ascii=False) + "\n")
+
+        yield write
+
+
+@contextlib.contextmanager
+def _parquet(path: str) -> Iterator[Writer]:
+    pyarrow, writer = import_pyarrow(), None
+    with files.publishing(path) as staged, contextlib.ExitStack() as stack:
+
+        def write(table: Table, found: Predictions) -> None:
+            nonlocal writer
+            columns = _columns(table, found)
+            for name in list(columns)[: len(table.names)]:  # a column has one type, whatever the later rows hold
+                columns[name] = list(map(_as_text, columns[name]))
+            rows = pyarrow.table(columns)
+            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(staged, rows.schema))
+            writer.write_table(rows)
+
+        yield write
+
+
+_TABLE_WRITERS = {"csv": _csv, "jsonl": _jsonl, "parquet": _parquet}
+
+
+def _write_rows(spec: FineTuneSpec, parts: Iterable[Part]) -> int:
+    names, count, escaped = paths(spec), 0, _Escaper()
+    with contextlib.ExitStack() as stack:
+        labels, logits = (
+            stack.enter_context(_open_text(stack.enter_context(files.publishing(names[role]))))
+            for role in ("labels", "logits")
+        )
+        write_table = None
+        if "table" in names:
+            write_table = stack.enter_context(_TABLE_WRITERS[spec.job.predict_format](names["table"]))
+        labels.write("index\tprediction\n")
+        logits.write("[")
+        for table, found in parts:
+            for label, row in zip(found.shown, found.logits, strict=True):
+                labels.write(f"{count}\t{escaped(' '.join(label.split()))}\n")
+                logits.write((", " if count else "") + json.dumps(row, allow_nan=False))
+                count += 1
+            if write_table:
+                write_table(table, found)
+        logits.write("]\n")
+    return count
+
+
+def write(spec: FineTuneSpec, parts: Iterable[Part]) -> None:
+    names = paths(spec)
+    if spec.scores_predictions:
+        [(_, found)] = parts
+        for name, content in (found.json_files or {}).items():
+            files.write_json(names[name], content)
+        count = len(found.shown)
     else:
-        lines = (f"{n}\t{escaped(' '.join(label.split()))}\n" for n, label in enumerate(found.shown))
-        files.write_text(path := os.path.join(folder, f"{name}.tsv"), "index\tprediction\n" + "".join(lines))
-        files.write_json(os.path.join(folder, f"{name}.logits.json"), found.logits, indent=None)
-        if not spec.data.task_name:
-            _write_table(path := os.path.join(folder, "predictions.csv"), data.records.table, found)
-    log.info(f"Wrote {counted(len(found.shown), 'prediction')} to {path}.")
+        count = _write_rows(spec, parts)
+    log.info(f"Wrote {counted(count, 'prediction')} to {names.get('table') or next(iter(names.values()))}.")

@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from xlnet_tf import files
+from xlnet_tf import files, outputs
 from xlnet_tf.config import TextOptions, from_mapping, schemas
 from xlnet_tf.config.jobs import PrepareOptions
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.readers import prose
 from xlnet_tf.errors import require
+from xlnet_tf.outputs import Output
 from xlnet_tf.runs.spec import checked
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.text.vocabulary import train_vocabulary
@@ -27,9 +28,15 @@ def run(settings: Mapping[str, Any]) -> None:
     folder = str(options.save_dir)
     if options.split != "train":
         folder = os.path.join(folder, options.split)
-    paths = prose.find_files(values["input_glob"])
+    own = [
+        path for split in ("", "dev", "test") for path in corpus.own_files(os.path.join(str(options.save_dir), split))
+    ]
+    paths = prose.find_files(values["input_glob"], without=own)
     cleaning = {"uncased": values["uncased"], "keep_accents": values["keep_accents"]}
     vocabulary = options.spiece_model_file or options.sp_path
+    corpus.check_destination(folder, vocabulary, "save_dir")
+    manifest = Output("save_dir", os.path.join(folder, corpus.MANIFEST), "file")
+    outputs.check([Output("save_dir", folder, "folder"), manifest], paths)
     if not vocabulary:
         require(text.from_raw_text, "Lines of ids need the `spiece_model_file=` that made them.")
         require(

@@ -17,12 +17,14 @@ from xlnet_tf.data.pretraining.rows import CorpusRows, Rows, least_tokens
 from xlnet_tf.data.readers import prose
 from xlnet_tf.display import Display
 from xlnet_tf.errors import require
-from xlnet_tf.runs import schedule
+from xlnet_tf.runs import paths, schedule
 from xlnet_tf.runs.building import build_task, choose_config, choose_tokenizer
 from xlnet_tf.runs.job import Job, Outcome
 from xlnet_tf.runs.spec import PretrainSpec
 from xlnet_tf.tasks.language.pretraining import HeldOut, Pretraining
 from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.training.checkpoints import read_progress
+from xlnet_tf.weights.model_dir import CORPUS, EVAL_CORPUS
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +35,16 @@ _HELD_OUT_SEED = 2019
 
 
 def run(spec: PretrainSpec, display: Display) -> Outcome:
+    texts, eval_paths = (
+        paths.find_texts(spec, patterns) for patterns in (spec.corpus.input_glob, spec.corpus.eval_glob)
+    )
+    paths.check_pretraining(spec, texts + eval_paths)
     with Job(spec, display, head="") as job:
         settings, batch_size = _settings(job)
         attn_type = "uni" if settings.objective == "causal" else "bi"
         config = choose_config(job, _SCRIPT_2019, attn_type=attn_type)
         require(config.attn_type == attn_type, f"The {settings.objective} objective fixes `attn_type=`.")
-        eval_paths = prose.find_files(spec.corpus.eval_glob) if spec.corpus.eval_glob else []
-        tokenizer, corpus = _read_text(job)
+        tokenizer, corpus = _read_text(job, texts)
         task = build_task(job, Pretraining, config, tokenizer, settings)
 
         evaluate = None
@@ -93,28 +98,28 @@ def _corpus_folder(job: Job, name: str) -> str:
     return job.enter_context(tempfile.TemporaryDirectory(prefix="xlnet-tf-"))
 
 
-def _prepare(job: Job[PretrainSpec], paths: list[str], folder: str, tokenizer: Tokenizer) -> Corpus:
+def _prepare(job: Job[PretrainSpec], texts: list[str], folder: str, tokenizer: Tokenizer, resumed: str = "") -> Corpus:
     """The workers share the work, and then all read the whole."""
     options, devices = job.spec.text, job.devices
-    corpus = corpora.prepare(paths, folder, tokenizer, options, devices.worker, devices.workers)
+    corpus = corpora.prepare(texts, folder, tokenizer, options, devices.worker, devices.workers, resumed)
     devices.exchange(0)
-    return corpus or corpora.prepare(paths, folder, tokenizer, options) or Corpus(folder)
+    return corpus or corpora.prepare(texts, folder, tokenizer, options) or Corpus(folder)
 
 
-def _read_text(job: Job[PretrainSpec]) -> tuple[Tokenizer | None, Corpus | None]:
+def _read_text(job: Job[PretrainSpec], texts: list[str]) -> tuple[Tokenizer | None, Corpus | None]:
     options = job.spec.corpus
     if options.record_info_dir and read_shape(options.record_info_dir, _given(job.spec))["uncased"]:
         return choose_tokenizer(job, uncased=True), None
     if not job.spec.job.do_train or options.record_info_dir:
         return choose_tokenizer(job), None
     if options.input_glob:
-        paths = prose.find_files(options.input_glob)
-        tokenizer = choose_tokenizer(job, lambda: prose.all_sentences(paths, job.spec.text))
+        tokenizer = choose_tokenizer(job, lambda: prose.all_sentences(texts, job.spec.text))
         require(
             tokenizer, "The checkpoint came without a vocabulary. Name its spiece.model, with `spiece_model_file=`."
         )
         assert tokenizer is not None
-        return tokenizer, _prepare(job, paths, options.corpus_dir or _corpus_folder(job, "corpus"), tokenizer)
+        resumed = read_progress(job.checkpoint).fixed.get("training data", "") if job.checkpoint else ""
+        return tokenizer, _prepare(job, texts, options.corpus_dir or _corpus_folder(job, CORPUS), tokenizer, resumed)
     corpus = Corpus(str(options.corpus_dir))
     return corpus.tokenizer_for(choose_tokenizer(job)), corpus
 
@@ -124,7 +129,7 @@ def _hold_out(
 ) -> tuple[Corpus | None, Corpus | None]:
     """What is left to train on, and the text to evaluate on."""
     if eval_paths:
-        return corpus, _prepare(job, eval_paths, _corpus_folder(job, "eval_corpus"), task.tokenizer)
+        return corpus, _prepare(job, eval_paths, _corpus_folder(job, EVAL_CORPUS), task.tokenizer)
     least = least_tokens(task.settings)
     if corpus and len(corpus) >= 10 * least:
         corpus, held = corpus.split(max(min(len(corpus) // 50, 2**16), least))

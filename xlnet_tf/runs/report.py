@@ -12,6 +12,7 @@ from xlnet_tf.errors import counted
 from xlnet_tf.runs.job import Job
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.weights.model_dir import REPORT
 
 log = logging.getLogger(__name__)
 
@@ -101,5 +102,5 @@ def review(job: Job, task: Supervised, numbers: Any, data: Prepared, results: di
     def write(path: str) -> None:
         files.write_text(path, _page(job, task, data.records, results, found, task.predictions(numbers, data).shown))
 
-    if path := job.write_beside_model("report.html", write):
+    if path := job.write_beside_model(REPORT, write):
         job.display.say(f"The report is in {path}.")

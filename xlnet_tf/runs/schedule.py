@@ -53,15 +53,18 @@ def train(
     steps_per_epoch: int,
     evaluate: Callable[[], dict[str, float]] | None,
     metric: str = "",
+    evaluated_on: int | None = None,
 ) -> bool:
     """Returns whether any step was left to take.
 
     `metric` is the task's main one. Pretraining has none, and is evaluated before its first step too.
+    `evaluated_on` is a checksum of the evaluation's rows.
     """
     config = _schedule(job, config, steps_per_epoch, metric)
     require(evaluate or not config.eval_steps, "Evaluating while training needs `do_eval=True`, and data for it.")
     steps = config.train_steps
     loop = Loop(task, data, config, job.devices, job.model_dir, evaluate, history=job.history)
+    loop.progress.evaluated_on = evaluated_on
     if start := job.spec.model.init_checkpoint:
         loop.progress.fixed["init_checkpoint"] = start.rstrip("/")
     if job.checkpoint:
@@ -80,7 +83,7 @@ def train(
             f"at rate {config.learning_rate:g}.{compiling}"
         )
     with watching(job.display, loop.progress.step, steps) as loop.observer:
-        loop.run(evaluate_first=not metric)
+        loop.run(evaluate_first=not metric, overwrite=job.spec.job.overwrite)
     if job.model_dir:
         job.display.say(f"The model is in {os.path.join(job.model_dir, MODEL)}.")
     return loop.progress.step > loop.resumed_from

@@ -1,5 +1,6 @@
 """A job's spec: all that the user has decided, checked and frozen. Flags and keywords both become one."""
 
+import dataclasses
 import logging
 import types
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from xlnet_tf.config.fields import from_mapping
 from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions
 from xlnet_tf.config.model import ModelOptions
 from xlnet_tf.data.pretraining.corpus import is_prepared
+from xlnet_tf.data.readers.forms.parquet import import_pyarrow
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.named_tasks import named_task
 from xlnet_tf.errors import require
@@ -28,6 +30,7 @@ _RACE = {
     "eval_batch_size": 32,
     "max_seq_length": 512,
 }
+_ONLY_FOR_TRAINING = ["overwrite", "epochs", "train_steps", "learning_rate", "class_weights", "keep_best", "patience"]
 _SHAPES_A_MODEL = {"init_checkpoint", "model_config_path", "n_layer", "d_model", "d_head", "d_inner"}
 
 
@@ -65,6 +68,20 @@ def checked(schema: schemas.Schema, settings: Mapping[str, Any]) -> dict[str, An
     return given
 
 
+def _warn_of_unused(given: Mapping[str, Any], job: JobOptions) -> None:
+    runs_model = job.do_train or job.do_eval or job.do_predict
+    exporting = [field.name for field in dataclasses.fields(ExportConfig)]
+    needs = [
+        (["precision", "use_bfloat16"], runs_model, "on an export. For that, pass `export_precision=`"),
+        (exporting, job.export_dir, "without `export_dir=`"),
+        (["predict_format"], job.do_predict, "without `do_predict=True`"),
+        (_ONLY_FOR_TRAINING, job.do_train, "without `do_train=True`"),
+    ]
+    for names, is_met, reason in needs:
+        if not is_met and (unused := [f"`{name}=`" for name in names if given.get(name)]):
+            log.warning(f"{', '.join(unused)}: no effect {reason}.")
+
+
 def _shared(given: dict[str, Any], defaults: dict[str, Any], start: Source | None) -> dict[str, Any]:
     """The fields of Spec."""
     if size := SIZES.get((defaults | given)["model_size"]):
@@ -76,6 +93,9 @@ def _shared(given: dict[str, Any], defaults: dict[str, Any], start: Source | Non
     for name in ("model_dir", "export_dir", "predict_dir"):
         path = getattr(job, name)
         require(not path or files.gfile.isdir(path) or not files.gfile.exists(path), f"`{name}=` {path} is a file.")
+    _warn_of_unused(given, job)
+    if job.do_predict and job.predict_format == "parquet":
+        import_pyarrow()
     return {
         "given": types.MappingProxyType(given),
         "values": types.MappingProxyType(values),

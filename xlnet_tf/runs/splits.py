@@ -13,6 +13,7 @@ from xlnet_tf.data.readers.records import Records, Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import require
+from xlnet_tf.runs import held_out
 from xlnet_tf.runs.spec import FineTuneSpec
 from xlnet_tf.tasks.supervised import Supervised
 
@@ -83,6 +84,8 @@ def read_splits(
     trained_on = {} if job.do_train else dict(stored.get("trained_on", {}))
     if spec.data.task_name:
         found = _public_splits(spec, spec.data.task_name)
+        if "train" in found and job.do_eval:
+            held_out.warn_of_overlap(found["train"], found["eval"])
         return Splits(found, trained_on, found.get("train"))
 
     wanted = wanted_by({} if job.do_train else stored, trained_on, spec.tables)
@@ -111,10 +114,13 @@ def read_splits(
         if spec.tables.skip_labels:
             trained_on["skip_labels"] = list(map(label_key, spec.tables.skip_labels.split(",")))
     if holds_out:
-        held_out = trained_on.get("held_out", share_and_seed)
-        require(held_out, "The model was trained on all of its training file, so evaluating it needs an `eval_file=`.")
-        found["train"], found["eval"] = found["train"].hold_out(held_out[0], held_out[1], cls.strata(found["train"]))
-        log.info(f"Holding out {len(found['eval']):,} of the {len(whole or ()):,} rows for evaluation.")
-        if not job.do_train:
-            del found["train"]
+        rows = found.pop("train")
+        if job.do_train:
+            found["train"], found["eval"] = rows.hold_out(spec.data.eval_fraction, spec.training.seed, cls.strata(rows))
+            trained_on["held_out_rows"] = held_out.row_hashes(found["eval"])
+        else:
+            found["eval"] = held_out.find_again(rows, trained_on, share_and_seed, cls.strata(rows))
+        log.info(f"Holding out {len(found['eval']):,} of the {len(rows):,} rows for evaluation.")
+    if "train" in found and "eval" in found:
+        held_out.warn_of_overlap(found["train"], found["eval"])
     return Splits(found, trained_on, whole)

@@ -7,9 +7,11 @@ from typing import Any
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data.readers import form_tasks, named_tasks
 from xlnet_tf.data.readers.forms import read_table
-from xlnet_tf.data.readers.labels import label_key
+from xlnet_tf.data.readers.labels import are_among, label_key
+from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table, is_number
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.runs.job import Job
 from xlnet_tf.runs.spec import QUESTION_ANSWERING, FineTuneSpec
 from xlnet_tf.runs.splits import Splits
@@ -32,6 +34,13 @@ def _tasks_of_public_set(named: named_tasks.NamedTask) -> list[str]:
     return tasks
 
 
+def _continues(job: Job[FineTuneSpec], cls: type[Supervised], table: Table) -> bool:
+    try:
+        return cls.continues(stored_settings(job, cls), READERS[cls.reader](table, job.spec.tables, Wanted(True)))
+    except XLNetError:  # it is no data for that task
+        return False
+
+
 def choose_task(job: Job[FineTuneSpec]) -> tuple[type[Supervised], Table | None]:
     """The task; and the training table, if that had to be read to tell."""
     spec, tasks, table = job.spec, _supervised_tasks(), None
@@ -43,11 +52,16 @@ def choose_task(job: Job[FineTuneSpec]) -> tuple[type[Supervised], Table | None]
             name in (None, *possible), f'`task_name="{spec.data.task_name}"` holds no data for `task_type="{name}"`.'
         )
         name = name or possible[0]
-    elif (job.checkpoint or not spec.job.do_train) and source_task in tasks.keys() - {QUESTION_ANSWERING}:
+    elif (job.starts_from_checkpoint or not spec.job.do_train) and source_task in tasks.keys() - {QUESTION_ANSWERING}:
         name = name or source_task
     elif name is None and spec.job.do_train:
         table = read_table(spec.inputs["train"], spec.tables, tagged=None)
-        if settled := form_tasks.task_of(table, spec.tables):
+        settled = form_tasks.task_of(table, spec.tables)
+        own = tasks.get(source_task or "")
+        if own and own.name not in (QUESTION_ANSWERING, "classification") and _continues(job, own, table):
+            name = own.name
+            job.display.say(f"{table.path} fits the starting model, so the task stays {name}.")
+        elif settled:
             name, reason = settled
             job.display.say(f"{table.path} has {reason}, so the task is {name}.")
     require(name in (None, *tasks), f"`task_type=` must be one of {listing(tasks, 20)}, not {name!r}.")
@@ -78,22 +92,55 @@ def _settings_of_public_set(job: Job[FineTuneSpec], cls: type[Supervised], store
     return {"pair": named.pair, "labels": named.labels}
 
 
+def _inherited(job: Job, cls: type[Supervised], stored: dict[str, Any], from_data: dict[str, Any]) -> dict[str, Any]:
+    """What a training run keeps of its starting model's settings: all, if the labels are that model's own."""
+    known = stored.get("labels", ()) if job.source and "labels" in job.source.task else ()
+    has_own_labels = known and are_among(from_data.get("labels", ()), known)
+    if job.starts_from_checkpoint:
+        return stored
+    if "labels" in from_data and not has_own_labels:
+        return {}
+    # What was tuned for the old weights does not hold for the new ones.
+    return {name: value for name, value in stored.items() if name not in cls.tuned_settings}
+
+
+def _say_what_changes(job: Job, cls: type[Supervised], stored: dict[str, Any], settings: Any) -> None:
+    if not job.source or job.checkpoint or job.source.task["name"] not in _supervised_tasks():
+        return
+    origin, task = job.source.origin, job.source.task["name"]
+    if task != cls.name:
+        log.warning(f"{origin} is a model for {task}, and this run trains it for {cls.name}. `task_type=` chooses.")
+        return
+    before: Any = from_mapping(cls.Settings, stored)
+    changes = []
+    for name, now in dataclasses.asdict(settings).items():
+        was = getattr(before, name)
+        if name in job.source.task and was != now and name not in (*job.spec.given, *cls.tuned_settings):
+            was, now = (listing(x) if isinstance(x, tuple) else repr(x) for x in (was, now))
+            changes.append(f"{name} from {was} to {now}")
+    if changes:
+        log.warning(f"The data is not what {origin} was trained on, so these change: {'; '.join(changes)}.")
+
+
 def choose_settings(job: Job[FineTuneSpec], cls: type[Supervised], stored: dict[str, Any], splits: Splits) -> Any:
     """What the data decides comes first, then what the user gave, then the model's own, and then the defaults."""
-    spec, from_data = job.spec, dict[str, Any]()
+    spec, from_data, kept = job.spec, dict[str, Any](), stored
     _refuse_other_tasks_settings(spec, cls)
     if spec.job.do_train and splits.whole:
         from_data = cls.settings_from(splits.whole)
-        known = stored.get("labels", ()) if job.source and "labels" in job.source.task else ()
-        if known and set(map(label_key, from_data.get("labels", ()))) == set(map(label_key, known)):
-            from_data["labels"] = known  # in its order, so that its head can be kept
-        if not job.checkpoint:
-            stored = {}
+        kept = _inherited(job, cls, stored, from_data)
+        if "labels" in from_data and are_among(from_data["labels"], kept.get("labels", ())):
+            if absent := len(kept["labels"]) - len(from_data["labels"]):
+                log.info(f"The data lacks {absent:,} of the model's labels. It keeps them all.")
+            from_data["labels"] = kept["labels"]  # in its order, so that its head can be kept
     elif splits.by_use and "pair" not in stored:
         from_data = {"pair": "text_pair" in next(iter(splits.by_use.values())).inputs}
     if spec.data.task_name:
         from_data |= _settings_of_public_set(job, cls, stored)
-    return from_mapping(cls.Settings, {**spec.values, **stored, **spec.given, **from_data})
+    settings: Any = from_mapping(cls.Settings, {**spec.values, **kept, **spec.given, **from_data})
+    if spec.job.do_train:
+        _say_what_changes(job, cls, stored, settings)
+    return settings
 
 
 def main_metric(spec: FineTuneSpec, cls: type[Supervised]) -> str:

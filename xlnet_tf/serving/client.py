@@ -31,6 +31,10 @@ Arrays = dict[str, np.ndarray]
 class _Unavailable(Exception):
     """Worth another try."""
 
+    def __init__(self, is_busy: bool = False) -> None:
+        super().__init__()
+        self.is_busy = is_busy
+
 
 class _Late(Exception):
     pass
@@ -54,7 +58,7 @@ class _Grpc:
             return method(request, timeout=seconds)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAVAILABLE:
-                raise _Unavailable from None
+                raise _Unavailable(is_busy="queue" in error.details()) from None
             if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise _Late from None
             raise _Refused(error.details(), error.code() == grpc.StatusCode.NOT_FOUND) from None
@@ -94,7 +98,7 @@ class _Rest:
         except requests.RequestException:
             raise _Unavailable from None
         if reply.status_code in (429, 502, 503):
-            raise _Unavailable
+            raise _Unavailable(is_busy=reply.status_code == 429 or "queue" in reply.text)
         try:
             content = reply.json()
             if reply.ok:
@@ -119,10 +123,30 @@ class _Rest:
         return {name: protocol.from_json(outputs[name], dtype) for name, dtype in types.items()}
 
 
+def _has_variable_width(tensor: dict[str, Any]) -> bool:
+    axes = tensor.get("tensor_shape", {}).get("dim", [])
+    return len(axes) > 1 and int(axes[1].get("size", 0)) == -1
+
+
+def _not_zero_width(x: np.ndarray) -> np.ndarray:
+    """TF Serving's batching cannot pad an empty tensor, and would fail every request that it merged with this one."""
+    if x.ndim == 2 and not x.shape[1]:
+        return np.full((len(x), 1), b"" if x.dtype == object else 0, x.dtype)
+    return x
+
+
+def _own_width(request: Arrays, reply: Arrays) -> int | None:
+    """TF Serving's batching returns outputs as wide as the widest request that it merged."""
+    for name in ("count", "length"):
+        if name in reply:
+            return int(reply[name].max(initial=0))
+    return max((x.shape[1] for x in request.values() if x.ndim == 2), default=None)
+
+
 class Client(contextlib.AbstractContextManager):
     """`address` is HOST:PORT for gRPC, or http://HOST:PORT for REST.
 
-    `timeout` is the deadline in seconds for one batch, with its retries. Only an unreachable server is tried again.
+    `timeout` is the deadline in seconds for one batch, with its retries. An unreachable or busy server is tried again.
     """
 
     def __init__(
@@ -144,6 +168,7 @@ class Client(contextlib.AbstractContextManager):
         rest = address.startswith(("http://", "https://"))
         self._transport = (_Rest if rest else _Grpc)(address.removeprefix("grpc://"), model, version)
         self._signatures: dict[str, Any] | None = None
+        self._variable: dict[str, list[str]] = {}  # each signature's outputs whose width depends on the request
 
     def close(self) -> None:
         self._transport.connection.close()
@@ -152,7 +177,7 @@ class Client(contextlib.AbstractContextManager):
         self.close()
 
     def _retried(self, call: Callable[[float], T]) -> T:
-        deadline = time.monotonic() + self.timeout
+        deadline, is_busy = time.monotonic() + self.timeout, False
         for attempt in range(self.retries + 1):
             pause = min(0.25 * 2 ** (attempt - 1), 4) if attempt else 0
             if time.monotonic() + pause >= deadline:
@@ -160,8 +185,8 @@ class Client(contextlib.AbstractContextManager):
             time.sleep(pause)
             try:
                 return call(max(deadline - time.monotonic(), 0.001))
-            except _Unavailable:
-                continue
+            except _Unavailable as error:
+                is_busy = error.is_busy
             except _Late:
                 raise XLNetError(
                     f"{self.address} did not answer in {self.timeout:g} s. Allow longer, or send less."
@@ -169,6 +194,7 @@ class Client(contextlib.AbstractContextManager):
             except _Refused as error:
                 problem = f"does not serve the model {self.model!r}" if error.not_found else "refused the request"
                 raise XLNetError(f"{self.address} {problem}: {error}") from None
+        require(not is_busy, f"{self.address} is overloaded: its queue is full. Send less at once, or try again later.")
         raise XLNetError(
             f"No server answers at {self.address}. Start one with `xlnet-tf serve EXPORT_DIR`. "
             f"gRPC is at HOST:{protocol.GRPC_PORT}, and REST at http://HOST:{protocol.REST_PORT}."
@@ -189,6 +215,10 @@ class Client(contextlib.AbstractContextManager):
             }
 
         found = sorted(self._retried(self._transport.signatures).items())
+        self._variable = {
+            name: [output for output, tensor in x["outputs"].items() if _has_variable_width(tensor)]
+            for name, x in found
+        }
         self._signatures = {
             name: {side: types(x[side]) for side in ("inputs", "outputs")}
             for name, x in found
@@ -206,7 +236,10 @@ class Client(contextlib.AbstractContextManager):
         for start in range(0, max(1, *map(len, columns.values())), self.batch_size):
             rows = slice(start, start + self.batch_size)
             batch = {name: protocol.from_lists(x[rows], wanted[name], name, start) for name, x in columns.items()}
-            yield self._retried(functools.partial(self._transport.predict, signature, batch, outputs))
+            batch = {name: _not_zero_width(x) for name, x in batch.items()}
+            reply = self._retried(functools.partial(self._transport.predict, signature, batch, outputs))
+            width = _own_width(batch, reply)
+            yield reply | {name: reply[name][:, :width] for name in self._variable[signature] if reply[name].ndim > 1}
 
     def predict(
         self, text: Sequence[str] | None = None, *, signature: str = protocol.DEFAULT_SIGNATURE, **inputs: Sequence[Any]

@@ -9,13 +9,17 @@ from typing import Any
 
 from xlnet_tf import files, templating
 from xlnet_tf.config import ExportConfig
+from xlnet_tf.config.inference import ClientOptions
+from xlnet_tf.errors import XLNetError
 from xlnet_tf.serving.protocol import DEFAULT_MODEL, DEFAULT_SIGNATURE, GRPC_PORT, REST_PORT
+from xlnet_tf.serving.repository import versions
 
 log = logging.getLogger(__name__)
 
 IMAGE = "tensorflow/serving:2.20.0"
 # Either flag turns XLA on for both kinds of device.
 XLA_FLAGS = {"cpu": "--xla_cpu_compilation_enabled=true", "gpu": "--xla_gpu_compilation_enabled=true"}
+REST_TIMEOUT = f"--rest_api_timeout_in_ms={ClientOptions.timeout * 1000:.0f}"  # its own default is half our client's
 BATCHING = "batching.config"
 _CARDS = ("README.md", "MODEL_CARD.md")  # the second, where the first is the user's own
 _HOME = f"/models/{DEFAULT_MODEL}"
@@ -54,6 +58,7 @@ pad_variable_length_inputs: true
 def _compose(device: str, xla: bool) -> str:
     flags = [f"--model_config_file={_HOME}/models.config", "--enable_batching=true"]
     flags.append(f"--batching_parameters_file={_HOME}/{BATCHING}")
+    flags.append(REST_TIMEOUT)
     if xla:
         flags.append(XLA_FLAGS[device])
     command = "".join(f"      - {flag}\n" for flag in flags)
@@ -84,6 +89,7 @@ def _write_server_files(export_dir: str, config: ExportConfig) -> None:
     ours = {
         text.encode() for device in XLA_FLAGS for xla in (False, True) for text in _server_files(device, xla).values()
     }
+    ours |= {text.replace(f"      - {REST_TIMEOUT}\n".encode(), b"") for text in ours}  # as the first release wrote it
     for name, text in _server_files(config.export_device, config.compiled or had_xla).items():
         path = os.path.join(export_dir, name)
         if not files.gfile.exists(path) or files.read_bytes(path) in ours:
@@ -118,6 +124,19 @@ def _card(
     )
 
 
+def card_path(export_dir: str) -> str:
+    """The first of its names that no file of the user's has."""
+    for path in (os.path.join(export_dir, name) for name in _CARDS):
+        if not files.gfile.exists(path) or files.read_bytes(path).startswith(b"# XLNet for "):
+            return path
+    raise XLNetError(f"{export_dir} has files of your own named {' and '.join(_CARDS)}. Choose another `export_dir=`.")
+
+
+def own_files(export_dir: str) -> list[str]:
+    names = [*map(str, versions(export_dir)), *_server_files("cpu", xla=False)]
+    return [card_path(export_dir), *(os.path.join(export_dir, name) for name in names)]
+
+
 def last_version(export_dir: str) -> int:
     """The number on the card, which outlasts a version that was deleted to roll back."""
     paths = filter(files.gfile.exists, (os.path.join(export_dir, name) for name in _CARDS))
@@ -134,7 +153,4 @@ def write(
     config: ExportConfig,
 ) -> None:
     _write_server_files(export_dir, config)
-    card = os.path.join(export_dir, _CARDS[0])
-    if files.gfile.exists(card) and not files.read_bytes(card).startswith(b"# XLNet for "):
-        card = os.path.join(export_dir, _CARDS[1])
-    files.write_text(card, _card(version, task, functions, example, config))
+    files.write_text(card_path(export_dir), _card(version, task, functions, example, config))

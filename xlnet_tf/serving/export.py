@@ -1,8 +1,10 @@
 """Writing a task as a versioned SavedModel that stock TF Serving can run."""
 
+import dataclasses
 import errno
 import logging
 import os
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,16 +14,18 @@ from tensorflow_serving.apis import prediction_log_pb2
 from xlnet_tf import files
 from xlnet_tf.config import ExportConfig
 from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.hardware import on_host
 from xlnet_tf.serving import deployment, protocol
 from xlnet_tf.serving.core import ChunkedCore, clean_tokens
-from xlnet_tf.serving.repository import WARM_UP, Servable, versions
-from xlnet_tf.tasks.base import TOKENS, Core, Signature, Task
+from xlnet_tf.serving.repository import MAX_WIDTH, WARM_UP, Servable, versions
+from xlnet_tf.tasks.base import TOKENS, Core, Signature, Task, Tensors
 from xlnet_tf.weights import saving
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Task)
 Request = tuple[str, dict[str, np.ndarray]]
+DESCRIPTION = "assets.extra/model.json"
 _SAMPLES = ["The ferry leaves at dawn.", "", "Zoë <mask> 1,200 pages in 2019, 明天上午见。" * 3]
 
 
@@ -33,9 +37,39 @@ def plain_copy(task: T, dtype: str = "float32") -> T:
     return copy
 
 
-def signatures(task: Task, core: Core, text: bool) -> dict[str, Signature]:
-    tokens = Signature(lambda **batch: core(clean_tokens(task, batch)), TOKENS)
-    return {**task.signatures(core), "tokens": tokens} if text else {"serving_default": tokens, "tokens": tokens}
+def _tokens(task: Task, core: Core) -> Signature:
+    widest = max(task.max_length, MAX_WIDTH)
+
+    def tokens(**batch: tf.Tensor) -> Tensors:
+        # Attention takes memory by the square of a row's length. A model for long documents reads it in segments.
+        fits = getattr(task.settings, "long_documents", False) or tf.shape(batch["input_ids"])[1] <= widest
+        with tf.control_dependencies([tf.debugging.Assert(fits, [f"input_ids is wider than the limit, {widest}."])]):
+            return core(clean_tokens(task, {name: tf.identity(x) for name, x in batch.items()}))
+
+    return Signature(tokens, TOKENS)
+
+
+def _label_names(labels: Sequence[str]) -> Signature:
+    """TF Serving hands out no assets, so this is how a client learns the order of a version's labels."""
+
+    @on_host
+    def label_names(index: tf.Tensor) -> Tensors:
+        is_known = (index >= 0) & (index < len(labels))
+        return {"label": tf.gather([*labels, ""], tf.where(is_known, index, len(labels)))}
+
+    return Signature(label_names, {"index": tf.TensorSpec([None], tf.int32)})
+
+
+def signatures(task: Task, core: Core, config: ExportConfig) -> dict[str, Signature]:
+    tokens = _tokens(task, core)
+    if not config.takes_text:
+        return {"serving_default": tokens, "tokens": tokens}
+    offered = task.signatures(core) | {"tokens": tokens}
+    if not config.export_tokens:
+        del offered["tokens"], offered["tokenize"]
+    if labels := getattr(task.settings, "labels", ()):
+        offered[protocol.LABEL_NAMES] = _label_names(labels)
+    return offered
 
 
 def traced(signature: Signature) -> Any:
@@ -78,7 +112,7 @@ def _agrees(found: np.ndarray, wanted: np.ndarray, rounded: bool) -> bool:
 
 def _check(folder: str, task: Task, config: ExportConfig, requests: list[Request]) -> None:
     """Loads the export into a Session, as TF Serving does, and compares it with the float32 model in memory."""
-    in_memory = signatures(task, task.outputs, config.takes_text)
+    in_memory = signatures(task, task.outputs, config)
     expected = [in_memory[name].function(**{k: tf.constant(v) for k, v in inputs.items()}) for name, inputs in requests]
     expected = tf.nest.map_structure(lambda x: x.numpy(), expected)
     servable = Servable(folder)
@@ -90,6 +124,18 @@ def _check(folder: str, task: Task, config: ExportConfig, requests: list[Request
                 _agrees(found[key], wanted[key], rounded=config.export_precision != "float32"),
                 f"The export's {name}/{key} differs from the model's or is not finite, so it was not published.",
             )
+
+
+def _description(task: Task) -> dict[str, Any]:
+    settings = dataclasses.asdict(task.settings)
+    tokenizer = task.optional_tokenizer
+    return {
+        "format_version": 1,
+        "task": task.name,
+        "labels": settings.pop("labels", ()),
+        "settings": settings,
+        "tokenizer": tokenizer.settings if tokenizer else {},
+    }
 
 
 def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
@@ -108,14 +154,17 @@ def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
             root.__call__.get_concrete_function(TOKENS, training=training)
     with task.backbone.stored_positions(task.reach) as root.positions:
         core = ChunkedCore(task, config.compiled, config.export_device)
-        offered = signatures(task, core, text)
+        offered = signatures(task, core, config)
         functions = {name: traced(signature) for name, signature in offered.items()}
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, folder, functions, options)
     requests = [(name, sample_inputs(task, signature.inputs)) for name, signature in offered.items()]
     _check(folder, model, config, requests)
-    shapes = core.buckets.shapes(task.max_length) if config.compiled else []
+    shapes = core.buckets.shapes(task.max_length) if config.compiled and config.export_tokens else []
+    if config.compiled and not shapes:
+        log.warning("With `export_tokens=False` there is no warm-up for each shape, so its first request compiles it.")
     _write_warm_up(folder, requests + [("tokens", sample_inputs(task, TOKENS, *shape)) for shape in shapes])
+    files.write_json(os.path.join(folder, DESCRIPTION), _description(model))
     return functions
 
 

@@ -13,7 +13,7 @@ from xlnet_tf.data.readers.memory import is_table
 from xlnet_tf.errors import XLNetError, listing, require
 
 DEFAULT_MODEL, GRPC_PORT, REST_PORT = ServerOptions.model_name, ServerOptions.port, ServerOptions.rest_port
-DEFAULT_SIGNATURE = "serving_default"
+DEFAULT_SIGNATURE, LABEL_NAMES = "serving_default", "label_names"
 DATA_TYPES = types_pb2.DataType
 
 

@@ -2,10 +2,12 @@
 
 import logging
 import os
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tensorflow_text  # noqa: F401  (registers the SentencePiece ops)
+from google.protobuf.message import DecodeError
 from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2, prediction_log_pb2
 
 from xlnet_tf import files
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 MAX_ROWS, MAX_WIDTH = 4096, 4096
+MAX_PADDED_BYTES = 2**23  # of a request to `tokenize`, whose reply pads every row to the longest
 
 
 class BadRequest(XLNetError):
@@ -63,6 +66,13 @@ class Servable:
                 raise BadRequest(f"{name} has shape {value.shape}. The limit is {MAX_ROWS} rows of {MAX_WIDTH}.")
         if len({len(value) for value in inputs.values()}) > 1:
             raise BadRequest("All inputs must have the same number of rows.")
+        if signature == "tokenize":
+            rows, longest = len(inputs["text"]), max(map(len, inputs["text"]), default=0)
+            if rows * longest > MAX_PADDED_BYTES:
+                raise BadRequest(
+                    f"{rows:,} rows times the {longest:,} bytes of the longest is over the limit, "
+                    f"{MAX_PADDED_BYTES:,}. Send the long texts apart from the short ones."
+                )
         feeds = {definition.inputs[name].name: value for name, value in inputs.items()}
         try:
             return self._session.run({name: output.name for name, output in definition.outputs.items()}, feeds)
@@ -78,36 +88,54 @@ class Servable:
                 )
 
 
+def _reason(error: BaseException) -> str:
+    """TensorFlow wraps the cause of a failed load in errors that say little."""
+    while error.__context__:
+        error = error.__context__
+    return " ".join(str(getattr(error, "message", error)).split())[:300]
+
+
+def _state(folder: str) -> list[Any]:
+    paths = sorted(os.path.join(home, name) for home, _, names in files.gfile.walk(folder) for name in names)
+    return [(path, (stat := files.gfile.stat(path)).length, stat.mtime_nsec) for path in paths]
+
+
 class Repository:
     def __init__(self, export_dir: str, name: str) -> None:
         self.export_dir, self.name = export_dir, name
-        self._failed: object = None
-        self._current = self._load(newest_version(export_dir))
+        self._failed: dict[int, list[Any]] = {}  # the state of each one's files at the time
+        require_versions(export_dir)
+        if not (servable := self._newest_good(None)):
+            raise XLNetError(f"No version in {export_dir} loads.")
+        self._current = servable
 
-    def _load(self, version: int) -> Servable:
-        folder = os.path.join(self.export_dir, str(version))
-        try:
-            servable = Servable(folder, version)
-            servable.warm_up(folder)
-        except (tf.errors.OpError, OSError, RuntimeError, ValueError) as error:
-            raise XLNetError(f"{folder} does not load: {str(error).strip().splitlines()[0][:200]}") from None
-        return servable
+    @property
+    def version(self) -> int:
+        return self._current.version
+
+    def _newest_good(self, current: Servable | None) -> Servable | None:
+        for version in reversed(versions(self.export_dir)):
+            if current and version == current.version:
+                break
+            folder = os.path.join(self.export_dir, str(version))
+            # One that failed may have been half copied, so it is tried again once its files have changed.
+            if (state := _state(folder)) == self._failed.get(version):
+                continue
+            try:
+                servable = Servable(folder, version)
+                servable.warm_up(folder)
+                return servable
+            except (tf.errors.OpError, OSError, RuntimeError, ValueError, DecodeError) as error:
+                self._failed[version] = state
+                log.warning(f"{folder} does not load, so it is skipped until its files change: {_reason(error)}")
+        return current
 
     def refresh(self) -> None:
         """The old version answers until the new one is loaded and warm."""
-        newest = max(versions(self.export_dir), default=self._current.version)
-        if newest == self._current.version:
-            return
-        # One that fails may still be being copied, so it is tried again once its files have changed.
-        paths = files.gfile.glob([os.path.join(self.export_dir, str(newest), x) for x in ("*.pb", "variables/*")])
-        state = (newest, sorted((path, files.gfile.stat(path).length) for path in paths))
-        if len(paths) > 2 and state != self._failed:
-            try:
-                self._current = self._load(newest)
-                log.info(f"Now serving version {newest}.")
-            except XLNetError as error:
-                self._failed = state
-                log.warning(f"{error} Version {self._current.version} stays.")
+        servable = self._newest_good(self._current)
+        if servable and servable is not self._current:
+            self._current = servable
+            log.info(f"Now serving version {servable.version}.")
 
     def find(self, name: str, version: int | None) -> Servable:
         current = self._current
@@ -128,9 +156,7 @@ class Repository:
         return reply
 
 
-def newest_version(export_dir: str) -> int:
-    found = versions(export_dir)
+def require_versions(export_dir: str) -> None:
     is_version = files.gfile.exists(os.path.join(export_dir, "saved_model.pb"))
     hint = "Name the folder above it." if is_version else "Write one with `export_dir=`."
-    require(found, f"{export_dir} holds no numbered SavedModel. {hint}")
-    return found[-1]
+    require(versions(export_dir), f"{export_dir} holds no numbered SavedModel. {hint}")

@@ -21,6 +21,7 @@ from xlnet_tf.text.tokenizer import Tokenizer
 
 Tensors = dict[str, tf.Tensor]
 Core = Callable[[Batch], Tensors]  # `Task.outputs`, as the caller chooses to run it
+MAX_PADDED_IDS = 2**24  # in a reply of `tokenize`, which pads every row to the longest
 TEXTS = tf.TensorSpec([None], tf.string)
 TOKENS = {
     "input_ids": tf.TensorSpec([None, None], tf.int32),
@@ -125,7 +126,11 @@ class Task(abc.ABC):
         @on_host
         def tokenize(text: tf.Tensor) -> Tensors:
             ids = self.tokenizer.tokenize(text)
-            return {"input_ids": ids.to_tensor(), "length": layout.lengths(ids)}
+            length = layout.lengths(ids)
+            fits = tf.reduce_max(length) <= MAX_PADDED_IDS // tf.maximum(tf.size(length), 1)
+            refusal = f"The rows times the tokens of the longest are over the limit, {MAX_PADDED_IDS}."
+            with tf.control_dependencies([tf.debugging.Assert(fits, [refusal])]):
+                return {"input_ids": ids.to_tensor(), "length": length}
 
         return {
             "serving_default": Signature(answer, self.inputs()),

@@ -4,13 +4,14 @@ import abc
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.data.batching import Examples, Shuffled
+from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.tasks.base import Engine, Task, Tensors
 from xlnet_tf.tasks.review import Review
@@ -20,6 +21,7 @@ from xlnet_tf.text.tokenizer import as_strings
 log = logging.getLogger(__name__)
 
 _CHUNK_CHARACTERS = 2**19
+_PART_OUTPUTS, _PART_ROWS = 2**21, 2**14  # at most, in one part of the predictions
 
 
 class Prepared(NamedTuple):
@@ -34,6 +36,7 @@ class Predictions(NamedTuple):
     shown: list[str]
     confidence: np.ndarray | None
     logits: list[Any]
+    probabilities: dict[str, np.ndarray] | None = None  # by class
     json_files: dict[str, Any] | None = None  # by name, for a task whose prediction files are not tables
 
 
@@ -98,6 +101,22 @@ class Supervised(Task):
 
     def check_evaluable(self, data: Prepared) -> None:
         """Refuses, before any training, data that `results` could not score."""
+
+    @classmethod
+    def continues(cls, stored: dict[str, Any], records: Records) -> bool:
+        """Whether these rows are more of what a model with these settings was trained on."""
+        if "labels" in (found := cls.settings_from(records)):
+            return labels.are_among(found["labels"], stored.get("labels", ()))
+        return bool(records.columns) and records.columns == stored.get("trained_on", {}).get("columns")
+
+    def in_parts(self, data: Prepared) -> Iterable[Prepared]:
+        """Unlabelled data in parts whose outputs are small. `extra` must be None, or have an entry for each record."""
+        outputs_a_row = max(len(getattr(self.settings, "labels", ())), 1) * (self.max_length if self.per_token else 1)
+        size = min(max(_PART_OUTPUTS // outputs_a_row, 1), _PART_ROWS)
+        for start in range(0, len(data.records), size):
+            stop = min(start + size, len(data.records))
+            extra = None if data.extra is None else data.extra[start:stop]
+            yield Prepared(data.records.select(range(start, stop)), data.examples.part(start, stop), extra)
 
     # What they share
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
-import zlib
+import pathlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,9 +15,19 @@ import numpy as np
 from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.training.history import EVENTS
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
-from xlnet_tf.weights.model_dir import CHECKPOINTS, PROGRESS, checkpoint_path, checkpoint_steps
+from xlnet_tf.weights.model_dir import (
+    CHECKPOINTS,
+    MODEL,
+    PROGRESS,
+    REPORT,
+    RESULTS,
+    checkpoint_path,
+    checkpoint_steps,
+    damage,
+)
 
 log = logging.getLogger(__name__)
 
@@ -36,17 +46,21 @@ class Progress:
     best_step: int | None = None
     best_value: float | None = None
     stale: int = 0  # evaluations since the best
+    evaluated_on: int | None = None  # the checksum of the rows that chose it
 
 
 @contextlib.contextmanager
 def locked(model_dir: str) -> Iterator[None]:
     """The system lets go of the lock however the process ends. Object stores have no locks."""
-    files.gfile.makedirs(model_dir)
     if files.is_remote(model_dir):
+        files.gfile.makedirs(model_dir)
         yield
         return
+    path = pathlib.Path(model_dir, ".lock").absolute()
+    made = [x for x in (path, *path.parents) if not x.exists()]
+    os.makedirs(model_dir, exist_ok=True)
     try:
-        lock = filelock.FileLock(os.path.join(model_dir, ".lock"), timeout=0).acquire()
+        lock = filelock.FileLock(path, timeout=0).acquire()
     except filelock.Timeout:
         raise XLNetError(
             f"Another run is writing to {model_dir}. Wait for it, or choose another `model_dir=`."
@@ -54,15 +68,20 @@ def locked(model_dir: str) -> Iterator[None]:
     with lock:
         for home in (model_dir, os.path.join(model_dir, CHECKPOINTS)):
             files.remove_partial(home)
-        yield
+        try:
+            yield
+        except XLNetError:
+            _remove_if_empty(made)  # a run that is refused leaves nothing behind
+            raise
 
 
-def _checksum(path: str) -> int:
-    total = 0
-    with files.open_binary(path) as file:
-        while chunk := file.read(2**22):
-            total = zlib.crc32(chunk, total)
-    return total
+def _remove_if_empty(paths: list[pathlib.Path]) -> None:
+    with contextlib.suppress(OSError):
+        for path in paths:
+            if path.is_file():
+                path.unlink()
+            else:
+                path.rmdir()
 
 
 def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:
@@ -89,7 +108,7 @@ def save(model_dir: str, step: TrainStep, progress: Progress) -> None:
             for name, variables in _variables(step).items():
                 folder.write_tensors(os.path.join(staged, name), {k: _stored(v) for k, v in variables.items()})
             folder.write_tensors(os.path.join(staged, "state.safetensors"), state)
-            checksums = {name: _checksum(os.path.join(staged, name)) for name in sorted(os.listdir(staged))}
+            checksums = {name: files.checksum(os.path.join(staged, name)) for name in sorted(os.listdir(staged))}
             content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress), "checksums": checksums}
             files.write_json(os.path.join(staged, PROGRESS), content)
         for old in checkpoint_steps(model_dir)[: -step.config.max_save or 0]:
@@ -109,24 +128,15 @@ def _discard(path: str) -> None:
     files.remove(path)
 
 
-def _damage(path: str) -> str | None:
-    try:
-        checksums = files.read_json(os.path.join(path, PROGRESS))["checksums"]
-        wrong = [name for name, checksum in checksums.items() if _checksum(os.path.join(path, name)) != checksum]
-    except (XLNetError, KeyError) as error:
-        return str(error).rstrip(".")
-    return f"{wrong[0]} has changed since it was written" if wrong else None
-
-
 def newest(model_dir: str) -> str | None:
     """The newest checkpoint that is whole."""
     steps = checkpoint_steps(model_dir)
     for step in reversed(steps):
         path = checkpoint_path(model_dir, step)
-        if not (damage := _damage(path)):
+        if not (fault := damage(path)):
             return path
-        log.warning(f"The checkpoint {path} is damaged ({damage}), so it is skipped.")
-    require(not steps, f"Every checkpoint in {model_dir} is damaged. Remove {CHECKPOINTS}/ there to start again.")
+        log.warning(f"The checkpoint {path} is damaged ({fault}), so it is skipped.")
+    require(not steps, f"Every checkpoint in {model_dir} is damaged. `overwrite=True` starts again.")
     return None
 
 
@@ -135,7 +145,7 @@ def read_progress(path: str) -> Progress:
 
 
 def restore_weights(path: str, step: TrainStep) -> None:
-    tensors = folder.read_tensors(os.path.join(path, folder.WEIGHTS))
+    tensors = folder.open_folder(path).tensors  # which checks their CRC
     for name, weight in step.task.weights.items():
         weight.assign(tensors[name]())
 
@@ -154,3 +164,12 @@ def discard_after(model_dir: str, step: int) -> None:
     for later in checkpoint_steps(model_dir):
         if later > step:
             _discard(checkpoint_path(model_dir, later))
+
+
+def remove_run(model_dir: str) -> None:
+    """Removes an earlier run's model and results, and nothing of the user's. `discard_after` takes its checkpoints."""
+    events = [
+        os.path.join(EVENTS, name) for name in files.list_folder(os.path.join(model_dir, EVENTS)) if "tfevents" in name
+    ]
+    for name in (MODEL, RESULTS, REPORT, *events):
+        files.remove(os.path.join(model_dir, name))

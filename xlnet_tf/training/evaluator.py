@@ -10,10 +10,21 @@ import tensorflow as tf
 
 from xlnet_tf.data import buckets
 from xlnet_tf.data.batching import Batch, Data, Examples
+from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import TOKENS, Task, Tensors
 from xlnet_tf.training.devices import Devices, State
 
 _MOST_TOKENS = 2**14  # in one replica's batch, so that a batch size meant for short texts survives long ones
+
+
+def checked_finite(outputs: dict[str, Any]) -> dict[str, Any]:
+    for name, values in outputs.items():
+        require(
+            values.dtype.kind != "f" or np.isfinite(values).all(),
+            f"The model's output ({name}) is not finite. If it was trained with too high a `learning_rate=`, "
+            'train it again; in half precision, try `precision="float32"`.',
+        )
+    return outputs
 
 
 class Evaluator:
@@ -61,7 +72,7 @@ class Evaluator:
             indices = np.pad(chosen, (0, rows - len(chosen)), constant_values=-1)
             batch = sequences.batch(indices[self.devices.own_rows(rows)], width)
             outputs = self.devices.call(self._outputs, {name: batch[name] for name in TOKENS})
-            for name, values in self.devices.fetch(outputs).items():
+            for name, values in checked_finite(self.devices.fetch(outputs)).items():
                 if name not in results:  # the first batch is the widest
                     results[name] = np.zeros((len(order), *values.shape[1:]), values.dtype)
                 results[name][(chosen, *map(slice, values.shape[1:]))] = values[: len(chosen)]
@@ -94,4 +105,5 @@ class Evaluator:
             launched.append(self.devices.call(function, batch))
             self.progress(len(launched), steps)
         fetched = self.devices.fetch(launched)
-        return {name: float(np.sum([step[name] for step in fetched], dtype=np.float64)) for name in fetched[0]}
+        sums = {name: np.sum([step[name] for step in fetched], dtype=np.float64) for name in fetched[0]}
+        return {name: float(value) for name, value in checked_finite(sums).items()}

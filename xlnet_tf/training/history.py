@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from xlnet_tf import files
 
-TRAIN_LOG, EVAL_LOG = "train_log.jsonl", "eval_log.jsonl"
+TRAIN_LOG, EVAL_LOG, EVENTS = "train_log.jsonl", "eval_log.jsonl", "tensorboard"
 Line = dict[str, Any]
 
 
@@ -46,9 +46,7 @@ class History:
             return
         with files.gfile.GFile(os.path.join(self.model_dir, name), "a") as file:
             file.write(json.dumps(line) + "\n")
-        events = self._events = self._events or tf.summary.create_file_writer(
-            os.path.join(self.model_dir, "tensorboard")
-        )
+        events = self._events = self._events or tf.summary.create_file_writer(os.path.join(self.model_dir, EVENTS))
         with events.as_default():
             for key in line.keys() - {"step", "replicas", "resumed_from"}:
                 tf.summary.scalar(key, line[key], step=line["step"])

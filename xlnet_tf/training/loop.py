@@ -10,6 +10,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import tensorflow as tf
+
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Batch, Data
 from xlnet_tf.errors import XLNetError, counted, listing, require
@@ -19,11 +21,14 @@ from xlnet_tf.training.checkpoints import Progress
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, History
 from xlnet_tf.training.step import StepResult, TrainStep
-from xlnet_tf.weights import saving
-from xlnet_tf.weights.model_dir import MODEL, checkpoint_path
+from xlnet_tf.weights import folder, saving
+from xlnet_tf.weights.model_dir import MODEL, checkpoint_path, checkpoint_steps, damage
+from xlnet_tf.weights.source import BACKBONE
 
 log = logging.getLogger(__name__)
 
+# Far above any trained weight, and low enough that a layer's products stay within float32.
+_LARGEST_BACKBONE_WEIGHT, _LARGEST_HEAD_WEIGHT = 1e4, 1e12
 _FIXED = ("train_batch_size", "seed", "freeze_layers", "best_metric")
 _SCHEDULE = ["train_steps", "learning_rate", "warmup_steps", "decay_method", "min_lr_ratio", "clip"]
 _SCHEDULE += ["weight_decay", "adam_epsilon", "lr_layer_decay_rate", "layer_decay_mode"]
@@ -95,23 +100,54 @@ class Loop:
         require(
             not changes,
             f"The settings no longer fit the checkpoint in {self.model_dir}: {changes}. "
-            "Put them back to resume, or choose a new `model_dir=`.",
+            "Put them back to resume, choose a new `model_dir=`, or start afresh with `overwrite=True`.",
         )
         require(
             stored.step <= self.config.train_steps,
             f"The checkpoint in {self.model_dir} is at step {stored.step}, past train_steps {self.config.train_steps}. "
             "Ask for more steps, or choose a new `model_dir=`.",
         )
-        checkpoints.restore(checkpoint, self.step)
         changes = _differences(stored.schedule, self.progress.schedule)
+        was_finished = stored.step == stored.schedule["train_steps"] == self.config.train_steps
+        require(
+            not (changes and (was_finished or 0 < self.config.patience <= stored.stale)),
+            f"The run in {self.model_dir} is finished, so this would train nothing: {changes}. "
+            "To train afresh, pass `overwrite=True` or choose a new `model_dir=`.",
+        )
         note = f" The schedule has changed: {changes}." if changes else ""
         log.info(f"Resuming from step {stored.step:,}.{note}")
+        now = self.progress
         self.progress = dataclasses.replace(
-            stored, fixed=stored.fixed | self.progress.fixed, schedule=self.progress.schedule
+            stored, fixed=stored.fixed | now.fixed, schedule=now.schedule, evaluated_on=now.evaluated_on
         )
+        if stored.best_step is not None:
+            self._check_best(str(self.model_dir), stored.best_step, stored.evaluated_on in (None, now.evaluated_on))
+        checkpoints.restore(checkpoint, self.step)
         self.resumed_from = self._saved = stored.step
 
-    def run(self, evaluate_first: bool = False) -> None:
+    def _check_best(self, model_dir: str, best_step: int, has_same_rows: bool) -> None:
+        """Chooses again among the checkpoints if the best one is gone, or was chosen by other rows."""
+        p, best = self.progress, checkpoint_path(model_dir, best_step)
+        steps = [step for step in checkpoint_steps(model_dir) if step <= p.step]
+        if best_step in steps and has_same_rows:
+            fault = damage(best, [folder.WEIGHTS])
+            require(
+                not fault,
+                f"The best checkpoint, {best}, is damaged ({fault}). Nothing was changed. "
+                "Remove that folder to go on with the best of the others.",
+            )
+            return
+        log.warning(f"{best} is gone." if has_same_rows else "The evaluation rows have changed.")
+        log.info("Choosing the best step again, among the checkpoints.")
+        p.best_step, p.best_value, p.stale = None, None, 0
+        for step in steps:
+            if self.evaluate and not damage(path := checkpoint_path(model_dir, step), [folder.WEIGHTS]):
+                checkpoints.restore_weights(path, self.step)
+                value = self.evaluate()[self.config.best_metric]
+                if is_better(self.task, self.config.best_metric, value, p.best_value):
+                    p.best_step, p.best_value = step, value
+
+    def run(self, evaluate_first: bool = False, overwrite: bool = False) -> None:
         """Trains to the last step, and leaves the model (the best one, if asked) in the task and in `model/`."""
         c, p = self.config, self.progress
         settings = zlib.crc32(json.dumps([p.step, p.fixed, p.schedule]).encode())
@@ -120,15 +156,19 @@ class Loop:
             "The workers differ in their settings, data or checkpoints. "
             "They need one command, and one shared model_dir.",
         )
+        first = None
+        if self.evaluate and not p.step and (evaluate_first or c.best_metric):
+            first = self.evaluate()
+            known = not c.best_metric or c.best_metric in first
+            require(known, f'`best_metric="{c.best_metric}"` is not among this task\'s: {listing(first, 20)}.')
+        # Nothing can refuse the run any more, so it may now change `model_dir`.
         if self.model_dir and self.devices.is_chief:
             checkpoints.discard_after(self.model_dir, p.step)
+            if overwrite:
+                checkpoints.remove_run(self.model_dir)
         self.history.resume(p.step)
-        if self.evaluate and not p.step and (evaluate_first or c.best_metric):
-            results = self.evaluate()
-            known = not c.best_metric or c.best_metric in results
-            require(known, f'`best_metric="{c.best_metric}"` is not among this task\'s: {listing(results, 20)}.')
-            if evaluate_first:
-                self._record_evaluation(results)
+        if first and evaluate_first:
+            self._record_evaluation(first)
         if p.step < c.train_steps and not self._out_of_patience():
             self._train()
         if p.best_step is not None:
@@ -179,6 +219,8 @@ class Loop:
 
             results, launched = self.step.fetch(launched), []
             self._add_losses(results)
+            if saving_due or evaluation_due or interrupted:
+                self._check_weights()
             tokens += sum(result.tokens for result in results)
             seconds += time.perf_counter() - clock
             if logging_due:
@@ -204,16 +246,26 @@ class Loop:
         elif self.progress.best_step == self.progress.step:
             self._best_weights = saving.values(self.task)
 
+    def _diverged(self, sign: str) -> XLNetError:
+        kept = f" The checkpoint of step {self._saved:,} is unharmed." if self._saved else ""
+        return XLNetError(
+            f"{sign}, so training has stopped.{kept} "
+            'Try a lower `learning_rate=`, more `warmup_steps=`, or `precision="float32"`.'
+        )
+
+    def _check_weights(self) -> None:
+        """A step's loss is taken before its update, so it does not vouch for the weights that the update leaves."""
+        for name, weight in self.task.weights.items():
+            most = _LARGEST_BACKBONE_WEIGHT if name.startswith(BACKBONE) else _LARGEST_HEAD_WEIGHT
+            if not tf.reduce_all(tf.abs(weight.value) < most):
+                raise self._diverged(f"{name} has grown too large to compute with at step {self.progress.step:,}")
+
     def _add_losses(self, results: list[StepResult]) -> None:
         """Every step passes through here before a checkpoint can hold it."""
         p = self.progress
         for step, result in enumerate(results, p.step - len(results) + 1):
             if not (math.isfinite(result.loss) and result.finite):
-                kept = f" The checkpoint of step {self._saved:,} is unharmed." if self._saved else ""
-                raise XLNetError(
-                    f"The loss or its gradient is not finite at step {step:,}, so training has stopped.{kept} "
-                    'Try a lower `learning_rate=`, more `warmup_steps=`, or `precision="float32"`.'
-                )
+                raise self._diverged(f"The loss or its gradient is not finite at step {step:,}")
             p.loss_sum += result.loss
             p.loss_steps += 1
 

@@ -16,7 +16,8 @@ from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
-from xlnet_tf.weights.source import Reader, Source
+from xlnet_tf.weights import model_dir
+from xlnet_tf.weights.source import Reader, Source, vocabulary_checksum
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "spiece.model"
@@ -53,10 +54,10 @@ def write_folder(
     """Fills a new local folder. Callers make it appear atomically, through `files.publishing`."""
     os.makedirs(folder)
     write_tensors(os.path.join(folder, WEIGHTS), weights)
-    text = {}
+    text: dict[str, Any] = {}
     if tokenizer is not None:
         files.write_bytes(os.path.join(folder, VOCABULARY), tokenizer.proto)
-        text = tokenizer.settings
+        text = {**tokenizer.settings, "vocabulary_checksum": vocabulary_checksum(tokenizer)}
     description = {"format_version": FORMAT_VERSION, "model": dataclasses.asdict(config), "tokenizer": text}
     files.write_json(os.path.join(folder, CONFIG), description | {"task": task})
 
@@ -88,6 +89,9 @@ def open_folder(folder: str) -> Source:
     description = files.read_versioned(path, FORMAT_VERSION)
     for key in ("model", "tokenizer", "task"):
         require(isinstance(description.get(key), dict), f'{path} has no "{key}" object.')
+    if files.gfile.exists(os.path.join(folder, model_dir.PROGRESS)):
+        damage = model_dir.damage(folder, [WEIGHTS])
+        require(not damage, f"The checkpoint {folder} is damaged ({damage}).")
     text = description["tokenizer"]
     return Source(
         origin=folder,
@@ -96,4 +100,5 @@ def open_folder(folder: str) -> Source:
         task=description["task"],
         vocabulary=read_vocabulary(os.path.join(folder, VOCABULARY)) if text else None,
         text={key: bool(text.get(key)) for key in ("uncased", "keep_accents")},
+        vocabulary_checksum=text.get("vocabulary_checksum"),
     )

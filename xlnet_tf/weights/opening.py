@@ -53,7 +53,7 @@ def _open(location: str, config_path: str | None, head: str | None) -> Source:
             return folder.open_folder(location)
         if huggingface.is_folder(location):
             return huggingface.open_folder(location, config_path)
-        inside = [name for name in files.list_folder(location) if not name.startswith((".", "__"))]
+        inside = [name for name in files.list_folder(location) if not re.match(r"\.|__|.*\.replaced-\d+$", name)]
         only = os.path.join(location, inside[0]) if len(inside) == 1 else None
         found = model_in(location) or (only if only and files.gfile.isdir(only) else None)
         require(

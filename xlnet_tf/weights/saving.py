@@ -1,6 +1,8 @@
 """Moving a task's weights to and from folders, sources and other tasks."""
 
 import dataclasses
+import itertools
+import logging
 import os
 from typing import Any, ClassVar, Protocol
 
@@ -9,9 +11,12 @@ import numpy as np
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
+from xlnet_tf.errors import listing, require
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights import folder, huggingface
 from xlnet_tf.weights.source import Source
+
+log = logging.getLogger(__name__)
 
 
 class Saveable(Protocol):
@@ -50,12 +55,28 @@ def write(task: Saveable, local_folder: str) -> None:
     folder.write_folder(local_folder, task.config, task.optional_tokenizer, describe(task), values(task))
 
 
-def save(task: Saveable, path: str | os.PathLike, format: str = "native") -> None:
+def _checksums(path: str) -> dict[str, int]:
+    return {name: files.checksum(os.path.join(path, name)) for name in files.list_folder(path)}
+
+
+def _set_aside(path: str) -> None:
+    path = path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
+    aside = next(name for n in itertools.count(1) if not files.gfile.exists(name := f"{path}.replaced-{n}"))
+    files.gfile.rename(path, aside)
+    log.warning(f"{path} held another model, which is now {aside}. With `overwrite=True`, no copy is kept.")
+
+
+def save(task: Saveable, path: str | os.PathLike, format: str = "native", *, keep_replaced: bool = False) -> None:
     """Writes a whole model folder, ours or one for transformers."""
     writer = {"native": folder.write_folder, "huggingface": huggingface.write_folder}[format]
-    folder.check_replaceable(os.fspath(path))
-    with files.publishing(os.fspath(path), last=folder.CONFIG) as staged:
-        writer(staged, task.config, task.optional_tokenizer, describe(task), values(task))
+    path, weights = os.fspath(path), values(task)
+    folder.check_replaceable(path)
+    wrong = [name for name, value in weights.items() if not np.isfinite(value).all()]
+    require(not wrong, f"The model was not saved, since some weights are not finite: {listing(wrong, 3)}.")
+    with files.publishing(path, last=folder.CONFIG) as staged:
+        writer(staged, task.config, task.optional_tokenizer, describe(task), weights)
+        if keep_replaced and files.list_folder(path) and _checksums(path) != _checksums(staged):
+            _set_aside(path)
 
 
 def as_source(task: Saveable, origin: str) -> Source:

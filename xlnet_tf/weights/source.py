@@ -2,6 +2,7 @@
 
 import logging
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +20,11 @@ BACKBONE = "xlnet/"
 Reader = Callable[[], np.ndarray]  # one weight, read only when needed, so that a load holds one copy
 
 
+def vocabulary_checksum(tokenizer: Tokenizer) -> str:
+    """Of the pieces in their order, which is what the embeddings depend on."""
+    return format(zlib.crc32("\n".join(tokenizer.pieces).encode()), "08x")
+
+
 @dataclass
 class Source:
     origin: str
@@ -26,6 +32,7 @@ class Source:
     tensors: dict[str, Reader]  # under our names
     task: dict[str, Any]  # the name and settings of the task whose head this holds
     vocabulary: bytes | None = None
+    vocabulary_checksum: str | None = None  # of the one that it was trained with, if it says
     text: dict[str, bool] = field(default_factory=dict)  # the tokenizer's settings
     left: list[str] = field(default_factory=list)  # weights that have no place here, under their own names
     other_heads: list[str] = field(default_factory=list)  # that a 2019 checkpoint could be opened with
@@ -39,6 +46,11 @@ class Source:
             len(tokenizer) <= self.config.n_token,
             f"The vocabulary has {len(tokenizer):,} pieces, but the embedding table of {self.origin} has "
             f"{self.config.n_token:,} rows. Give the vocabulary that it was trained with, by `spiece_model_file=`.",
+        )
+        require(
+            self.vocabulary_checksum in (None, vocabulary_checksum(tokenizer)),
+            f"{self.origin} was trained with another vocabulary, so its answers would be wrong. "
+            "Put its own spiece.model back, or name that with `spiece_model_file=`.",
         )
         return tokenizer
 

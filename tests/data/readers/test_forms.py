@@ -16,7 +16,7 @@ from tests import every_task, support
 from tests.support import FIXTURES, MICRO
 from xlnet_tf import XLNetError, cli
 from xlnet_tf.config import TableOptions, TextOptions
-from xlnet_tf.data.readers import prose
+from xlnet_tf.data.readers import cells, prose
 from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.data.readers.squad import read_questions
 from xlnet_tf.runs import fine_tuning
@@ -347,3 +347,13 @@ def test_old_and_odd_hub_folders(tmp_path):
     (tmp_path / "hub/added_tokens.json").write_text('{"[URL]": 200}')
     with pytest.raises(XLNetError, match=r"added tokens.*\[URL\]"):
         xlnet_tf.load(tmp_path / "hub")
+
+
+@pytest.mark.parametrize("cell", [" ['a', 'b'] ", "['a',\xa0'b']", '["a", "b"]\n'])
+def test_a_list_in_a_cell_may_have_odd_spaces(cell):
+    assert cells.parsed(cell) == ["a", "b"]
+
+
+def test_tags_alone_do_not_pass_for_words():
+    with pytest.raises(XLNetError, match="text_column"):
+        xlnet_tf.fine_tune({"tags": [["O", "B-LOC"]]}, task_type="tagging", **MICRO)

@@ -9,6 +9,7 @@ import itertools
 import json
 import logging
 import os
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -67,7 +68,7 @@ class Corpus:
         return own
 
     def describe(self) -> str:
-        return f"{len(self)} tokens with digest {digest(list(self.manifest['shards']))[:8]}"
+        return f"{len(self)} tokens with {_identity(list(self.manifest['shards']))}"
 
     def split(self, held_out: int) -> tuple["Corpus", "Corpus"]:
         """All but the last `held_out` tokens, and those."""
@@ -97,6 +98,31 @@ class Corpus:
 
 def is_prepared(folder: str) -> bool:
     return files.gfile.exists(os.path.join(folder, MANIFEST))
+
+
+def own_files(folder: str) -> list[str]:
+    """What preparing has written in a folder."""
+    names = files.list_folder(folder)
+    own = [name for name in names if re.fullmatch(r"shard-\d+-\w+\.tokens|vocabulary-\w{24}\.model", name)]
+    if own:
+        own += [name for name in names if name in (MANIFEST, VOCABULARY)]
+    return [os.path.join(folder, name) for name in own]
+
+
+def check_destination(folder: str, vocabulary: str | None, setting: str) -> None:
+    """Preparing writes a spiece.model, which must not replace one that a model needs."""
+    path = os.path.join(folder, VOCABULARY)
+    if not files.gfile.exists(path) or (vocabulary and files.read_bytes(vocabulary) == files.read_bytes(path)):
+        return
+    has_model = any(name.endswith("config.json") for name in files.list_folder(folder))
+    require(
+        path in own_files(folder) and not has_model,
+        f"{path} is not a prepared corpus's own, and would be replaced. Choose another `{setting}=`.",
+    )
+
+
+def _identity(shard_names: list[str]) -> str:
+    return f"digest {digest(shard_names)[:8]}"
 
 
 def digest(value: object) -> str:
@@ -154,23 +180,36 @@ def _entries(path: str, tokenizer: Tokenizer, options: TextOptions, found: set[s
 
 
 def prepare(
-    paths: list[str], folder: str, tokenizer: Tokenizer, options: TextOptions, task: int = 0, num_task: int = 1
+    paths: list[str],
+    folder: str,
+    tokenizer: Tokenizer,
+    options: TextOptions,
+    task: int = 0,
+    num_task: int = 1,
+    resumed: str = "",
 ) -> Corpus | None:
     """Writes this task's share of the shards that are not there yet. Returns the corpus if it is then whole.
 
     A shard is named by its text and settings, so an edited file gets a new one, and a killed run loses one at most.
+    `resumed` describes the corpus that a run has trained on so far. Any other text is refused before it replaces that.
     """
     require(0 <= task < num_task, f"`task=` must be from 0 to {num_task - 1}, since `num_task=` is {num_task}.")
     text = tokenizer.settings
     settings = [FORMAT_VERSION, hashlib.sha256(tokenizer.proto).hexdigest(), text, dataclasses.asdict(options)]
-    names, found = [], set[str]()
-    for n, group in enumerate(_groups(paths)):
+    groups, names, found = list(_groups(paths)), [], set[str]()
+    for n, group in enumerate(groups):
         contents = [(_kind(path), file_digest(path)) for path in group]
         names.append(f"shard-{n:05}-{digest([settings, contents])}.tokens")
-        if n % num_task == task and not files.gfile.exists(os.path.join(folder, names[-1])):
+    require(
+        not resumed or resumed.endswith(_identity(names)),
+        f"The training data has changed: {listing(paths, 3, 200)} is not the text that the run began with. "
+        "Put it back to resume, choose a new `model_dir=`, or start afresh with `overwrite=True`.",
+    )
+    for n, (name, group) in enumerate(zip(names, groups, strict=True)):
+        if n % num_task == task and not files.gfile.exists(os.path.join(folder, name)):
             files.remove_partial(folder, f"shard-{n:05}-")
             entries = itertools.chain.from_iterable(_entries(path, tokenizer, options, found) for path in group)
-            shards.write_shard(os.path.join(folder, names[-1]), entries)
+            shards.write_shard(os.path.join(folder, name), entries)
     if missing := sum(not files.gfile.exists(os.path.join(folder, name)) for name in names):
         log.info(f"Task {task} is done. {missing} of {len(names)} shards wait for the other tasks.")
         return None
@@ -185,7 +224,9 @@ def prepare(
             require(counts[name] == earlier["shards"][name], shards.damaged(os.path.join(folder, name)))
         files.remove(path)
     if not files.gfile.exists(path):
-        files.write_bytes(os.path.join(folder, VOCABULARY), tokenizer.proto)
+        vocabulary = os.path.join(folder, VOCABULARY)
+        if not (files.gfile.exists(vocabulary) and files.read_bytes(vocabulary) == tokenizer.proto):
+            files.write_bytes(vocabulary, tokenizer.proto)
         files.write_json(path, manifest)
     for name in files.list_folder(folder):
         if name.startswith("shard-") and name.endswith(".tokens") and name not in counts:

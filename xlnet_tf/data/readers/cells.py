@@ -32,11 +32,13 @@ def _python_literal(text: str) -> Any:
 
 def parsed(cell: Any) -> Any:
     """The list or dict that JSON, pandas or NumPy wrote into a cell. Any other cell stays as it is."""
-    if not isinstance(cell, str) or cell[:1] + cell[-1:] not in ("[]", "{}"):
+    text = cell.strip() if isinstance(cell, str) else ""
+    if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
+    text = text.replace(",\xa0", ", ")  # as copied from a web page
     for parse in (json.loads, _python_literal):
         try:
-            value = parse(cell)
+            value = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(value, list | dict):

@@ -17,6 +17,8 @@ from xlnet_tf.errors import XLNetError, require
 MAX_BYTES = 2**31  # of a file that is read whole, after decompression
 _SAMPLE = 2**20
 _LEAST_CONFIDENCE = 0.01  # chardet names some code page for any bytes at all
+# Logs and pasted texts hold these control characters, which chardet takes for a sign of binary data.
+_ESCAPES_AS_SPACES = bytes.maketrans(b"\x1b\x1c\x1d\x1e\x1f", b"     ")
 
 
 def suffix(path: str) -> str:
@@ -50,7 +52,7 @@ def read_unzipped(path: str) -> bytes:
 
 def _choose(path: str, data: bytes, encoding: str | None) -> str:
     if not encoding:
-        found = chardet.detect(data, max_bytes=max(len(data), 1))
+        found = chardet.detect(data.translate(_ESCAPES_AS_SPACES), max_bytes=max(len(data), 1))
         encoding = found["encoding"]
         require(encoding, f"{path} holds bytes that are not text.")
         require(

@@ -99,3 +99,9 @@ def label_numbers(labels: Sequence[Any], where: Where) -> np.ndarray:
     if commas and any("." in cell for cell in cells):
         raise XLNetError(f"{where(commas[0])}: {cells[commas[0]]!r} has a comma, and other labels a point. Use one.")
     return np.array([float(cell.replace(",", ".")) for cell in cells], np.float32)
+
+
+def are_among(found: Iterable[str], known: Iterable[str]) -> bool:
+    """Whether data has a model's own labels. Some of its numbers would not tell, since any task's may be 0 and 1."""
+    found, known = set(map(label_key, found)), set(map(label_key, known))
+    return found == known or (found < known and not all(map(is_number, found)))

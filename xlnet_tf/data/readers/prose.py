@@ -8,7 +8,7 @@ import re
 import statistics
 import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TextIO
 
 from xlnet_tf import files
@@ -18,6 +18,7 @@ from xlnet_tf.data.readers.forms.folders import visible_files
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.errors import listing, require
+from xlnet_tf.outputs import is_inside
 
 END_OF_DOCUMENT = ""
 _CHUNK = 2**16  # longer lines and paragraphs are read in parts
@@ -28,12 +29,14 @@ _ENDS_LIKE_A_SENTENCE = re.compile(rf"[.!?:。！？：…][{_CLOSERS}\s]*$")
 _LAYOUTS = {"sentences": "a sentence a line", "paragraphs": "a paragraph a line", "wrapped": "wrapped paragraphs"}
 
 
-def find_files(patterns: str) -> list[str]:
-    """The files that comma-separated globs, files and folders name."""
+def find_files(patterns: str, without: Collection[str] = ()) -> list[str]:
+    """The files that comma-separated globs, files and folders name. `without` has the job's own outputs."""
     found = []
     for pattern in [patterns] if files.gfile.exists(patterns) else patterns.split(","):
         matches = [pattern] if files.gfile.exists(pattern) else sorted(files.gfile.glob(pattern))
         inside = [x for path in matches for x in (visible_files(path) if files.gfile.isdir(path) else [path])]
+        if pattern not in inside:
+            inside = [path for path in inside if not any(is_inside(path, own) for own in without)]
         require(inside, f"No file matches {pattern}.")
         found += inside
     return list(dict.fromkeys(found))

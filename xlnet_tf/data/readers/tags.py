@@ -45,7 +45,7 @@ def word_and_tag_columns(table: Table, options: TableOptions, wanted: Wanted) ->
         return 0, 1
     words = records.pick_column(table, "text", options, wanted, (*WORD_NAMES, *sorted(TEXT_NAMES)))
     tags = records.pick_column(table, "label", options, wanted, TAG_NAMES) if wanted.labelled else None
-    return 0 if len(table.names) == 1 else words, tags
+    return 0 if len(table.names) == 1 and tags is None else words, tags
 
 
 def _from_spans(table: Table, column: int, options: TableOptions, wanted: Wanted) -> Records:

@@ -60,6 +60,7 @@ class Classification(Labelling):
             valid = label and is_number(weight) and 0 <= float(weight) < math.inf
             require(valid, "`class_weights=` is `balanced`, or a list such as spam=3,ham=1.")
             weights[labels.label_ids([label], known, lambda _: "`class_weights=`")] = float(weight)
+        require(weights[ids].any(), "`class_weights=` gives every row a weight of 0, so nothing would be learned.")
         return weights
 
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
@@ -79,7 +80,9 @@ class Classification(Labelling):
 
     def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
         chosen, confidence = self._chosen(numbers)
-        return Predictions([self.settings.labels[n] for n in chosen], confidence, numbers.tolist())
+        labels = self.settings.labels
+        probabilities = dict(zip(labels, tf.nn.softmax(numbers).numpy().T, strict=True))
+        return Predictions([labels[n] for n in chosen], confidence, numbers.tolist(), probabilities)
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         if len(self.settings.labels) == 2:

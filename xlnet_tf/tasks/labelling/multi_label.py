@@ -59,7 +59,8 @@ class MultiLabel(Labelling):
         """The confidence is that of the least sure of the row's decisions."""
         given = numbers > self.settings.predict_threshold
         confidence = tf.sigmoid(np.where(given, numbers, -numbers).min(axis=1)).numpy()
-        return Predictions(self._shown(given), confidence, numbers.tolist())
+        probabilities = dict(zip(self.settings.labels, tf.sigmoid(numbers).numpy().T, strict=True))
+        return Predictions(self._shown(given), confidence, numbers.tolist(), probabilities)
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth, given = data.examples.fields["label"], numbers > self.settings.predict_threshold

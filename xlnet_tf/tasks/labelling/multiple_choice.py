@@ -117,7 +117,9 @@ class MultipleChoice(Labelling):
         logits = [
             row[:count].tolist() for row, count in zip(numbers, data.examples.fields["option_count"], strict=True)
         ]
-        return Predictions([_NAMES[n] for n in numbers.argmax(1)], tf.nn.softmax(numbers).numpy().max(1), logits)
+        probabilities = tf.nn.softmax(numbers).numpy()
+        by_option = dict(zip(_NAMES, probabilities.T, strict=False))
+        return Predictions([_NAMES[n] for n in numbers.argmax(1)], probabilities.max(1), logits, by_option)
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         confidence = tf.nn.softmax(numbers).numpy().max(1)

@@ -8,6 +8,7 @@ import tensorflow as tf
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers.labels import label_numbers
 from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review
@@ -27,6 +28,12 @@ def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 class Regression(Labelling):
     name = "regression"
     metric = "eval_pearsonr"
+
+    @classmethod
+    def continues(cls, stored: dict[str, Any], records: Records) -> bool:
+        """Two different numbers are likelier to be classes."""
+        found = set(map(str, records.labels or ()))
+        return len(found) > 2 and all(map(is_number, found))
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         return {"label": label_numbers(records.labels or (), records.table.where)}

@@ -21,6 +21,12 @@ from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import as_strings
 
 
+def _f1(found: str, wanted: str) -> float:
+    if squad_metrics.is_chinese(wanted):
+        return squad_metrics.longest_match_f1(*map(squad_metrics.chinese_tokens, (found, wanted)))
+    return squad_metrics.overlap_f1(found.split(), wanted.split())
+
+
 class Completion(Supervised, LanguageModel):
     """A row is `prompt <sep> <cls>`; in training `completion <sep>` follows, marked as segment 1."""
 
@@ -122,10 +128,9 @@ class Completion(Supervised, LanguageModel):
 
     def results(self, numbers: Any, data: Prepared) -> dict[str, float]:
         pairs = list(zip(numbers["texts"], self._truth(data), strict=True))
-        units = [[list(x) if squad_metrics.is_chinese(pair[1]) else x.split() for x in pair] for pair in pairs]
         return {
             "eval_exact_match": float(np.mean([found == wanted for found, wanted in pairs])),
-            "eval_f1": float(np.mean([squad_metrics.overlap_f1(*pair) for pair in units])),
+            "eval_f1": float(np.mean([_f1(*pair) for pair in pairs])),
             "eval_loss": numbers["loss"],
         }
 

@@ -1,9 +1,9 @@
-"""Exact match and F1 by SQuAD's official rules; for Chinese, F1 over characters."""
+"""Exact match and F1 by SQuAD's official rules; for Chinese, by CMRC 2018's."""
 
 import collections
+import difflib
 import re
 import string
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from xlnet_tf.data.readers.squad import Question
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_NO_CHINESE_PUNCTUATION = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’《》·、「」（）－～『』")
+_CHINESE_TOKEN = re.compile(r"\d+(?:[.,]\d+)+|[^\W\u3400-\u9fff]+|\S")
 
 
 def is_chinese(context: str) -> bool:
@@ -18,26 +20,36 @@ def is_chinese(context: str) -> bool:
     return len(re.findall("[\u3400-\u9fff]", context)) > len(re.findall(r"[A-Za-z]+", context))
 
 
-def units(text: str, chinese: bool) -> list[str]:
-    text = text.lower().translate(_NO_PUNCTUATION)
-    if chinese:
-        return [c for c in text if not c.isspace() and not unicodedata.category(c).startswith("P")]
-    return re.sub(r"\b(a|an|the)\b", " ", text).split()
+def _english_tokens(text: str) -> list[str]:
+    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def chinese_tokens(text: str) -> list[str]:
+    """Each Chinese character is one, and so is each number and each Latin word."""
+    return _CHINESE_TOKEN.findall(text.lower().translate(_NO_CHINESE_PUNCTUATION))
+
+
+def _f1(shared: int, found: list[str], wanted: list[str]) -> float:
+    return 2 * shared / (len(found) + len(wanted)) if found or wanted else 1.0
 
 
 def overlap_f1(found: list[str], wanted: list[str]) -> float:
-    if not (found and wanted):
-        return float(found == wanted)
-    return 2 * (collections.Counter(found) & collections.Counter(wanted)).total() / (len(found) + len(wanted))
+    """SQuAD's: over the tokens in common, in any order."""
+    return _f1((collections.Counter(found) & collections.Counter(wanted)).total(), found, wanted)
+
+
+def longest_match_f1(found: list[str], wanted: list[str]) -> float:
+    """CMRC 2018's: over the longest run of tokens in common."""
+    return _f1(difflib.SequenceMatcher(None, found, wanted, autojunk=False).find_longest_match().size, found, wanted)
 
 
 def _scores(question: Question, answer: str) -> tuple[float, float]:
-    chinese = is_chinese(question.context)
-    found, wanted = (
-        units(answer, chinese),
-        [x for text in question.answers or () if (x := units(text, chinese))] or [[]],
-    )
-    return float(found in wanted), max(overlap_f1(found, x) for x in wanted)
+    if is_chinese(question.context):
+        tokens, f1 = chinese_tokens, longest_match_f1
+    else:
+        tokens, f1 = _english_tokens, overlap_f1
+    found, wanted = tokens(answer), list(filter(None, map(tokens, question.answers or ()))) or [[]]
+    return float(found in wanted), max(f1(found, x) for x in wanted)
 
 
 def score(

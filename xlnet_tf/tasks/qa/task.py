@@ -23,6 +23,8 @@ from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
 
+PREDICTION_FILES = ("predictions.json", "nbest_predictions.json", "null_odds.json")
+
 
 class Answers(NamedTuple):
     """One entry for each question, before any threshold."""
@@ -212,12 +214,12 @@ class QuestionAnswering(Supervised):
         most = math.inf if threshold is None else threshold
         texts = ["" if x > most else span for span, x in zip(numbers.spans, odds, strict=True)]
         ids = [question.id for question in data.records.extras["parsed"]]
-        contents: dict[str, list] = {
-            "predictions.json": texts,
-            "nbest_predictions.json": numbers.n_best,
-            "null_odds.json": odds,
-        }
-        return Predictions(texts, None, odds, {name: dict(zip(ids, x, strict=True)) for name, x in contents.items()})
+        contents: list[list] = [texts, numbers.n_best, odds]
+        by_id = [dict(zip(ids, content, strict=True)) for content in contents]
+        return Predictions(texts, None, odds, json_files=dict(zip(PREDICTION_FILES, by_id, strict=True)))
+
+    def in_parts(self, data: Prepared) -> list[Prepared]:
+        return [data]
 
 
 def token_span(span: tuple[int, int] | None, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:

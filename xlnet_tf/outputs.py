@@ -1,0 +1,89 @@
+"""Checking, before any work, that what a job will write harms nothing that it reads, and that it can be written."""
+
+import os
+import pathlib
+import tempfile
+from collections.abc import Collection, Iterable
+from typing import Literal, NamedTuple
+
+from xlnet_tf import files
+from xlnet_tf.errors import XLNetError, require
+
+
+class Output(NamedTuple):
+    setting: str  # the one that decides the path
+    path: str
+    kind: Literal["file", "replaced folder", "folder"]  # the last is added to, and what it holds stays
+
+
+def _real(path: str) -> str:
+    return path.rstrip("/") if files.is_remote(path) else os.path.realpath(path)
+
+
+def is_same(path: str, other: str) -> bool:
+    """Through symbolic and hard links too."""
+    if os.path.exists(path) and os.path.exists(other):
+        return os.path.samefile(path, other)
+    return _real(path) == _real(other)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """A folder counts as inside itself."""
+    return f"{_real(path)}/".startswith(_real(folder).rstrip("/") + "/")
+
+
+def _finished_product(folder: str) -> str | None:
+    if files.gfile.exists(os.path.join(folder, "saved_model.pb")):
+        return "an exported model"
+    config, weights = (os.path.join(folder, name) for name in ("config.json", "model.safetensors"))
+    if files.gfile.exists(config) and files.gfile.exists(weights) and b'"format_version"' in files.read_bytes(config):
+        return "a model folder"
+    return None
+
+
+def _folders_around(output: Output) -> list[str]:
+    """Those that it adds something to, the nearest first."""
+    path = _real(output.path)
+    above = [os.path.dirname(path)] if files.is_remote(path) else list(map(str, pathlib.Path(path).parents))
+    return [path, *above] if output.kind == "folder" else above
+
+
+def _check_writable(output: Output) -> None:
+    if files.is_remote(output.path):
+        return
+    nearest = next(filter(os.path.exists, _folders_around(output)))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise XLNetError(f"`{output.setting}=`: cannot write in {nearest}: {error.strerror}.") from None
+
+
+def _check_spares(output: Output, path: str) -> None:
+    remedy = f"Choose another `{output.setting}=`."
+    if output.kind == "file":
+        require(not is_same(output.path, path), f"Writing {output.path} would replace the input {path}. {remedy}")
+    if output.kind == "replaced folder":
+        require(not is_inside(path, output.path), f"Writing {output.path} would remove the input {path}. {remedy}")
+
+
+def check(outputs: Collection[Output], inputs: Iterable[str], optional: Collection[Output] = ()) -> None:
+    """`optional` outputs are left out where they cannot be written."""
+    inputs, everything = list(inputs), [*outputs, *optional]
+    for output in everything:
+        if output.kind == "file" and files.is_stream(output.path):
+            continue
+        remedy = f"Choose another `{output.setting}=`."
+        require(output.kind != "file" or not files.gfile.isdir(output.path), f"{output.path} is a folder. {remedy}")
+        for path in inputs:
+            _check_spares(output, path)
+        for folder in _folders_around(output):
+            product = _finished_product(folder)
+            require(not product, f"`{output.setting}=` would write into {folder}, which is {product}. {remedy}")
+        for other in everything:
+            if other is not output and other.kind != "folder":
+                require(
+                    not is_inside(output.path, other.path),
+                    f"`{output.setting}=` would write into {other.path}, which this run replaces. {remedy}",
+                )
+        if output in outputs:
+            _check_writable(output)
