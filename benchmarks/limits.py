@@ -145,14 +145,14 @@ def repeated() -> None:
     """Ten calls of `fine_tune` in one process, as in a notebook."""
     import xlnet_tf
 
-    data, resident = labelled("ten.csv", 200, 20), []
-    for _ in range(10):
-        model = xlnet_tf.fine_tune(
-            data, model_size="mini", spiece_model_file=VOCABULARY, train_steps=5, eval_fraction=0.1, verbose=False
-        )
-        model.predict(["The ferry left."])
-        resident.append(round(resident_memory(os.getpid(), "VmRSS"), 2))
-    print(f"GB after each call: {resident}")
+    data = labelled("ten.csv", 200, 20)
+    settings = {"model_size": "mini", "spiece_model_file": VOCABULARY, "train_steps": 5, "eval_fraction": 0.1}
+    for xla in (False, True):
+        resident = []
+        for _ in range(10):
+            xlnet_tf.fine_tune(data, **settings, xla=xla, verbose=False).predict(["The ferry left."])
+            resident.append(round(resident_memory(os.getpid(), "VmRSS"), 2))
+        print(f"GB after each call, with xla={xla}: {resident}", flush=True)
 
 
 def labels() -> None:

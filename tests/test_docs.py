@@ -19,6 +19,7 @@ from xlnet_tf.weights import saving
 PAGES = [*ROOT.glob("README*.md"), *sorted((ROOT / "docs").glob("*.md"))]
 CONTRIBUTING = ROOT / "docs/contributing.md"
 OTHER_PROGRAMS_FLAGS = {
+    "rest_api_timeout_in_ms",
     "logdir",
     "glue_dir",
     "squad_dir",

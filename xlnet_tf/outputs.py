@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
+import tensorflow as tf
+
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, require
 
@@ -27,9 +29,22 @@ def is_same(path: str, other: str) -> bool:
     return _real(path) == _real(other)
 
 
+def _and_parents(path: str) -> list[str]:
+    """The nearest first."""
+    scheme, separator, rest = _real(path).rpartition("://")
+    location = pathlib.PurePosixPath(rest)
+    return [f"{scheme}{separator}{x}" for x in (location, *location.parents) if str(x) != "."]
+
+
 def is_inside(path: str, folder: str) -> bool:
     """A folder counts as inside itself."""
-    return f"{_real(path)}/".startswith(_real(folder).rstrip("/") + "/")
+    return _real(folder) in _and_parents(path)
+
+
+def outside(paths: Iterable[str], others: Iterable[str]) -> list[str]:
+    """The paths that are none of the others, and lie in none of them."""
+    excluded = set(map(_real, others))
+    return [path for path in paths if not excluded or excluded.isdisjoint(_and_parents(path))]
 
 
 def _finished_product(folder: str) -> str | None:
@@ -43,13 +58,18 @@ def _finished_product(folder: str) -> str | None:
 
 def _folders_around(output: Output) -> list[str]:
     """Those that it adds something to, the nearest first."""
-    path = _real(output.path)
-    above = [os.path.dirname(path)] if files.is_remote(path) else list(map(str, pathlib.Path(path).parents))
-    return [path, *above] if output.kind == "folder" else above
+    itself, *above = _and_parents(output.path)
+    return [itself, *above] if output.kind == "folder" else above
 
 
 def _check_writable(output: Output) -> None:
     if files.is_remote(output.path):
+        probe = os.path.join(_folders_around(output)[0], f"{files.PARTIAL}probe")
+        try:
+            files.write_bytes(probe, b"")
+            files.remove(probe)
+        except tf.errors.OpError as error:
+            raise XLNetError(f"`{output.setting}=`: cannot write {output.path}: {error.message[:300]}") from None
         return
     nearest = next(filter(os.path.exists, _folders_around(output)))
     try:

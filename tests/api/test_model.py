@@ -229,7 +229,12 @@ def functional():
 
 
 @pytest.mark.parametrize(
-    ("make", "policy"), [(functional, "float32"), (functional, "mixed_bfloat16"), (Subclassed, "float32")]
+    ("make", "policy"),
+    [
+        (functional, "float32"),
+        pytest.param(functional, "mixed_bfloat16", marks=pytest.mark.slow),
+        pytest.param(Subclassed, "float32", marks=pytest.mark.slow),
+    ],
 )
 def test_in_a_users_keras_model(make, policy, tmp_path):
     keras.utils.set_random_seed(0)

@@ -41,13 +41,18 @@ def text(tmp_path):
     return tmp_path / "books"
 
 
-def test_preparing_replaces_no_models_vocabulary(own_run, refused, text, tmp_path):
+def test_preparing_replaces_no_models_vocabulary(own_run, command, refused, text, tmp_path):
     assert "would be replaced" in refused("prepare", input_glob=text, save_dir=tmp_path / "run/model")
     (tmp_path / "mine").mkdir()
     shutil.copy(VOCABULARY, tmp_path / "mine")
     assert "would be replaced" in refused("prepare", input_glob=text, save_dir=tmp_path / "mine")
     flags = {"input_glob": text, "model_dir": tmp_path / "new", "corpus_dir": tmp_path / "mine"}
     assert "Choose another --corpus_dir" in refused("pretrain", **flags)
+
+    # Once a corpus lies beside it, it cannot be told from a corpus's own, so a copy is kept.
+    command("prepare", input_glob=text, save_dir=tmp_path / "mine", spiece_model_file=tmp_path / "mine/spiece.model")
+    assert "is now" in command("prepare", input_glob=text, save_dir=tmp_path / "mine", vocab_size=200)
+    assert VOCABULARY.read_bytes() in contents(tmp_path / "mine").values()
 
 
 def test_a_vocabulary_that_is_not_the_models_own_is_refused(own_run, tmp_path):
@@ -75,6 +80,7 @@ def test_nothing_is_written_into_the_middle_of_something_else(own_run, refused, 
     assert "which this run replaces" in refused("classify", **new, export_dir=tmp_path / "new/run/model")
     assert "cannot write in" in refused("classify", **new, export_dir=tmp_path / "train.csv/export")
     assert "read as data" in refused("classify", **new | {"train_file": tmp_path})
+    assert "no such file" in refused("classify", **new, init_checkpoint="./typo")
     assert "no column" in refused("classify", **new, text_column="absent")
     assert "a weight of 0" in refused("classify", **new, class_weights="pos=0,neg=0")
     assert "at least 0" in refused("classify", **new, seed=-1)

@@ -24,6 +24,9 @@ def test_the_held_out_rows_are_found_again_in_a_changed_file(own_run, command, t
     command("classify", "do_eval", model_dir=run, train_file=path)
     assert read_json(run / "eval_results.json") == pytest.approx(results, abs=1e-7)
 
+    onward = own_run | {"init_checkpoint": run, "model_dir": tmp_path / "onward", "train_steps": 1}
+    assert "The starting model held out other rows" in command("classify", **onward)
+
     config = read_json(run / "model/config.json")
     del config["task"]["trained_on"]["held_out_rows"]  # as the first release stored it
     (run / "model/config.json").write_text(json.dumps(config))
@@ -54,6 +57,7 @@ def test_nothing_that_is_not_finite_leaves_a_model(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_training_on_keeps_the_task_and_its_settings(capfd):
     rows = {"text": ["bad day", "good film", "old house", "new story"], "label": ["anger,urgent", "anger", "", "calm"]}
     first = xlnet_tf.fine_tune(

@@ -6,7 +6,6 @@ import itertools
 import json
 import logging
 import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +22,7 @@ from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.display import printable
 from xlnet_tf.errors import counted, require
 from xlnet_tf.tasks import registry
+from xlnet_tf.weights import folder, huggingface
 
 log = logging.getLogger(__name__)
 
@@ -68,20 +68,19 @@ def _embedded(flags: Flags, model: api.Model, texts: list[str]) -> Iterator[dict
         yield line
 
 
-def _model_files(flags: Flags) -> list[str]:
-    """Those of a starting model that is a folder in another library's format."""
-    home = flags.init_checkpoint or ""
-    names = (name for name in files.list_folder(home) if not name.endswith((".npy", ".jsonl")))
-    return [os.path.join(home, name) for name in names if re.search(r"config|model|\.bin$", name)]
+def _inputs(flags: Flags) -> list[str]:
+    paths = [flags.input_file, flags.init_checkpoint, flags.model_config_path, flags.spiece_model_file]
+    if flags.init_checkpoint:
+        names = (folder.CONFIG, folder.VOCABULARY, *huggingface.WEIGHT_FILES)
+        paths += [os.path.join(flags.init_checkpoint, name) for name in names]
+    return list(filter(None, paths))
 
 
 def embed(flags: Flags) -> None:
     to_array = (flags.output_file or "").endswith(".npy")
     require(not (to_array and flags.tokens), "--tokens needs JSON Lines: an array has no room for them.")
     if flags.output_file:
-        inputs = (flags.input_file, flags.init_checkpoint, flags.model_config_path, flags.spiece_model_file)
-        written = outputs.Output("output_file", flags.output_file, "file")
-        outputs.check([written], [*filter(None, inputs), *_model_files(flags)])
+        outputs.check([outputs.Output("output_file", flags.output_file, "file")], _inputs(flags))
     batches, model, done = _batches(flags, 256), load(flags), 0
 
     def write_header(file: Any) -> None:

@@ -28,8 +28,10 @@ log = logging.getLogger(__name__)
 
 
 def run(spec: FineTuneSpec, display: Display) -> Outcome:
-    paths.check_fine_tuning(spec)
-    with Job(spec, display, _head(spec)) as job:
+    job = Job(spec, display, _head(spec))
+    if job.devices.is_chief:  # which alone writes
+        paths.check_fine_tuning(spec)
+    with job:
         config = fine_tuning_config(job)
         cls, training_table = task_choice.choose_task(job)
         stored = task_choice.stored_settings(job, cls)

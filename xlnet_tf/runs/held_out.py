@@ -25,10 +25,13 @@ def row_hashes(records: Records) -> str:
     return base64.b64encode(b"".join(_hash(records, row) for row in range(len(records)))).decode()
 
 
-def _rows_with_hashes(records: Records, hashes: str) -> Records:
+def _counted(hashes: str) -> collections.Counter[bytes]:
     data = base64.b64decode(hashes)
-    left = collections.Counter(data[at : at + _HASH_BYTES] for at in range(0, len(data), _HASH_BYTES))
-    rows = []
+    return collections.Counter(data[at : at + _HASH_BYTES] for at in range(0, len(data), _HASH_BYTES))
+
+
+def _rows_with_hashes(records: Records, hashes: str) -> Records:
+    left, rows = _counted(hashes), []
     for row in range(len(records)):
         if left[found := _hash(records, row)]:
             left[found] -= 1
@@ -52,6 +55,18 @@ def find_again(records: Records, trained_on: dict[str, Any], share_and_seed: lis
         "some of the rows scored are training rows, and the scores are too high."
     )
     return records.hold_out(share_and_seed[0], share_and_seed[1], strata)[1]
+
+
+def warn_of_moved_split(training: Records, evaluation: Records, trained_on: dict[str, Any]) -> None:
+    """For training on from a model, whose own held-out rows tell whether this is the file that it was trained on."""
+    earlier = _counted(trained_on.get("held_out_rows", ""))
+    if earlier and any(_hash(training, row) in earlier for row in range(len(training))):
+        count = sum(_hash(evaluation, row) not in earlier for row in range(len(evaluation)))
+        if count:
+            log.warning(
+                f"The starting model held out other rows of {training.title}. It may have been trained on "
+                f"{count:,} of the {len(evaluation):,} that are held out now, which makes the scores too high."
+            )
 
 
 def warn_of_overlap(training: Records, evaluation: Records) -> None:

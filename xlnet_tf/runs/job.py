@@ -4,6 +4,7 @@ import contextlib
 import errno
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
@@ -53,7 +54,7 @@ class Job(contextlib.ExitStack, Generic[S]):
             self.source = self._find_source()
             self.history = History(self.model_dir if self.devices.is_chief else None)
         except BaseException:
-            self.close()
+            self.__exit__(*sys.exc_info())
             raise
         return self
 

@@ -1,6 +1,7 @@
 """All that a job reads and writes, known and checked before it starts."""
 
 import os
+import pathlib
 
 from xlnet_tf import files, outputs
 from xlnet_tf.data.pretraining import corpus
@@ -49,6 +50,12 @@ def _check(spec: Spec, more: list[Output], data: list[str]) -> None:
     outputs.check([*_of_training(spec), *_of_export(spec), *more], inputs, optional=results)
 
 
+def _is_read_with(path: str, folder: str) -> bool:
+    """A folder of data is read whole, but for what is hidden."""
+    below = pathlib.PurePath(os.path.relpath(os.path.realpath(path), os.path.realpath(folder)))
+    return outputs.is_inside(path, folder) and not any(name.startswith(".") for name in below.parts)
+
+
 def check_fine_tuning(spec: FineTuneSpec) -> None:
     job, written = spec.job, []
     data = [source for source in spec.inputs.values() if isinstance(source, str)]
@@ -58,9 +65,8 @@ def check_fine_tuning(spec: FineTuneSpec) -> None:
     for folder in filter(files.gfile.isdir, data):
         for setting in ("model_dir", "predict_dir", "export_dir"):
             path = getattr(job, setting)
-            is_hidden = os.path.basename(path or "").startswith(".")
             require(
-                not path or is_hidden or not outputs.is_inside(path, folder),
+                not (path and _is_read_with(path, folder)),
                 f"`{setting}=` is inside {folder}, so its files would be read as data. Choose a folder outside it.",
             )
     _check(spec, written, data)

@@ -38,8 +38,10 @@ def run(spec: PretrainSpec, display: Display) -> Outcome:
     texts, eval_paths = (
         paths.find_texts(spec, patterns) for patterns in (spec.corpus.input_glob, spec.corpus.eval_glob)
     )
-    paths.check_pretraining(spec, texts + eval_paths)
-    with Job(spec, display, head="") as job:
+    job = Job(spec, display, head="")
+    if job.devices.is_chief:
+        paths.check_pretraining(spec, texts + eval_paths)
+    with job:
         settings, batch_size = _settings(job)
         attn_type = "uni" if settings.objective == "causal" else "bi"
         config = choose_config(job, _SCRIPT_2019, attn_type=attn_type)

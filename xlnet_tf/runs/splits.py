@@ -118,6 +118,8 @@ def read_splits(
         if job.do_train:
             found["train"], found["eval"] = rows.hold_out(spec.data.eval_fraction, spec.training.seed, cls.strata(rows))
             trained_on["held_out_rows"] = held_out.row_hashes(found["eval"])
+            if stored.get("trained_on", {}).get("held_out_rows") != trained_on["held_out_rows"]:
+                held_out.warn_of_moved_split(found["train"], found["eval"], stored.get("trained_on", {}))
         else:
             found["eval"] = held_out.find_again(rows, trained_on, share_and_seed, cls.strata(rows))
         log.info(f"Holding out {len(found['eval']):,} of the {len(rows):,} rows for evaluation.")

@@ -190,7 +190,7 @@ def test_named_columns_are_remembered(tmp_path, name, row, given):
             "holds no data for",
         ),
         ("convert", {"output_dir": "x"}, "Name the model"),
-        ("convert", {"init_checkpoint": "run", "output_dir": "run/model"}, "would replace the source"),
+        ("convert", {"init_checkpoint": "run", "output_dir": "run/model"}, "would remove the input run/model"),
         ("classify", {"model_dir": "run", "temperature": 1, "export_dir": "x"}, "--temperature does not go with"),
     ],
 )

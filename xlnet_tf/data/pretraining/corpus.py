@@ -179,6 +179,17 @@ def _entries(path: str, tokenizer: Tokenizer, options: TextOptions, found: set[s
         yield np.insert(entries, ends, tokenizer.special.eod * 2 + 1)
 
 
+def _write_vocabulary(folder: str, proto: bytes) -> None:
+    path = os.path.join(folder, VOCABULARY)
+    if files.gfile.exists(path):
+        if (earlier := files.read_bytes(path)) == proto:
+            return
+        # It may be the user's only copy, named as `spiece_model_file=` when the earlier corpus was prepared.
+        files.write_bytes(kept := os.path.join(folder, f"vocabulary-{file_digest(path)[:24]}.model"), earlier)
+        log.warning(f"The vocabulary that was {path} is now {kept}.")
+    files.write_bytes(path, proto)
+
+
 def prepare(
     paths: list[str],
     folder: str,
@@ -222,11 +233,10 @@ def prepare(
         # A shard of an earlier run that has lost its end must not pass for a shorter one.
         for name in counts.keys() & earlier["shards"].keys():
             require(counts[name] == earlier["shards"][name], shards.damaged(os.path.join(folder, name)))
+        log.warning(f"{folder} held a corpus of other text or settings, which this one replaces.")
         files.remove(path)
     if not files.gfile.exists(path):
-        vocabulary = os.path.join(folder, VOCABULARY)
-        if not (files.gfile.exists(vocabulary) and files.read_bytes(vocabulary) == tokenizer.proto):
-            files.write_bytes(vocabulary, tokenizer.proto)
+        _write_vocabulary(folder, tokenizer.proto)
         files.write_json(path, manifest)
     for name in files.list_folder(folder):
         if name.startswith("shard-") and name.endswith(".tokens") and name not in counts:

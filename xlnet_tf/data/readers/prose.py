@@ -18,7 +18,7 @@ from xlnet_tf.data.readers.forms.folders import visible_files
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.errors import listing, require
-from xlnet_tf.outputs import is_inside
+from xlnet_tf.outputs import outside
 
 END_OF_DOCUMENT = ""
 _CHUNK = 2**16  # longer lines and paragraphs are read in parts
@@ -36,7 +36,7 @@ def find_files(patterns: str, without: Collection[str] = ()) -> list[str]:
         matches = [pattern] if files.gfile.exists(pattern) else sorted(files.gfile.glob(pattern))
         inside = [x for path in matches for x in (visible_files(path) if files.gfile.isdir(path) else [path])]
         if pattern not in inside:
-            inside = [path for path in inside if not any(is_inside(path, own) for own in without)]
+            inside = outside(inside, without)
         require(inside, f"No file matches {pattern}.")
         found += inside
     return list(dict.fromkeys(found))

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.data.batching import Batch
-from xlnet_tf.data.readers.labels import label_numbers
+from xlnet_tf.data.readers.labels import label_key, label_numbers
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.tasks.base import Tensors
@@ -31,9 +31,12 @@ class Regression(Labelling):
 
     @classmethod
     def continues(cls, stored: dict[str, Any], records: Records) -> bool:
-        """Two different numbers are likelier to be classes."""
+        """Whole numbers may be classes: two of them always are, and more are unless the columns are the model's own."""
         found = set(map(str, records.labels or ()))
-        return len(found) > 2 and all(map(is_number, found))
+        if len(found) <= 2 or not all(map(is_number, found)):
+            return False
+        are_whole = all(label_key(x).lstrip("+-").isdigit() for x in found)
+        return not are_whole or super().continues(stored, records)
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         return {"label": label_numbers(records.labels or (), records.table.where)}
