@@ -46,7 +46,7 @@ def test_random_pieces_stay_at_chance(command, tmp_path, objective):
         )
         state, total, weight = task.initial_state(8), 0, 0
         for batch in PretrainingData(rows, task.settings, task.tokenizer, 200, 1).batches(range(40), range(8)):
-            hidden = np.take_along_axis(batch["input_ids"].numpy(), batch["targets"].numpy(), 1) == 6
+            hidden = np.take_along_axis(batch["input_ids"], batch["targets"], 1) == 6
             found = task.loss(batch | {"target_weights": hidden.astype(np.float32)}, state, None)
             state, total, weight = found.state, total + found.total, weight + found.weight
         loss = float(total / weight)
