@@ -34,7 +34,8 @@ def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
         column = records.choose_columns(table, options, Wanted(labelled=True))["label"]
     except XLNetError:  # the reader will say it
         return None
-    labels = (records.as_label(row[column]) for row in table.rows)
+    structures = (cell for cell in table.column(column) if not isinstance(cell, str) or "[" in cell or "{" in cell)
+    labels = map(records.as_label, structures)
     if any(cells.is_flat_list(label) and len(label) > 1 for label in labels):
         return "multi_label", "lists of labels"
     return None
