@@ -74,6 +74,15 @@ class Terminal(Display):
             table.add_row(*(Text(printable(number(cell))) for cell in row))
         Console(file=self.output, width=None if self.output.isatty() else 160).print(table)
 
+    def shaded(self, heading: str, parts: Sequence[tuple[str, float]]) -> None:
+        """Green behind a part with a positive share, and red behind one with a negative share, up to 1."""
+        line = Text(f"{printable(heading)}  ")
+        for text, share in parts:
+            other = round(255 - 170 * abs(share))
+            colour = f"rgb({other},255,{other})" if share > 0 else f"rgb(255,{other},{other})"
+            line.append(printable(text), f"black on {colour}" if abs(share) >= 0.1 else "")
+        Console(file=self.output, soft_wrap=True).print(line)
+
 
 class Notebook(Terminal):
     """Its bar is plain HTML, since rich's needs ipywidgets."""

@@ -5,6 +5,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from xlnet_tf.display import printable
+
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader("xlnet_tf"),
     autoescape=True,
@@ -21,6 +23,7 @@ def _code_block(text: str) -> Markup:
 
 
 _ENVIRONMENT.filters["code_block"] = _code_block
+_ENVIRONMENT.filters["printable"] = printable
 
 
 def render(template: str, **values: Any) -> str:

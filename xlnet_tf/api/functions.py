@@ -26,7 +26,15 @@ from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
 
-_ASK_FOR_EVALUATION = ("eval_file", "eval_fraction", "eval_steps", "keep_best", "best_metric", "patience")
+_ASK_FOR_EVALUATION: tuple[str, ...] = (
+    "eval_file",
+    "eval_fraction",
+    "eval_steps",
+    "keep_best",
+    "best_metric",
+    "patience",
+)
+_ASK_FOR_EVALUATION += ("calibrate", "target_precision", "tune_thresholds", "group_column")
 
 
 def load(

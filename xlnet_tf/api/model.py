@@ -17,8 +17,11 @@ from xlnet_tf.config.jobs import JobOptions
 from xlnet_tf.config.schemas import Schema
 from xlnet_tf.data.readers.memory import as_input, is_table, row_index
 from xlnet_tf.data.readers.prose import corpus_location
+from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.inference.embedding import Embedder, TokenVectors
+from xlnet_tf.inference.explaining import Explainer, Explanations
 from xlnet_tf.inference.filling import Candidate, Filler
 from xlnet_tf.inference.generation import Generator
 from xlnet_tf.inference.preprocessing import preprocess
@@ -32,6 +35,7 @@ from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.training.evaluator import checked_finite
@@ -125,6 +129,34 @@ class Model:
         found.labels, found.index = self.labels, index
         return found
 
+    def explain(
+        self, texts: Any, label: str | int | None = None, *, text_pair: Iterable[str] | None = None
+    ) -> Explanations:
+        """For each text, a score for each word: how much the log-odds of `label` fall when the word is left out.
+
+        `label` is by default the most probable one. In regression, a score is the word's effect on the prediction.
+        """
+        explainer = self._tool(Explainer)
+        inputs = {"text": texts} if text_pair is None else {"text": texts, "text_pair": text_pair}
+        if _is_data(texts) and text_pair is None:
+            inputs = evaluating.read_inputs(self._task, as_input("the table", texts), TableOptions())
+        columns = protocol.checked_inputs({name: checked(x) for name, x in inputs.items()}, set(self._task.inputs()))
+        rows = explainer.encode([columns[name] for name in self._task.inputs()])
+        evaluator = self._tool(evaluating.local_evaluator, JobOptions.eval_batch_size)
+        return Explanations(explainer.explain(evaluator, row, None if label is None else str(label)) for row in rows)
+
+    def best_answers(
+        self, question: Iterable[str], context: Iterable[str], *, n_best_size: int | None = None
+    ) -> list[list[dict[str, Any]]]:
+        """Each question's best answers, as in nbest_predictions.json: `text`, `probability`, `start` and `end`."""
+        task = self._task
+        require(isinstance(task, QuestionAnswering), f"A model for {self.task} does not answer questions.")
+        require(n_best_size is None or n_best_size >= 1, f"`n_best_size=` must be at least 1, not {n_best_size}.")
+        assert isinstance(task, QuestionAnswering)
+        table = as_input("the questions", {"question": checked(question), "context": checked(context)})
+        data = task.prepare(READERS[task.reader](table, TableOptions(), Wanted(labelled=False)))
+        return task.run(self._tool(evaluating.local_evaluator, 32), data, n_best_size).n_best
+
     def evaluate(self, data: Any, **settings: Any) -> dict[str, Any]:
         """Scores the model as `--do_eval` does, but tunes nothing.
 
@@ -154,10 +186,16 @@ class Model:
         return preprocess(self._task, [texts] if text_pair is None else [texts, text_pair])
 
     def embed(
-        self, texts: Iterable[str], *, layer: int = EmbedOptions.layer, pooling: str = EmbedOptions.pooling
+        self,
+        texts: Iterable[str],
+        *,
+        layer: int = EmbedOptions.layer,
+        pooling: str = EmbedOptions.pooling,
+        normalize: bool = EmbedOptions.normalize,
     ) -> np.ndarray:
         """A vector for each text, of any length. `layer` 0 is the embeddings; `pooling` is mean, max or cls."""
-        return self._tool(Embedder, layer, self._on_gpu).sentences(self._texts(texts), pooling)
+        vectors = self._tool(Embedder, layer, self._on_gpu).sentences(self._texts(texts), pooling)
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if normalize else vectors
 
     def embed_tokens(self, texts: Iterable[str], *, layer: int = EmbedOptions.layer) -> list[TokenVectors]:
         """For each text, its pieces with their character offsets and their vectors."""
@@ -219,14 +257,21 @@ class Model:
         device: str = ExportConfig.export_device,
         precision: str = ExportConfig.export_precision,
         tokens: bool = ExportConfig.export_tokens,
+        long_documents: bool = ExportConfig.export_long_documents,
     ) -> str:
         """Writes the next numbered SavedModel under `export_dir`, and returns its path.
 
         `device` is the server's, cpu or gpu, and `precision` is float32, bfloat16 or float16. By default only an export
-        for a GPU is compiled. `tokens=False` leaves out the signatures `tokens` and `tokenize`.
+        for a GPU is compiled. `tokens=False` leaves out the signatures `tokens` and `tokenize`. With
+        `long_documents`, an embedding is of the whole text, as `embed` gives it.
         """
         config = ExportConfig(
-            export_inputs=inputs, export_xla=xla, export_device=device, export_precision=precision, export_tokens=tokens
+            export_inputs=inputs,
+            export_xla=xla,
+            export_device=device,
+            export_precision=precision,
+            export_tokens=tokens,
+            export_long_documents=long_documents,
         )
         outputs.check([Output("export_dir", os.fspath(export_dir), "folder")], [])
         task = self._task if self.backbone.compute_dtype == "float32" else export.plain_copy(self._task)

@@ -20,7 +20,7 @@ _TEXT = _flag("text", str, "One text. It may be given bare.")
 _TABLES = [*declared(TableOptions, "text_column"), *schemas.TABLES]
 
 
-def _use(name: str, summary: str, example: str, *options: Setting) -> Command:
+def _use(name: str, summary: str, example: str, *options: Setting, model: str = "xlnet/xlnet-base-cased") -> Command:
     groups = {
         "Model": [*schemas.SOURCE, *declared(ModelOptions, "precision")],
         "Input and output": [
@@ -31,9 +31,7 @@ def _use(name: str, summary: str, example: str, *options: Setting) -> Command:
         ],
         "Options": list(options),
     }
-    return Command(
-        summary, f"COMMAND --init_checkpoint=xlnet/xlnet-base-cased {example}", f"use:{name}", Schema(groups), "text"
-    )
+    return Command(summary, f"COMMAND --init_checkpoint={model} {example}", f"use:{name}", Schema(groups), "text")
 
 
 _CONVERT = {
@@ -105,6 +103,15 @@ COMMANDS = {
         _flag("output_file", str, "A .npy array, or else JSON Lines. By default the terminal."),
         *declared(inference.EmbedOptions),
         _flag("tokens", False, "Give each token's vector and offsets too."),
+    ),
+    "explain": _use(
+        "explain",
+        "show which words decide a prediction.",
+        '--text="The plot is thin, but the acting is superb."',
+        _flag("label", str, "The label to explain. By default the most probable one."),
+        _flag("text_pair", str, "The second text, for a model of pairs."),
+        *declared(TableOptions, "text_pair_column"),
+        model="runs/reviews",
     ),
     "fill": _use(
         "fill",

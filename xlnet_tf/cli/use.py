@@ -1,4 +1,4 @@
-"""`xlnet-tf embed`, `fill`, `score` and `generate`: a model on `--text`, or on each text of `--input_file`."""
+"""`xlnet-tf embed`, `explain`, `fill`, `score` and `generate`: a model on `--text`, or on `--input_file`."""
 
 import contextlib
 import dataclasses
@@ -6,8 +6,8 @@ import itertools
 import json
 import logging
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,53 +19,73 @@ from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.config.inference import Sampling
 from xlnet_tf.data.readers import decoding, documents
 from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.data.readers.tables import distinct_names
 from xlnet_tf.display import printable
 from xlnet_tf.errors import counted, require
+from xlnet_tf.inference.explaining import Explanation
 from xlnet_tf.tasks import registry
 from xlnet_tf.weights import folder, huggingface
 
 log = logging.getLogger(__name__)
 
 
-def _file_texts(flags: Flags) -> Iterator[str]:
+class Row(NamedTuple):
+    text: str
+    others: dict[str, Any]  # the input's other columns
+
+
+def _file_rows(flags: Flags) -> Iterator[Row]:
     """Text files and JSON Lines are streamed. Other tables are read whole."""
     path, form = flags.input_file, documents.form_of(flags.input_file)
     if form in ("a table", "Parquet") or decoding.suffix(path) == "json":
         found = read_records(path, from_mapping(TableOptions, flags.values), Wanted(labelled=False, pair=False))
         for n, text in enumerate(found.inputs["text"]):
             require(text.strip(), f"{found.table.where(n)}: the text is empty.")
-        yield from found.inputs["text"]
+        names = distinct_names(found.table.names)
+        for text, cells in zip(found.inputs["text"], found.table.rows, strict=True):
+            yield Row(text, {name: x for name, x in zip(names, cells, strict=True) if name != found.columns["text"]})
         return
     with decoding.open_text(path, flags.encoding) as file:
         count = empty = 0
-        for line in documents.json_texts(path, file, flags.text_column or "text") if form == "JSON Lines" else file:
+        plain = ((line, dict[str, Any]()) for line in file)
+        for line, others in (
+            documents.json_texts(path, file, flags.text_column or "text") if form == "JSON Lines" else plain
+        ):
             count, empty = count + 1, empty + (not line.strip())
             if line.strip():
-                yield line.rstrip("\n")
+                yield Row(line.rstrip("\n"), others)
     require(count > empty, f"{path} is empty.")
     if empty:
         log.warning(f"{path}: skipped {counted(empty, 'empty text')}, for which the output has no row.")
 
 
-def _batches(flags: Flags, size: int) -> Iterator[list[str]]:
+def _row_batches(flags: Flags, size: int) -> Iterator[list[Row]]:
     """Opens the input at once, so that a mistake in it is found before the model is loaded."""
     require((flags.text is None) != (flags.input_file is None), "Give either --text or --input_file.")
     require(flags.input_file or flags.text.strip(), "The text is empty.")
     require(size >= 1, f"--batch_size must be at least 1, not {size}.")
-    texts = _file_texts(flags) if flags.input_file else iter([flags.text])
-    batches = iter(lambda: list(itertools.islice(texts, size)), [])
+    rows = _file_rows(flags) if flags.input_file else iter([Row(flags.text, {})])
+    batches = iter(lambda: list(itertools.islice(rows, size)), [])
     return itertools.chain([next(batches)], batches)
 
 
-def _embedded(flags: Flags, model: api.Model, texts: list[str]) -> Iterator[dict[str, Any]]:
-    vectors = model.embed(texts, layer=flags.layer, pooling=flags.pooling)
-    tokens = model.embed_tokens(texts, layer=flags.layer) if flags.tokens else None
-    for n, text in enumerate(texts):
-        line = {"text": text, "embedding": vectors[n].tolist()}
+def _batches(flags: Flags, size: int) -> Iterator[list[str]]:
+    return ([row.text for row in rows] for rows in _row_batches(flags, size))
+
+
+def _vectors(flags: Flags, model: api.Model, rows: list[Row]) -> np.ndarray:
+    return model.embed([row.text for row in rows], layer=flags.layer, pooling=flags.pooling, normalize=flags.normalize)
+
+
+def _embedded(flags: Flags, model: api.Model, rows: list[Row]) -> Iterator[dict[str, Any]]:
+    vectors = _vectors(flags, model, rows)
+    tokens = model.embed_tokens([row.text for row in rows], layer=flags.layer) if flags.tokens else None
+    for n, row in enumerate(rows):
+        line = {"text": row.text, "embedding": vectors[n].tolist()}
         if tokens:
             each = zip(tokens[n].pieces, tokens[n].offsets.tolist(), tokens[n].vectors.tolist(), strict=True)
             line["tokens"] = [{"piece": piece, "start": at[0], "end": at[1], "embedding": x} for piece, at, x in each]
-        yield line
+        yield {f"input_{name}" if name in line else name: value for name, value in row.others.items()} | line
 
 
 def _inputs(flags: Flags) -> list[str]:
@@ -81,7 +101,7 @@ def embed(flags: Flags) -> None:
     require(not (to_array and flags.tokens), "--tokens needs JSON Lines: an array has no room for them.")
     if flags.output_file:
         outputs.check([outputs.Output("output_file", flags.output_file, "file")], _inputs(flags))
-    batches, model, done = _batches(flags, 256), load(flags), 0
+    batches, model, done = _row_batches(flags, 256), load(flags), 0
 
     def write_header(file: Any) -> None:
         # NumPy pads its header, so that it can be written again once the number of rows is known.
@@ -96,18 +116,18 @@ def embed(flags: Flags) -> None:
             update = stack.enter_context(console.terminal().bar("Embedding", _line_count(flags) if shows_bar else None))
         if to_array:
             write_header(out)
-        for texts in batches:
+        for rows in batches:
             if to_array:
-                out.write(model.embed(texts, layer=flags.layer, pooling=flags.pooling).astype("<f4").tobytes())
+                out.write(_vectors(flags, model, rows).astype("<f4").tobytes())
             elif flags.output_file:
-                out.writelines(json.dumps(line).encode() + b"\n" for line in _embedded(flags, model, texts))
+                out.writelines(json.dumps(line).encode() + b"\n" for line in _embedded(flags, model, rows))
             else:
-                for line in _embedded(flags, model, texts):
+                for line in _embedded(flags, model, rows):
                     if flags.json or flags.tokens:
                         console.show_json(line)
                     else:
                         print(" ".join(f"{x:.6g}" for x in line["embedding"]))
-            done += len(texts)
+            done += len(rows)
             if flags.output_file:
                 update(done)
         if to_array:
@@ -121,6 +141,39 @@ def _line_count(flags: Flags) -> int | None:
         return None
     with decoding.open_text(flags.input_file, flags.encoding) as file:
         return sum(bool(line.strip()) for line in file)
+
+
+def _as_json(found: Explanation) -> dict[str, Any]:
+    line = found._asdict()
+    if pair := line.pop("pair"):
+        line["pair"] = _as_json(pair)
+    return line
+
+
+def _show_explanation(found: Explanation) -> None:
+    """The strongest words are also listed, for where there is no colour."""
+    console.terminal().shaded(found.heading(), found.shaded())
+    scored = [pair for x in (found, found.pair) if x for pair in zip(x.words, x.scores, strict=True)]
+    strongest = sorted(scored, key=lambda pair: -abs(pair[1]))[:5]
+    cut = "  (the text was cut)" if found.truncated else ""
+    print(printable("  " + "  ".join(f"{word} {score:+.2f}" for word, score in strongest) + cut))
+
+
+def explain(flags: Flags) -> None:
+    require(flags.text_pair is None or flags.text, "--text_pair goes with --text. For a file, see --text_pair_column.")
+    model = load(flags)
+    batches: Iterable[tuple[list[str], list[str] | None]]
+    if flags.input_file and model._task.inputs().keys() == {"text", "text_pair"}:
+        pairs = read_records(flags.input_file, from_mapping(TableOptions, flags.values), Wanted(False, pair=True))
+        batches = [(pairs.inputs["text"], pairs.inputs["text_pair"])]
+    else:
+        batches = ((texts, None if flags.text_pair is None else [flags.text_pair]) for texts in _batches(flags, 16))
+    for texts, text_pair in batches:
+        for found in model.explain(texts, flags.label, text_pair=text_pair):
+            if flags.json:
+                console.show_json(_as_json(found))
+            else:
+                _show_explanation(found)
 
 
 def fill(flags: Flags) -> None:

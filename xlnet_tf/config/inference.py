@@ -14,6 +14,7 @@ POOLINGS = ("mean", "max", "cls")
 class EmbedOptions(Settings):
     layer: int = setting(-1, "0 is the embeddings, and -1 the last layer.")
     pooling: str = setting("mean", "How the tokens' vectors become one.", choices=POOLINGS)
+    normalize: bool = setting(False, "Scale each vector to length 1, so that a dot product is a cosine.")
 
 
 @dataclass(frozen=True, kw_only=True)

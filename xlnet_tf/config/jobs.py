@@ -26,6 +26,24 @@ class JobOptions(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TuningOptions(Settings):
+    """What to fit on the evaluation rows, and store with the model."""
+
+    calibrate: bool = setting(False, "Calibrate the probabilities on the evaluation rows, by temperature scaling.")
+    target_precision: float | None = setting(
+        None,
+        "Choose the lowest `min_probability=` that reaches this precision on the evaluation rows.",
+        least=0,
+        most=1,
+    )
+    tune_thresholds: bool = setting(False, "Multi-label: choose each label's threshold for the best F1 on those rows.")
+
+    @property
+    def requested(self) -> list[str]:
+        return [name for name, value in vars(self).items() if value is not None and value is not False]
+
+
+@dataclass(frozen=True, kw_only=True)
 class DataOptions(Settings):
     """The data of a fine-tuning job."""
 
@@ -35,6 +53,11 @@ class DataOptions(Settings):
     eval_file: str | None = setting(None, "Labelled rows to evaluate on.")
     predict_file: str | None = setting(None, "Rows to label.")
     eval_fraction: float = setting(0.1, "The share that is held out where there is no `eval_file=`.")
+    find_label_errors: bool = setting(
+        False,
+        "Rank the training rows by how likely their label is wrong, in label_errors.csv. Trains `folds=` more models.",
+    )
+    folds: int = setting(3, "Folds of the cross-validation that finds label errors.", least=2)
     task_name: str | None = setting(
         None, "cola, sst-2, mrpc, sts-b, qqp, mnli_matched, mnli_mismatched, qnli, rte, wnli, imdb, yelp5 or race."
     )

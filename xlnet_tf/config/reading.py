@@ -22,6 +22,8 @@ class TableOptions(FileOptions):
     text_column: str | None = setting(None, "The texts' column, by name or by number from 1. Detected by default.")
     text_pair_column: str | None = setting(None, "The column of a pair's second text.")
     label_column: str | None = setting(None, "The labels' column.")
+    negative_column: str | None = setting(None, "Contrastive: the column of hard negatives. By default `negative`.")
+    group_column: str | None = setting(None, "Rows with the same value here stay on one side of the held-out split.")
     option_columns: str | None = setting(None, "The options' columns in multiple choice, with commas between.")
     label_names: str | None = setting(None, "Names for integer labels or tags, in order from 0, with commas between.")
     skip_labels: str | None = setting(

@@ -9,7 +9,7 @@ from typing import Any
 
 from xlnet_tf.config import tasks
 from xlnet_tf.config.fields import Setting, declared, with_defaults, without_defaults
-from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions, PrepareOptions
+from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions, PrepareOptions, TuningOptions
 from xlnet_tf.config.model import ModelOptions, XLNetConfig
 from xlnet_tf.config.reading import FileOptions, TableOptions, TextOptions
 from xlnet_tf.config.training import DeviceConfig, ExportConfig, PretrainConfig, TrainConfig
@@ -73,7 +73,7 @@ def _as_string(name: str, value: Any) -> Any:
         return ",".join(f"{key}={item}" for key, item in value.items())
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
-    return str(value) if isinstance(value, int) and name.endswith("_column") else value
+    return str(value) if isinstance(value, int) and name.endswith(("_column", "_label")) else value
 
 
 def _helped(settings: list[Setting], **helps: str) -> list[Setting]:
@@ -176,6 +176,7 @@ CLASSIFY = Schema(
             *declared(tasks.CompletionSettings, "max_completion_length"),
             *declared(tasks.ContrastiveSettings, "min_score", "temperature"),
         ],
+        "Confidence and data quality": [*declared(TuningOptions), *declared(DataOptions, "find_label_errors", "folds")],
         "Model": [*_MODEL, *declared(ModelOptions, "head", "cls_scope")],
         "Training": _TRAINING + _OF_FINE_TUNING,
         **_DEVICES_AND_EXPORT,

@@ -37,23 +37,40 @@ class LabellingSettings(TextSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultiLabelSettings(LabellingSettings):
-    predict_threshold: float = setting(
-        0.0, "With two classes, how far the second's logit must lead; for multi_label, the least logit."
+class ConfidenceSettings(LabellingSettings):
+    calibration_temperature: float | None = None  # divides the logits before they become probabilities
+    min_probability: float | None = setting(
+        None, "Below this probability, the output `confident` is false. Stored with the model.", least=0, most=1
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClassificationSettings(MultiLabelSettings):
-    class_weights: str = setting("", "`balanced`, or as in spam=3,ham=1.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require(len(self.labels) in (0, 2) or not self.predict_threshold, "`predict_threshold=` needs two labels.")
+class NamedLabelSettings(ConfidenceSettings):
+    predict_threshold: float = setting(
+        0.0, "With two classes, how far the second's logit must lead. For multi_label, the lowest logit of a label."
+    )
+    class_weights: str = setting("", "Weights in the loss: `balanced`, or as in spam=3,ham=1.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChoiceSettings(LabellingSettings):
+class MultiLabelSettings(NamedLabelSettings):
+    label_thresholds: tuple[float, ...] | None = None  # a logit for each label, added to `predict_threshold`
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassificationSettings(NamedLabelSettings):
+    positive_label: str = setting(
+        "", "With two classes, the one that precision, recall, F1 and AUC are about. By default the second."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("predict_threshold", "positive_label"):
+            require(len(self.labels) in (0, 2) or not getattr(self, name), f"`{name}=` needs two labels.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChoiceSettings(ConfidenceSettings):
     max_qa_length: int = setting(128, "Multiple choice: the most tokens of a question with its option.", least=1)
 
     def __post_init__(self) -> None:
@@ -64,10 +81,11 @@ class ChoiceSettings(LabellingSettings):
 @dataclass(frozen=True, kw_only=True)
 class TaggingSettings(TextSettings):
     labels: tuple[str, ...] = ()
+    train_on_all_windows: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.keep == "head", "A tagger keeps the head of a long text, so `keep=` does not apply.")
+        require(self.keep == "head", "A tagger reads the whole of a long text, so `keep=` does not apply.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,6 +19,9 @@ class TrainConfig(Settings):
     min_lr_ratio: float = setting(0.0, "The last learning rate over the peak one.", least=0)
     clip: float = setting(1.0, "The largest norm of the gradient; 0 is no limit.", least=0)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", least=0)
+    optimizer: str = setting(
+        "adamw", "muon trains the layers' matrices with Muon, and the rest with AdamW.", choices=("adamw", "muon")
+    )
     adam_epsilon: float = setting(1e-8, "Adam's epsilon.")
     seed: int = setting(0, "Fixes the weights, the order of the data and dropout.", least=0, most=2**31 - 1)
     log_steps: int = setting(100, "Steps between log lines.", least=1)
@@ -78,6 +81,9 @@ class ExportConfig(Settings):
     )
     export_xla: bool | None = setting(
         None, "Compile the export; by default, only for a GPU. TF Serving then needs XLA turned on."
+    )
+    export_long_documents: bool = setting(
+        False, "Embed the whole of a long text, in segments, as `xlnet-tf embed` does."
     )
     export_tokens: bool = setting(True, "Include the signatures `tokens` and `tokenize` in the export.")
 

@@ -12,7 +12,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, padded
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.labelling.documents import segment
+from xlnet_tf.tasks.documents import segment
 from xlnet_tf.text.tokenizer import as_strings
 
 _BATCH_TOKENS = 4096

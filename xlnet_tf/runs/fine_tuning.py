@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from xlnet_tf import files
+from xlnet_tf.config import from_mapping
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
-from xlnet_tf.runs import held_out, paths, predictions, preview, report, schedule, task_choice
+from xlnet_tf.runs import held_out, label_errors, paths, predictions, preview, report, schedule, task_choice
 from xlnet_tf.runs.building import build_task, choose_tokenizer, fine_tuning_config
 from xlnet_tf.runs.job import Job, Outcome
 from xlnet_tf.runs.spec import FineTuneSpec
 from xlnet_tf.runs.splits import Splits, read_splits
+from xlnet_tf.serving import export
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text.vocabulary import warn_of_unknown
 from xlnet_tf.training.loop import is_better
@@ -40,10 +43,17 @@ def run(spec: FineTuneSpec, display: Display) -> Outcome:
         tokenizer = choose_tokenizer(job, lambda: splits.by_use["train"].texts())
         task = build_task(job, cls, config, tokenizer, settings)
         task.trained_on = splits.trained_on
+        if spec.job.export_dir:
+            export.check(task, spec.export)
         data = _prepare(task, splits)
+        folds = label_errors.make_folds(job, task, splits.whole) if spec.data.find_label_errors and splits.whole else []
 
         if "train" in data:
+            if not job.checkpoint:
+                preview.show(job.display, task, data["train"])
             _train(job, task, data["train"], data.get("eval"))
+        if "min_probability" in spec.given:
+            _store(job, task, {"min_probability": spec.given["min_probability"]})
         numbers = _evaluate(job, task, data["eval"]) if "eval" in data else None
         if "predict" in data:
             parts: Iterable[predictions.Part] = _predict(job, task, data["predict"])
@@ -54,7 +64,10 @@ def run(spec: FineTuneSpec, display: Display) -> Outcome:
             else:
                 for _ in parts:  # every worker takes its share of each batch
                     pass
-        return job.finish(task)
+        outcome = job.finish(task)
+        if folds:
+            label_errors.find(job, folds, functools.partial(_train_afresh, task))
+        return outcome
 
 
 def _head(spec: FineTuneSpec) -> str | None:
@@ -79,8 +92,6 @@ def _prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:
 
 
 def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluation: Prepared | None) -> None:
-    if not job.checkpoint:
-        preview.show(job.display, task, training)
     task.initialize_head(training)
     config = schedule.fine_tuning_batch(job)
     parts = micro_batches(config.train_batch_size, config.accumulation_steps, job.devices)
@@ -91,11 +102,18 @@ def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluat
     evaluate = functools.partial(task.evaluate, evaluator, evaluation) if evaluation else None
     home = os.path.join(job.model_dir or "", MODEL)
     earlier = folder.open_folder(home).task if job.checkpoint and folder.is_folder(home) else {}
-    metric = task_choice.main_metric(job.spec, type(task))
+    metric = task_choice.main_metric(job.spec, task, evaluation)
     rows = zlib.crc32(held_out.row_hashes(evaluation.records).encode()) if evaluation and config.keeps_best else None
     if not schedule.train(job, task, config, batches, batches.steps_per_epoch, evaluate, metric, rows):
         # The weights are those that were there, so what was tuned for them still holds.
         _store(job, task, {name: earlier[name] for name in _tunable(job, task) if name in earlier})
+
+
+def _train_afresh(like: Supervised, job: Job[FineTuneSpec], records: Records) -> Supervised:
+    settings = dataclasses.replace(like.settings, **dict.fromkeys(like.tuned_settings))
+    task = build_task(job, type(like), like.config, like.tokenizer, settings)
+    _train(job, task, task.prepare(records, training=True), None)
+    return task
 
 
 def _tunable(job: Job, task: Supervised) -> list[str]:
@@ -110,14 +128,16 @@ def _is_own_model(job: Job) -> bool:
 
 
 def _store(job: Job, task: Supervised, tuned: dict[str, Any]) -> None:
-    task.settings = dataclasses.replace(task.settings, **tuned)
+    task.settings = from_mapping(task.Settings, dataclasses.asdict(task.settings) | tuned)
     if tuned and job.model_dir and _is_own_model(job):
         job.write_beside_model(MODEL, lambda path: folder.update_task(path, **tuned))
+    elif tuned and job.source and not (job.spec.job.do_train or job.spec.start):
+        log.info(f"{job.source.origin} is left as it is, so these hold for this run only: {listing(tuned)}.")
 
 
 def _evaluate(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> Any:
     """Scores the model and reports on it. Returns its numbers for the data."""
-    spec, notes = job.spec, dict(task.metric_notes)
+    spec, notes = job.spec, task.metric_notes()
     step = {"step": _load_best_checkpoint(job, task, data)} if spec.job.eval_all_ckpt else {}
     with job.evaluator_with_bar(task, spec.job.eval_batch_size, "Evaluating") as evaluator:
         numbers = task.run(evaluator, data)
@@ -125,13 +145,13 @@ def _evaluate(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> Any:
     # What was tuned earlier is kept unless an evaluation is asked for, so that a test set is scored fairly.
     tunable = _tunable(job, task)
     is_untuned = _is_own_model(job) and all(getattr(task.settings, name) is None for name in tunable)
-    if tunable and (spec.job.do_eval or is_untuned) and (tuning := task.tune(numbers, data)):
+    if tunable and (spec.job.do_eval or is_untuned) and (tuning := task.tune(numbers, data, spec.tuning)):
         _store(job, task, tuning.settings)
         notes |= tuning.notes
     results = task.results(numbers, data) | step
     job.report(results, notes)
-    if job.devices.is_chief:
-        report.review(job, task, numbers, data, results)
+    evaluator.progress = lambda *_: None
+    report.review(job, evaluator, task, numbers, data, results)
     return numbers
 
 
@@ -161,7 +181,7 @@ def _load_best_checkpoint(job: Job[FineTuneSpec], task: Supervised, data: Prepar
     """Evaluates each checkpoint, leaves the best in the task, and returns its step."""
     found = list(filter(_is_whole, checkpoints_in(str(job.model_dir))))
     require(found, f"{job.model_dir} holds no checkpoints for `eval_all_ckpt=True`.")
-    metric = job.spec.training.best_metric or task_choice.main_metric(job.spec, type(task))
+    metric = job.spec.training.best_metric or task_choice.main_metric(job.spec, task, data)
     evaluator, best, best_value = job.evaluator(task, job.spec.job.eval_batch_size), found[0], None
     for path in found:
         source = job.open(path)

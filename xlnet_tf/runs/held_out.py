@@ -7,7 +7,10 @@ import hashlib
 import logging
 from typing import Any
 
-from xlnet_tf.data.readers.records import Records
+import numpy as np
+
+from xlnet_tf.config import TableOptions
+from xlnet_tf.data.readers.records import Records, find_column, group_column
 from xlnet_tf.errors import counted, require
 
 log = logging.getLogger(__name__)
@@ -76,4 +79,60 @@ def warn_of_overlap(training: Records, evaluation: Records) -> None:
         log.warning(
             f"{evaluation.title}: the texts of {count:,} of its {counted(len(evaluation), 'row')} are also in the "
             "training rows, which makes the scores too high."
+        )
+
+
+def _groups(records: Records, column: int) -> list[str]:
+    return [str(cell).strip() for cell in records.table.column(column)]
+
+
+def group_numbers(records: Records, options: TableOptions, by_text: bool = False) -> np.ndarray:
+    """A number for each row's group. A row with none is alone, or with `by_text` with the copies of its text."""
+    groups = [""] * len(records)
+    if options.group_column:
+        groups = _groups(records, find_column(records.table, options.group_column, "group_column"))
+    numbers: dict[Any, int] = {}
+    keys = (group or (records.text(n) if by_text else n,) for n, group in enumerate(groups))
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def split(
+    records: Records, options: TableOptions, share: float, seed: int, strata: list[Any]
+) -> tuple[Records, Records]:
+    """A part to train on and one to evaluate on. Each stratum keeps a row to train on."""
+    if not options.group_column:
+        return records.hold_out(share, seed, strata)
+    members = collections.defaultdict(list)
+    for row, group in enumerate(group_numbers(records, options).tolist()):
+        members[group].append(row)
+    left, held, wanted = collections.Counter(strata), list[int](), share * len(records)
+    groups = [members[group] for group in np.random.RandomState(seed).permutation(len(members))]
+
+    def can_spare(rows: list[int]) -> bool:
+        return all(left[name] > count for name, count in collections.Counter(strata[row] for row in rows).items())
+
+    for rows in groups:
+        if len(held) + len(rows) / 2 <= wanted and can_spare(rows):
+            held += rows
+            left.subtract(strata[row] for row in rows)
+    # Where every group is much larger than the share, the smallest comes closest.
+    held = held or min(filter(can_spare, groups), key=len, default=[])
+    require(
+        held,
+        f"{records.title}: no group of `group_column=` can be held out without taking all the rows of a label. "
+        "Choose a column with more groups, or give `eval_file=`.",
+    )
+    return records.split(sorted(held))
+
+
+def warn_of_shared_groups(training: Records, evaluation: Records, options: TableOptions) -> None:
+    if not options.group_column:
+        return
+    known = set(_groups(training, find_column(training.table, options.group_column, "group_column"))) - {""}
+    if (column := group_column(evaluation.table, options)) is None:
+        log.warning(f"{evaluation.title} has no column {options.group_column!r}, so its groups cannot be checked.")
+    elif count := sum(group in known for group in _groups(evaluation, column)):
+        log.warning(
+            f"{evaluation.title}: {counted(count, 'row')} share their {options.group_column} with training rows, "
+            "which makes the scores too high."
         )

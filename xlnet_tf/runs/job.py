@@ -1,6 +1,8 @@
 """What every job that trains, evaluates or exports has: devices, a starting model, and a place for results."""
 
 import contextlib
+import copy
+import dataclasses
 import errno
 import logging
 import os
@@ -119,6 +121,20 @@ class Job(contextlib.ExitStack, Generic[S]):
         require(location, f"{nothing}Give a trained `model_dir=` or an `init_checkpoint=`, or pass `do_train=True`.")
         return self.open(str(location))
 
+    def in_memory(self) -> Self:
+        """The same job from its very start, writing nothing and evaluating nothing on the way."""
+        job = copy.copy(self)
+        training = dataclasses.replace(self.spec.training, keep_best=False, best_metric="", patience=0, eval_steps=0)
+        options = dataclasses.replace(self.spec.job, model_dir=None, overwrite=False)
+        job.spec = dataclasses.replace(self.spec, job=options, training=training)
+        job.model_dir, job.checkpoint, job.history = None, None, History(None)
+        job.source = job._find_source()
+        return job
+
+    @property
+    def results_dir(self) -> str | None:
+        return self.model_dir or self.spec.job.predict_dir
+
     @property
     def starts_from_checkpoint(self) -> bool:
         return bool(self.source and self.source.origin == self.checkpoint)
@@ -139,7 +155,7 @@ class Job(contextlib.ExitStack, Generic[S]):
 
     def write_beside_model(self, name: str, write: Callable[[str], None]) -> str | None:
         """A model_dir that is only read from may well be read-only."""
-        home = self.model_dir or self.spec.job.predict_dir
+        home = self.results_dir
         if not (home and self.devices.is_chief):
             return None
         try:

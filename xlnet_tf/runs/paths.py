@@ -12,7 +12,7 @@ from xlnet_tf.runs import predictions
 from xlnet_tf.runs.spec import FineTuneSpec, PretrainSpec, Spec
 from xlnet_tf.serving import deployment
 from xlnet_tf.training.history import EVAL_LOG, EVENTS, TRAIN_LOG
-from xlnet_tf.weights.model_dir import CHECKPOINTS, CORPUS, EVAL_CORPUS, MODEL, REPORT, RESULTS
+from xlnet_tf.weights.model_dir import CHECKPOINTS, CORPUS, EVAL_CORPUS, LABEL_ERRORS, MISTAKES, MODEL, REPORT, RESULTS
 
 
 def _of_training(spec: Spec) -> list[Output]:
@@ -27,7 +27,12 @@ def _of_results(spec: Spec) -> list[Output]:
     setting = "model_dir" if spec.job.model_dir else "predict_dir"
     if not (home := getattr(spec.job, setting)):
         return []
-    return [Output(setting, os.path.join(home, name), "file") for name in (RESULTS, REPORT)]
+    names = [RESULTS, REPORT]
+    if isinstance(spec, FineTuneSpec) and spec.job.do_eval:
+        names.append(MISTAKES)
+    if isinstance(spec, FineTuneSpec) and spec.data.find_label_errors:
+        names.append(LABEL_ERRORS)
+    return [Output(setting, os.path.join(home, name), "file") for name in names]
 
 
 def _of_export(spec: Spec) -> list[Output]:

@@ -1,6 +1,5 @@
 """The files that a job's predictions go to, written a part at a time."""
 
-import collections
 import contextlib
 import csv
 import json
@@ -9,12 +8,12 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from xlnet_tf import files
 from xlnet_tf.data.readers.forms.parquet import import_pyarrow
-from xlnet_tf.data.readers.tables import Table, is_number, key
+from xlnet_tf.data.readers.tables import Table, distinct_names, is_number, key
 from xlnet_tf.errors import counted
 from xlnet_tf.runs.spec import FineTuneSpec
 from xlnet_tf.tasks.qa.task import PREDICTION_FILES
@@ -63,17 +62,14 @@ def _with_added(table: Table, added: Iterable[str]) -> list[str]:
 
 
 def _columns(table: Table, found: Predictions) -> dict[str, Any]:
-    """The input's and the model's. A name that stands twice gets a number, so that no column is lost."""
+    """The input's and the model's."""
     added: dict[str, Any] = {"prediction": found.shown}
     if found.confidence is not None:
         added["probability"] = found.confidence.tolist()
+    added |= found.columns or {}
     added |= {f"probability_{label}": values.tolist() for label, values in (found.probabilities or {}).items()}
-    columns: dict[str, Any] = {}
-    seen = collections.Counter[str]()
-    for name, values in zip(_with_added(table, added), [*zip(*table.rows, strict=True), *added.values()], strict=True):
-        seen[name] += 1
-        columns[name if seen[name] == 1 else f"{name} ({seen[name]})"] = values
-    return columns
+    names = distinct_names(_with_added(table, added))
+    return dict(zip(names, [*zip(*table.rows, strict=True), *added.values()], strict=True))
 
 
 def _open_text(path: str, encoding: str = "utf-8") -> Any:
@@ -81,20 +77,16 @@ def _open_text(path: str, encoding: str = "utf-8") -> Any:
 
 
 @contextlib.contextmanager
-def _csv(path: str) -> Iterator[Writer]:
+def csv_rows(path: str, advice: str = "") -> Iterator[Callable[[Iterable[Sequence[Any]]], None]]:
+    """Yields a function that adds rows to a file that is safe to open in a spreadsheet."""
     escaped, is_ascii = _Escaper(), True
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="") as body:
 
-        def write(table: Table, found: Predictions) -> None:
+        def write(rows: Iterable[Sequence[Any]]) -> None:
             nonlocal is_ascii
-            added = {"prediction": found.shown}
-            if found.confidence is not None:
-                added["probability"] = [f"{value:.6f}" for value in found.confidence]
-            rows = [] if body.tell() else [_with_added(table, added)]
-            rows += [[*row, *more] for row, *more in zip(table.rows, *added.values(), strict=True)]
-            rows = [list(map(escaped, row)) for row in rows]
-            is_ascii = is_ascii and all(cell.isascii() for row in rows for cell in row)
-            csv.writer(body).writerows(rows)
+            texts = [list(map(escaped, row)) for row in rows]
+            is_ascii = is_ascii and all(cell.isascii() for row in texts for cell in row)
+            csv.writer(body).writerows(texts)
 
         yield write
         body.seek(0)
@@ -102,10 +94,27 @@ def _csv(path: str) -> Iterator[Writer]:
         with files.publishing(path) as staged, _open_text(staged, "utf-8" if is_ascii else "utf-8-sig") as file:
             shutil.copyfileobj(body, file)
     if escaped.count:
-        log.warning(
-            f"{path}: put an apostrophe before {counted(escaped.count, 'cell')} that a spreadsheet would run. "
-            '`predict_format="jsonl"` leaves every cell as it is.'
-        )
+        cells = counted(escaped.count, "cell")
+        log.warning(f"{path}: put an apostrophe before {cells} that a spreadsheet would run. {advice}".strip())
+
+
+@contextlib.contextmanager
+def _csv(path: str) -> Iterator[Writer]:
+    has_header = False
+    with csv_rows(path, '`predict_format="jsonl"` leaves every cell as it is.') as write_rows:
+
+        def write(table: Table, found: Predictions) -> None:
+            nonlocal has_header
+            added = {"prediction": found.shown}
+            if found.confidence is not None:
+                added["probability"] = [f"{value:.6f}" for value in found.confidence]
+            added |= found.columns or {}
+            if not has_header:
+                write_rows([_with_added(table, added)])
+                has_header = True
+            write_rows([*row, *more] for row, *more in zip(table.rows, *added.values(), strict=True))
+
+        yield write
 
 
 @contextlib.contextmanager
@@ -128,8 +137,9 @@ def _parquet(path: str) -> Iterator[Writer]:
         def write(table: Table, found: Predictions) -> None:
             nonlocal writer
             columns = _columns(table, found)
-            for name in list(columns)[: len(table.names)]:  # a column has one type, whatever the later rows hold
-                columns[name] = list(map(_as_text, columns[name]))
+            for n, (name, values) in enumerate(columns.items()):
+                if n < len(table.names) or isinstance(values[0], list):  # one type, whatever the later rows hold
+                    columns[name] = list(map(_as_text, values))
             rows = pyarrow.table(columns)
             writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(staged, rows.schema))
             writer.write_table(rows)

@@ -1,6 +1,7 @@
 """An evaluation in detail: a table for each class, warnings, and a page with no scripts and nothing to fetch."""
 
 import logging
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +10,20 @@ from xlnet_tf import files, templating
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.display import number, printable
 from xlnet_tf.errors import counted
+from xlnet_tf.inference.explaining import MAX_TOKENS, Explainer, Explanation, can_explain
+from xlnet_tf.runs import mistakes
 from xlnet_tf.runs.job import Job
+from xlnet_tf.tasks.base import Engine
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Prepared, Supervised
-from xlnet_tf.weights.model_dir import REPORT
+from xlnet_tf.weights.model_dir import MISTAKES, REPORT
 
 log = logging.getLogger(__name__)
 
 _CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Support")
 _ADVICE = "Train for longer, try another `learning_rate=`, or start from a pretrained model."
 _MOST_CLASSES, _MOST_MISTAKES = 50, 25
+_EXPLAINING_BUDGET = 10**12  # tokens times weights: about 15 s on a small CPU
 
 
 class Chart(NamedTuple):
@@ -27,6 +32,7 @@ class Chart(NamedTuple):
     title: str
     points: list[tuple[float, float]]
     ticks: list[tuple[int, int, str]]
+    diagonal: bool = False
 
 
 def _curve(title: str, lines: list[dict[str, Any]], key: str) -> Chart | None:
@@ -41,23 +47,55 @@ def _curve(title: str, lines: list[dict[str, Any]], key: str) -> Chart | None:
     return Chart(title, list(zip(x.round(1).tolist(), y.round(1).tolist(), strict=True)), ticks)
 
 
+def _shares_chart(title: str, points: np.ndarray, low: float, diagonal: bool = False) -> Chart:
+    """Both axes end at 1. The vertical one starts at `low`."""
+    points = points[np.unique(np.linspace(0, len(points) - 1, 200).astype(int))]
+    x, y = 55 + 395 * points[:, 0], 190 - 175 * (points[:, 1] - low) / (1 - low)
+    ticks = [(48, 19, "1"), (48, 194, f"{low:g}"), (58, 216, "0"), (256, 216, "0.5"), (450, 216, "1")]
+    return Chart(title, list(zip(x.round(1).tolist(), y.round(1).tolist(), strict=True)), ticks, diagonal)
+
+
+def _confidence_charts(review: Review) -> list[Chart]:
+    if review.reliability is None or review.coverage is None:
+        return []
+    lowest = min(math.floor(review.coverage[:, 1].min() * 10) / 10, 0.9)
+    return [
+        _shares_chart("Reliability diagram: accuracy against predicted probability", review.reliability, 0, True),
+        _shares_chart("Precision against coverage, the most confident rows first", review.coverage, lowest),
+    ]
+
+
 def _shown(value: Any, most: int = 600) -> str:
     text = number(value)
     return printable(text if len(text) <= most else text[:most] + "…")
 
 
-def _mistakes(records: Records, review: Review, predicted: list[str]) -> list[tuple]:
-    worst = [n for n in np.argsort(-review.error, kind="stable")[:_MOST_MISTAKES] if review.error[n] > 0]
-    return [
-        (records.table.lines[n], records.text(n), review.truth[n], predicted[n], float(review.error[n])) for n in worst
-    ]
+def _explanations(engine: Engine, task: Supervised, records: Records, review: Review) -> dict[int, Explanation]:
+    """Of the first mistakes, by their place among them, as far as the budget goes."""
+    rows = review.mistakes()[:_MOST_MISTAKES]
+    if not (len(rows) and can_explain(task) and review.predicted):
+        return {}
+    explainer, found = Explainer(task), {}
+    tokens_left = _EXPLAINING_BUDGET // sum(math.prod(weight.shape) for weight in task.weights.values())
+    for place, row in enumerate(explainer.encode(list(records.select(rows).inputs.values()))):
+        predicted = review.predicted[rows[place]]
+        if row.cost <= tokens_left and len(row.ids) <= MAX_TOKENS and sum(map(len, row.texts)) <= 10 * MAX_TOKENS:
+            tokens_left -= row.cost
+            found[place] = explainer.explain(engine, row, predicted if predicted in task.settings.labels else None)
+    return found
 
 
 def _page(
-    job: Job, task: Supervised, records: Records, results: dict[str, float], review: Review, predicted: list[str]
+    job: Job,
+    task: Supervised,
+    data: Prepared,
+    results: dict[str, float],
+    review: Review,
+    explanations: dict[int, Explanation],
 ) -> str:
+    records = data.records
     curves = [_curve("Training loss", job.history.training, "loss")]
-    curves += [_curve(key, job.history.evaluations, key) for key in (task.metric, "eval_loss")]
+    curves += [_curve(key, job.history.evaluations, key) for key in (task.main_metric(data), "eval_loss")]
     measure = "Error" if review.is_distance else "Confidence"
     return templating.render(
         "report.html",
@@ -70,7 +108,10 @@ def _page(
         review=review,
         class_header=_CLASS_HEADER,
         mistake_header=(records.table.unit.capitalize(), "Text", "True", "Predicted", measure),
-        mistakes=_mistakes(records, review, predicted),
+        mistakes=mistakes.listed(records, review)[:_MOST_MISTAKES],
+        mistakes_file=MISTAKES,
+        explanations=explanations,
+        confidence_charts=_confidence_charts(review),
     )
 
 
@@ -88,9 +129,13 @@ def _warn_of_a_useless_model(review: Review) -> None:
         log.warning(f"The model does no better than the majority class, at {truth.max() / total:.1%}. {_ADVICE}")
 
 
-def review(job: Job, task: Supervised, numbers: Any, data: Prepared, results: dict[str, float]) -> None:
-    found = task.review(numbers, data)
+def review(job: Job, engine: Engine, task: Supervised, numbers: Any, data: Prepared, results: dict[str, float]) -> None:
+    """Every worker calls this, since each takes its share of the explaining."""
+    found = mistakes.review(task, numbers, data)
     if found is None:
+        return
+    explanations = _explanations(engine, task, data.records, found) if job.results_dir else {}
+    if not job.devices.is_chief:
         return
     if found.classes:
         commonest = set(sorted(found.classes, key=lambda score: -score.support)[:_MOST_CLASSES])
@@ -100,7 +145,9 @@ def review(job: Job, task: Supervised, numbers: Any, data: Prepared, results: di
     _warn_of_a_useless_model(found)
 
     def write(path: str) -> None:
-        files.write_text(path, _page(job, task, data.records, results, found, task.predictions(numbers, data).shown))
+        files.write_text(path, _page(job, task, data, results, found, explanations))
 
     if path := job.write_beside_model(REPORT, write):
-        job.display.say(f"The report is in {path}.")
+        rows = mistakes.listed(data.records, found)
+        job.write_beside_model(MISTAKES, lambda path: mistakes.write(path, rows, found.is_distance))
+        job.display.say(f"The report is in {path}, and all the mistakes are in {MISTAKES} beside it.")

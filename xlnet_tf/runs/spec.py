@@ -10,7 +10,7 @@ from typing import Any
 from xlnet_tf import files
 from xlnet_tf.config import SIZES, DeviceConfig, ExportConfig, TableOptions, TextOptions, TrainConfig, schemas
 from xlnet_tf.config.fields import from_mapping
-from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions
+from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions, TuningOptions
 from xlnet_tf.config.model import ModelOptions
 from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.forms.parquet import import_pyarrow
@@ -50,6 +50,7 @@ class Spec:
 class FineTuneSpec(Spec):
     data: DataOptions
     tables: TableOptions
+    tuning: TuningOptions
     inputs: Mapping[str, Input]  # the user's own data, by its use: "train", "eval" or "predict"
     scores_predictions: bool  # whether data to predict is also scored, if it turns out to have labels
 
@@ -74,6 +75,8 @@ def _warn_of_unused(given: Mapping[str, Any], job: JobOptions) -> None:
     needs = [
         (["precision", "use_bfloat16"], runs_model, "on an export. For that, pass `export_precision=`"),
         (exporting, job.export_dir, "without `export_dir=`"),
+        (["folds"], given.get("find_label_errors"), "without `find_label_errors=True`"),
+        (["group_column"], job.do_eval or given.get("find_label_errors"), "without `do_eval=True`"),
         (["predict_format"], job.do_predict, "without `do_predict=True`"),
         (_ONLY_FOR_TRAINING, job.do_train, "without `do_train=True`"),
     ]
@@ -118,6 +121,7 @@ def _fine_tuning(
         **shared,
         data=from_mapping(DataOptions, values),
         tables=from_mapping(TableOptions, values),
+        tuning=from_mapping(TuningOptions, values),
         inputs=types.MappingProxyType(paths | dict(tables)),
         scores_predictions=values["task_type"] == QUESTION_ANSWERING,
     )
@@ -131,6 +135,13 @@ def _fine_tuning(
         (job.model_dir and job.do_eval) or not job.eval_all_ckpt,
         "`eval_all_ckpt=True` needs `do_eval=True` and a `model_dir=`.",
     )
+    for name in spec.tuning.requested:
+        require(job.do_eval, f"`{name}=` is fitted on the evaluation rows, so it needs `do_eval=True`.")
+    require(
+        not {"min_probability", "target_precision"} <= given.keys(),
+        "Give `min_probability=` or `target_precision=`, not both.",
+    )
+    require(job.do_train or not spec.data.find_label_errors, "`find_label_errors=True` needs `do_train=True`.")
     if not spec.data.task_name:
         require("predict" in spec.inputs or not job.do_predict, "`do_predict=True` needs a `predict_file=`.")
     return spec
@@ -152,6 +163,7 @@ def classify_spec(
     job, inputs = spec.job, spec.inputs
     if spec.data.task_name:
         named_task(name)
+        require(not spec.tables.group_column, "`group_column=` is for your own files, not for `task_name=`.")
         require(not inputs, "Give `task_name=` with `data_dir=`, or your own files, not both.")
         reads = job.do_train or job.do_eval or job.do_predict
         require(spec.data.data_dir or not reads, f'`task_name="{name}"` needs a `data_dir=`.')

@@ -116,7 +116,9 @@ def read_splits(
     if holds_out:
         rows = found.pop("train")
         if job.do_train:
-            found["train"], found["eval"] = rows.hold_out(spec.data.eval_fraction, spec.training.seed, cls.strata(rows))
+            found["train"], found["eval"] = held_out.split(
+                rows, spec.tables, spec.data.eval_fraction, spec.training.seed, cls.strata(rows)
+            )
             trained_on["held_out_rows"] = held_out.row_hashes(found["eval"])
             if stored.get("trained_on", {}).get("held_out_rows") != trained_on["held_out_rows"]:
                 held_out.warn_of_moved_split(found["train"], found["eval"], stored.get("trained_on", {}))
@@ -125,4 +127,5 @@ def read_splits(
         log.info(f"Holding out {len(found['eval']):,} of the {len(rows):,} rows for evaluation.")
     if "train" in found and "eval" in found:
         held_out.warn_of_overlap(found["train"], found["eval"])
+        held_out.warn_of_shared_groups(found["train"], found["eval"], spec.tables)
     return Splits(found, trained_on, whole)

@@ -7,7 +7,7 @@ from typing import Any
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data.readers import form_tasks, named_tasks
 from xlnet_tf.data.readers.forms import read_table
-from xlnet_tf.data.readers.labels import are_among, label_key
+from xlnet_tf.data.readers.labels import are_among, label_key, shared_labels
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table, is_number
@@ -16,7 +16,8 @@ from xlnet_tf.runs.job import Job
 from xlnet_tf.runs.spec import QUESTION_ANSWERING, FineTuneSpec
 from xlnet_tf.runs.splits import Splits
 from xlnet_tf.tasks import registry
-from xlnet_tf.tasks.supervised import Supervised
+from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.training.checkpoints import read_progress
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,10 @@ def _refuse_other_tasks_settings(spec: FineTuneSpec, cls: type[Supervised]) -> N
         for field in dataclasses.fields(task.Settings):
             is_set = spec.given.get(field.name, field.default) != field.default
             require(field.name in own or not is_set, f"`{field.name}=` does not go with the task {cls.name}.")
+    for name in spec.tuning.requested:
+        require(name in cls.tuning_options, f"`{name}=` does not go with the task {cls.name}.")
+    fits = cls.reader == "pairs" or not spec.tables.negative_column
+    require(fits, f'`negative_column=` is for `task_type="contrastive"`, not for {cls.name}.')
 
 
 def _settings_of_public_set(job: Job[FineTuneSpec], cls: type[Supervised], stored: dict[str, Any]) -> dict[str, Any]:
@@ -93,15 +98,16 @@ def _settings_of_public_set(job: Job[FineTuneSpec], cls: type[Supervised], store
 
 
 def _inherited(job: Job, cls: type[Supervised], stored: dict[str, Any], from_data: dict[str, Any]) -> dict[str, Any]:
-    """What a training run keeps of its starting model's settings: all, if the labels are that model's own."""
-    known = stored.get("labels", ()) if job.source and "labels" in job.source.task else ()
-    has_own_labels = known and are_among(from_data.get("labels", ()), known)
+    """What a training run keeps of its starting model's settings: all, if it has that model's labels, or adds some."""
     if job.starts_from_checkpoint:
         return stored
-    if "labels" in from_data and not has_own_labels:
-        return {}
-    # What was tuned for the old weights does not hold for the new ones.
-    return {name: value for name, value in stored.items() if name not in cls.tuned_settings}
+    known = stored.get("labels", ()) if job.source and "labels" in job.source.task else ()
+    dropped = {*cls.tuned_settings, *cls.earlier_settings}  # what was tuned holds for the old weights only
+    if "labels" in from_data and not (known and are_among(from_data["labels"], known)):
+        if not shared_labels(from_data["labels"], known):
+            return {}
+        dropped |= {"class_weights", "positive_label", "predict_threshold"}  # they are about the old set of labels
+    return {name: value for name, value in stored.items() if name not in dropped}
 
 
 def _say_what_changes(job: Job, cls: type[Supervised], stored: dict[str, Any], settings: Any) -> None:
@@ -115,9 +121,16 @@ def _say_what_changes(job: Job, cls: type[Supervised], stored: dict[str, Any], s
     changes = []
     for name, now in dataclasses.asdict(settings).items():
         was = getattr(before, name)
-        if name in job.source.task and was != now and name not in (*job.spec.given, *cls.tuned_settings):
+        if (
+            name in job.source.task
+            and was != now
+            and name not in (*job.spec.given, *cls.tuned_settings, *cls.earlier_settings)
+        ):
             was, now = (listing(x) if isinstance(x, tuple) else repr(x) for x in (was, now))
             changes.append(f"{name} from {was} to {now}")
+    dropped = [name for name in cls.tuned_settings if stored.get(name) is not None and name not in job.spec.given]
+    if dropped:
+        log.info(f"What was tuned for {origin} does not hold for new weights, and is dropped: {listing(dropped)}.")
     if changes:
         log.warning(f"The data is not what {origin} was trained on, so these change: {'; '.join(changes)}.")
 
@@ -137,14 +150,17 @@ def choose_settings(job: Job[FineTuneSpec], cls: type[Supervised], stored: dict[
         from_data = {"pair": "text_pair" in next(iter(splits.by_use.values())).inputs}
     if spec.data.task_name:
         from_data |= _settings_of_public_set(job, cls, stored)
+    if job.checkpoint:
+        fixed = read_progress(job.checkpoint).fixed
+        from_data |= {name: fixed.get(name, value) for name, value in cls.earlier_settings.items()}
     settings: Any = from_mapping(cls.Settings, {**spec.values, **kept, **spec.given, **from_data})
     if spec.job.do_train:
         _say_what_changes(job, cls, stored, settings)
     return settings
 
 
-def main_metric(spec: FineTuneSpec, cls: type[Supervised]) -> str:
+def main_metric(spec: FineTuneSpec, task: Supervised, evaluation: Prepared | None) -> str:
     named = named_tasks.NAMED_TASKS.get(spec.data.task_name or "")
-    if named and named.task == cls.name:
+    if named and named.task == task.name:
         return named.metric
-    return spec.given.get("target_eval_key", cls.metric)
+    return spec.given.get("target_eval_key", task.main_metric(evaluation) if evaluation else task.metric)

@@ -42,7 +42,7 @@ def _tokens(task: Task, core: Core) -> Signature:
 
     def tokens(**batch: tf.Tensor) -> Tensors:
         # Attention takes memory by the square of a row's length. A model for long documents reads it in segments.
-        fits = getattr(task.settings, "long_documents", False) or tf.shape(batch["input_ids"])[1] <= widest
+        fits = task.long_documents or tf.shape(batch["input_ids"])[1] <= widest
         with tf.control_dependencies([tf.debugging.Assert(fits, [f"input_ids is wider than the limit, {widest}."])]):
             return core(clean_tokens(task, {name: tf.identity(x) for name, x in batch.items()}))
 
@@ -141,6 +141,8 @@ def _description(task: Task) -> dict[str, Any]:
 def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
     text = config.takes_text
     task = model if config.export_precision == "float32" else plain_copy(model, config.export_precision)
+    if config.export_long_documents:
+        model, task = model.for_long_documents(), task.for_long_documents()
     # Only the backing variables are tracked. With a Keras model in it, an export fails in the C++ loader.
     root = tf.__internal__.tracking.AutoTrackable()
     root.variables = root.trainable_variables = [weight.value for weight in task.weights.values()]
@@ -166,6 +168,12 @@ def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
     _write_warm_up(folder, requests + [("tokens", sample_inputs(task, TOKENS, *shape)) for shape in shapes])
     files.write_json(os.path.join(folder, DESCRIPTION), _description(model))
     return functions
+
+
+def check(task: Task, config: ExportConfig) -> None:
+    """Refuses, before any training, an export that could not be written."""
+    if config.export_long_documents:
+        task.for_long_documents()
 
 
 def export(task: Task, export_dir: str, config: ExportConfig) -> str:

@@ -63,7 +63,7 @@ class Task(abc.ABC):
     Settings: ClassVar[type]  # a frozen dataclass, stored in the model folder
     per_token: ClassVar[tuple[str, ...]] = ()  # the outputs that have the tokens on axis 1
     packs: ClassVar[bool] = True  # whether the loss reaches the backbone through `read` alone, which allows packing
-    minimized: ClassVar[tuple[str, ...]] = ("eval_loss", "eval_perplexity")  # the metrics that are best when low
+    minimized: ClassVar[tuple[str, ...]] = ("eval_loss", "eval_perplexity", "eval_calibration_error")  # best when low
     free_settings: ClassVar[tuple[str, ...]] = ()  # those that training does not read, so a resumed run may change
 
     def __init__(
@@ -106,9 +106,18 @@ class Task(abc.ABC):
         return self.settings.max_seq_length
 
     @property
+    def long_documents(self) -> bool:
+        """Whether `outputs` takes rows of any length, and reads them in segments with memory."""
+        return False
+
+    @property
     def reach(self) -> int:
         """The longest distance between a token and one that it attends to."""
-        return self.max_length
+        return self.max_length * (2 if self.long_documents else 1)
+
+    def for_long_documents(self) -> "Task":
+        """The same weights, reading whole texts."""
+        raise XLNetError(f"`export_long_documents=True` is for models that embed texts, not for {self.name}.")
 
     def inputs(self) -> dict[str, tf.TensorSpec]:
         return {"text": TEXTS}

@@ -1,4 +1,4 @@
-"""Sentence vectors from pairs that belong together. The other pairs of a micro-batch are the negatives."""
+"""Sentence vectors from pairs that belong together. The other pairs of a micro-batch are negatives."""
 
 import logging
 from typing import ClassVar
@@ -12,8 +12,9 @@ from xlnet_tf.data.readers.labels import label_numbers
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed
-from xlnet_tf.model.heads import masked_mean
-from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy, flatten_groups, padding_mask, weighted_loss
+from xlnet_tf.model.masks import comparable
+from xlnet_tf.tasks import retrieval
+from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.labelling.regression import correlations
 from xlnet_tf.tasks.review import Review
@@ -23,6 +24,28 @@ from xlnet_tf.text import layout
 log = logging.getLogger(__name__)
 
 
+def _same(ids: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """Which rows are equal, [B, B]."""
+    return tf.reduce_all(tf.equal(comparable(ids)[:, None], comparable(other)), axis=-1)
+
+
+def _has_scores(data: Prepared) -> bool:
+    return data.extra is not None and bool(np.ptp(data.extra))
+
+
+def _cosines(vectors: np.ndarray) -> np.ndarray:
+    return (vectors[:, 0] * vectors[:, 1]).sum(axis=1)
+
+
+def _search(vectors: np.ndarray, records: Records) -> retrieval.Search:
+    passages, passage_vectors = records.inputs["text_pair"], vectors[:, 1]
+    if negatives := records.inputs.get("negative"):
+        given = [n for n, text in enumerate(negatives) if text.strip()]
+        passages = passages + [negatives[n] for n in given]
+        passage_vectors = np.concatenate([passage_vectors, vectors[given, 2]])
+    return retrieval.search(records.inputs["text"], vectors[:, 0], passages, passage_vectors)
+
+
 class Contrastive(Supervised, Encoder):
     name = "contrastive"
     Settings: ClassVar[type] = ContrastiveSettings
@@ -30,17 +53,31 @@ class Contrastive(Supervised, Encoder):
     reader = "pairs"
 
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
-        return tf.math.l2_normalize(masked_mean(self.read(batch, seed).hidden, padding_mask(batch)), axis=-1)
+        return tf.math.l2_normalize(self.mean_state(batch, seed), axis=-1)
 
     def outputs(self, batch: Batch) -> Tensors:
         return {"embedding": self.vectors(batch, None)}
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         """Each text must pick its partner, in both directions. So the loss depends on how a batch is split."""
+        ids, is_real = batch["input_ids"], batch["weight"] > 0
+        group = ids.shape[1]  # a query, its passage, and perhaps a hard negative
         vectors = self.vectors(flatten_groups(batch), seed)
-        cosines = tf.matmul(vectors[::2], vectors[1::2], transpose_b=True) / self.settings.temperature
-        partner, filler = tf.range(tf.shape(cosines)[0]), tf.where(batch["weight"] > 0, 0.0, -1e9)
-        losses = cross_entropy(partner, cosines + filler) + cross_entropy(partner, tf.transpose(cosines) + filler)
+        queries, partner = vectors[::group], tf.range(tf.shape(ids)[0])
+
+        def logits(member: int) -> tf.Tensor:
+            return tf.matmul(queries, vectors[member::group], transpose_b=True) / self.settings.temperature
+
+        # A copy of a query's passage is no negative, and neither is another passage of the same query.
+        also_belongs = _same(ids[:, 0], ids[:, 0]) | _same(ids[:, 1], ids[:, 1])
+        is_partner = tf.eye(tf.shape(ids)[0]) > 0
+        mask = tf.where(is_partner | (is_real & ~also_belongs), 0.0, -1e9)
+        cosines = logits(1)
+        to_passages = cosines + mask
+        if group == 3:
+            is_negative = is_real & (comparable(batch["length"][:, 2]) > 2) & ~_same(ids[:, 1], ids[:, 2])
+            to_passages = tf.concat([to_passages, logits(2) + tf.where(is_negative, 0.0, -1e9)], axis=1)
+        losses = cross_entropy(partner, to_passages) + cross_entropy(partner, tf.transpose(cosines) + mask)
         return weighted_loss(losses / 2, batch)
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
@@ -54,30 +91,33 @@ class Contrastive(Supervised, Encoder):
             log.info(f"Training on the {len(close):,} of {len(records):,} pairs with a score of {least} or more.")
             records, scores = records.select(close), scores[close]
         texts = [text for pair in zip(*records.inputs.values(), strict=True) for text in pair]
-        s = self.settings
-        examples = self.tokenized(
-            records, {"text": texts}, lambda x: layout.encode(self.tokenizer, [x["text"]], s.max_seq_length, s.keep), 2
-        )
-        return Prepared(records, examples, scores)
+
+        def encode(inputs: Tensors) -> layout.Row:
+            return layout.encode(self.tokenizer, [inputs["text"]], self.max_length, self.settings.keep)
+
+        return Prepared(records, self.tokenized(records, {"text": texts}, encode, len(records.inputs)), scores)
 
     def run(self, engine: Engine, data: Prepared) -> np.ndarray:
-        """The cosine of each pair."""
-        vectors = engine.outputs(data.examples)["embedding"]
-        return (vectors[::2] * vectors[1::2]).sum(axis=1)
+        """The vectors of each row's texts, [rows, 2 or 3, D]."""
+        return engine.outputs(data.examples)["embedding"].reshape(len(data.records), -1, self.config.d_model)
 
-    def check_evaluable(self, data: Prepared) -> None:
-        require(
-            data.extra is not None,
-            f"{data.records.table.path} has no scores to evaluate against. Give an `eval_file=` that has.",
-        )
+    def main_metric(self, data: Prepared) -> str:
+        return self.metric if _has_scores(data) else "eval_mrr"
 
     def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
-        return correlations(numbers, data.extra)
+        if _has_scores(data):
+            return correlations(_cosines(numbers), data.extra)
+        inputs = data.records.inputs
+        return retrieval.scores(inputs["text"], inputs["text_pair"], _search(numbers, data.records).rank)
 
     def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
-        return Predictions([str(cosine) for cosine in numbers], None, numbers[:, None].tolist())
+        cosines = _cosines(numbers)
+        return Predictions([str(cosine) for cosine in cosines], None, cosines[:, None].tolist())
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
-        """How far a pair's rank by cosine is from its rank by score."""
-        by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (numbers, data.extra))
+        """How far a pair's rank by cosine is from its rank by score; or how many wrong passages rank above its own."""
+        if not _has_scores(data):
+            found = _search(numbers, data.records)
+            return Review(data.records.inputs["text_pair"], found.wrong_above, is_distance=True, predicted=found.top)
+        by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (_cosines(numbers), data.extra))
         return Review([str(score) for score in data.extra], np.abs(by_cosine - by_score), is_distance=True)

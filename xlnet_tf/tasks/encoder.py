@@ -1,5 +1,6 @@
 """The backbone with no head: a vector for each text."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -11,6 +12,8 @@ from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.model.dropout import Seed, make_seed
 from xlnet_tf.model.heads import masked_mean
+from xlnet_tf.model.parts import sizes
+from xlnet_tf.tasks import documents
 from xlnet_tf.tasks.base import Core, Engine, Loss, Task, Tensors, padding_mask
 from xlnet_tf.text import layout
 
@@ -18,6 +21,16 @@ from xlnet_tf.text import layout
 class Encoder(Task):
     name = "encoder"
     Settings: ClassVar[type] = EncoderSettings
+    _long_documents = False
+
+    @property
+    def long_documents(self) -> bool:
+        return self._long_documents
+
+    def for_long_documents(self) -> Task:
+        task = copy.copy(self)
+        task._long_documents = True
+        return task
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         return []
@@ -28,11 +41,35 @@ class Encoder(Task):
     def evaluate(self, engine: Engine, data: Any) -> dict[str, float]:
         raise XLNetError("A backbone with no head has nothing to be scored by.")
 
+    def mean_state(self, batch: Batch, seed: Seed) -> tf.Tensor:
+        def in_one_pass() -> tf.Tensor:
+            return masked_mean(self.read(batch, seed).hidden, padding_mask(batch))
+
+        if not self.long_documents:
+            return in_one_pass()
+        fits = tf.shape(batch["input_ids"])[1] <= self.max_length
+        return tf.cond(fits, in_one_pass, lambda: self._mean_over_segments(batch))
+
+    def _mean_over_segments(self, batch: Batch) -> tf.Tensor:
+        def add(sums: tf.Tensor, part: Batch, exists: tf.Tensor, seed: Seed, **memory: Any) -> tuple:
+            output = self.read(part, seed, **memory)
+            real = tf.cast(padding_mask(part) & exists[:, None], tf.float32)[..., None]
+            states_and_count = tf.concat([tf.cast(output.hidden, tf.float32) * real, real], axis=-1)
+            return sums + tf.reduce_sum(states_and_count, axis=1), output.mems
+
+        zeros = tf.zeros([sizes(batch["input_ids"])[0], self.config.d_model + 1])
+        sums = documents.reduce_segments(self, batch, None, add, zeros)
+        return sums[:, :-1] / sums[:, -1:]
+
     def outputs(self, batch: Batch) -> Tensors:
-        return {"embedding": masked_mean(self.read(batch, None).hidden, padding_mask(batch))}
+        return {"embedding": self.mean_state(batch, None)}
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
-        row = layout.encode(self.tokenizer, [inputs["text"]], self.max_length, getattr(self.settings, "keep", "head"))
+        texts, keep = [inputs["text"]], getattr(self.settings, "keep", "head")
+        if self.long_documents:
+            row = layout.encode(self.tokenizer, texts, tf.int32.max, keep, documents.MAX_BYTES)
+        else:
+            row = layout.encode(self.tokenizer, texts, self.max_length, keep)
         return core(layout.pad(row)) | {"truncated": row.truncated}
 
     def reusable(self) -> Callable:

@@ -20,6 +20,14 @@ class Review(NamedTuple):
     classes: tuple[ClassScore, ...] = ()
     confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
     is_distance: bool = False  # whether `error` is how far off it is
+    predicted: list[str] | None = None  # where that is not `Predictions.shown`
+    reliability: np.ndarray | None = None  # [bins, 2]: the mean probability, and how often it came true
+    coverage: np.ndarray | None = None  # [thresholds, 2]: the share of rows above each, and their precision
+
+    def mistakes(self) -> np.ndarray:
+        """Their rows, the most confident or the largest first."""
+        order = np.argsort(-self.error, kind="stable")
+        return order[self.error[order] > 0]
 
 
 def _measure(count: int, truth: np.ndarray, predicted: np.ndarray, average: str | None) -> Any:

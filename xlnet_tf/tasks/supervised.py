@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.data.batching import Examples, Shuffled
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
@@ -38,6 +39,7 @@ class Predictions(NamedTuple):
     logits: list[Any]
     probabilities: dict[str, np.ndarray] | None = None  # by class
     json_files: dict[str, Any] | None = None  # by name, for a task whose prediction files are not tables
+    columns: dict[str, list[Any]] | None = None  # more for the table, by name
 
 
 class Tuning(NamedTuple):
@@ -48,8 +50,10 @@ class Tuning(NamedTuple):
 class Supervised(Task):
     reader: ClassVar[str] = "texts"  # a key of READERS
     metric: ClassVar[str] = "eval_accuracy"  # what the best checkpoint is best by
-    metric_notes: ClassVar[dict[str, str]] = {}
     tuned_settings: ClassVar[tuple[str, ...]] = ()  # those that `tune` chooses
+    tuning_options: ClassVar[tuple[str, ...]] = ()  # the fields of TuningOptions that `tune` reads
+    finds_label_errors: ClassVar[bool] = False  # whether its review says how doubtful each label is
+    earlier_settings: ClassVar[dict[str, Any]] = {}  # how a checkpoint was trained that is older than these settings
 
     # What each task provides
 
@@ -87,7 +91,13 @@ class Supervised(Task):
         label = data.records.labels[example] if data.records.labels else ""
         return ", ".join(label) if isinstance(label, list) else str(label)
 
-    def tune(self, numbers: Any, data: Prepared) -> Tuning | None:
+    def main_metric(self, data: Prepared) -> str:
+        return self.metric
+
+    def metric_notes(self) -> dict[str, str]:
+        return {}
+
+    def tune(self, numbers: Any, data: Prepared, options: TuningOptions) -> Tuning | None:
         """The settings that suit these evaluation rows best."""
         return None
 
@@ -106,7 +116,8 @@ class Supervised(Task):
     def continues(cls, stored: dict[str, Any], records: Records) -> bool:
         """Whether these rows are more of what a model with these settings was trained on."""
         if "labels" in (found := cls.settings_from(records)):
-            return labels.are_among(found["labels"], stored.get("labels", ()))
+            known = stored.get("labels", ())
+            return labels.are_among(found["labels"], known) or labels.are_among(known, found["labels"])
         return bool(records.columns) and records.columns == stored.get("trained_on", {}).get("columns")
 
     def in_parts(self, data: Prepared) -> Iterable[Prepared]:
@@ -116,7 +127,12 @@ class Supervised(Task):
         for start in range(0, len(data.records), size):
             stop = min(start + size, len(data.records))
             extra = None if data.extra is None else data.extra[start:stop]
-            yield Prepared(data.records.select(range(start, stop)), data.examples.part(start, stop), extra)
+            examples = data.examples.part(self.first_example(data, start), self.first_example(data, stop))
+            yield Prepared(data.records.select(range(start, stop)), examples, extra)
+
+    def first_example(self, data: Prepared, record: int) -> int:
+        """For a task that makes several examples of one record."""
+        return record
 
     # What they share
 

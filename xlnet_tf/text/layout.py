@@ -41,6 +41,24 @@ def cut(ids: tf.RaggedTensor, most: tf.Tensor | int, keep: str = "head") -> tf.R
     return tf.RaggedTensor.from_row_splits(tf.gather(ids.values, runs.values), runs.row_splits[::2], validate=False)
 
 
+def window_count(count: tf.Tensor, room: tf.Tensor | int, step: tf.Tensor | int) -> tf.Tensor:
+    return 1 + (tf.maximum(count - room, 0) + step - 1) // step
+
+
+def sliding_windows(
+    ids: tf.RaggedTensor, room: tf.Tensor, step: tf.Tensor
+) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+    """Windows of up to `room` ids, `step` apart, both [B]. Also each window's row, and where in that row it starts."""
+    count = lengths(ids)
+    numbers = tf.ragged.range(window_count(count, room, step))
+    owner = tf.cast(numbers.value_rowids(), tf.int32)
+    first = numbers.values * tf.gather(step, owner)
+    stop = tf.minimum(first + tf.gather(room, owner), tf.gather(count, owner))
+    base = tf.gather(tf.cast(ids.row_starts(), tf.int32), owner)
+    indices = tf.ragged.range(base + first, base + stop)
+    return indices.with_values(tf.gather(ids.values, indices.values)), owner, first
+
+
 def join(special: SpecialIds, parts: list[tf.RaggedTensor], truncated: tf.Tensor) -> Row:
     """The parts, each closed by `<sep>`, and then `<cls>`."""
     # Each token is sent to its place, since a ragged `concat` takes hundreds of ops.

@@ -20,6 +20,8 @@ from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
 from xlnet_tf.weights.model_dir import (
     CHECKPOINTS,
+    LABEL_ERRORS,
+    MISTAKES,
     MODEL,
     PROGRESS,
     REPORT,
@@ -171,5 +173,5 @@ def remove_run(model_dir: str) -> None:
     events = [
         os.path.join(EVENTS, name) for name in files.list_folder(os.path.join(model_dir, EVENTS)) if "tfevents" in name
     ]
-    for name in (MODEL, RESULTS, REPORT, *events):
+    for name in (MODEL, RESULTS, REPORT, MISTAKES, LABEL_ERRORS, *events):
         files.remove(os.path.join(model_dir, name))

@@ -1,9 +1,11 @@
 """Moving a task's weights to and from folders, sources and other tasks."""
 
 import dataclasses
+import functools
 import itertools
 import logging
 import os
+from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol
 
 import keras
@@ -11,12 +13,15 @@ import numpy as np
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
+from xlnet_tf.data.readers.labels import shared_labels
 from xlnet_tf.errors import listing, require
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights import folder, huggingface
-from xlnet_tf.weights.source import Source
+from xlnet_tf.weights.source import Reader, Source
 
 log = logging.getLogger(__name__)
+
+_OUTPUT_LAYER = ("logits/kernel", "logits/bias")
 
 
 class Saveable(Protocol):
@@ -102,6 +107,24 @@ def _has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
     return stored.get("label_count", 1) == (len(labels) or 1)
 
 
+def _for_other_labels(read: Reader, shared: Mapping[int, int], count: int) -> np.ndarray:
+    """A new label starts from the mean of the old ones, so a classifier does not choose it until it is trained."""
+    old = read()
+    new = np.repeat(old.mean(axis=-1, keepdims=True), count, axis=-1)
+    new[..., list(shared)] = old[..., list(shared.values())]
+    return new
+
+
 def load(task: Saveable, source: Source, *, may_be_fresh: bool) -> None:
-    skip = () if _has_same_outputs(task, source.task) else ("logits/kernel", "logits/bias")
+    labels, skip = getattr(task.settings, "labels", ()), list[str]()
+    if not _has_same_outputs(task, source.task):
+        shared = shared_labels(labels, source.task.get("labels", ())) if source.task.get("name") == task.name else {}
+        if shared and may_be_fresh:
+            log.info(f"Keeping the output weights of {len(shared):,} of the {len(labels):,} labels. The rest are new.")
+            readers = {
+                x: functools.partial(_for_other_labels, source.tensors[x], shared, len(labels)) for x in _OUTPUT_LAYER
+            }
+            source = dataclasses.replace(source, tensors=source.tensors | readers)
+        else:
+            skip += _OUTPUT_LAYER
     source.load_into(task.weights, may_be_fresh=may_be_fresh, skip=skip)

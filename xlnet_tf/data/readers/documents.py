@@ -4,7 +4,7 @@ import html
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.data.readers import decoding, records
@@ -17,7 +17,8 @@ MAX_RECORD = 2**27  # characters in one line of JSON Lines, which has to be pars
 JSON_SUFFIXES = ("jsonl", "ndjson", "json")
 
 
-def json_texts(path: str, file: TextIO, column: str) -> Iterator[str]:
+def json_texts(path: str, file: TextIO, column: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each line's text, and its other values."""
     for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD), ""), 1):
         where = f"{path}, line {number}"
         require(len(line) < MAX_RECORD, f"{where}: the record is over {MAX_RECORD:,} characters. Split it.")
@@ -27,20 +28,22 @@ def json_texts(path: str, file: TextIO, column: str) -> Iterator[str]:
             record = json.loads(line.lstrip("\ufeff"), strict=False)
         except (ValueError, RecursionError):
             raise XLNetError(f"{where}: not valid JSON. JSON Lines has one whole object on each line.") from None
+        others = {}
         if isinstance(record, dict):
             values = {name.strip().casefold(): value for name, value in record.items()}
             require(
                 column.casefold() in values,
                 f'{where}: no "{column}" among {listing(record)}. Name the key with `text_column=`.',
             )
+            others = {name: x for name, x in record.items() if name.strip().casefold() != column.casefold()}
             record = values[column.casefold()]
         require(isinstance(record, str), f'{where}: "{column}" is not a text.')
-        yield record
+        yield record, others
 
 
 def _json_lines(path: str, options: TextOptions) -> Iterator[str]:
     with decoding.open_text(path, options.encoding) as file:
-        yield from json_texts(path, file, options.text_column)
+        yield from (text for text, _ in json_texts(path, file, options.text_column))
 
 
 def _wiki_extractor(path: str, options: TextOptions) -> Iterator[str]:

@@ -105,3 +105,12 @@ def are_among(found: Iterable[str], known: Iterable[str]) -> bool:
     """Whether data has a model's own labels. Some of its numbers would not tell, since any task's may be 0 and 1."""
     found, known = set(map(label_key, found)), set(map(label_key, known))
     return found == known or (found < known and not all(map(is_number, found)))
+
+
+def shared_labels(labels: Sequence[str], known: Sequence[str]) -> dict[int, int]:
+    """For each of the labels that a model knows, its place among the model's. Numbers count only if all are there."""
+    places = {label_key(label): n for n, label in enumerate(known)}
+    shared = {n: places[label_key(label)] for n, label in enumerate(labels) if label_key(label) in places}
+    if len(shared) < len(known) and all(is_number(labels[n]) or label_key(labels[n]) == "o" for n in shared):
+        return {}  # any task may have 0 and 1, and any tagger O
+    return shared

@@ -13,6 +13,8 @@ _COMPLETION_NAMES = {
     "text": ("prompt", "source", "input", "text", "question"),
     "label": ("completion", "target", "output", "summary", "answer"),
 }
+_RETRIEVAL_NAMES = [("anchor", "positive"), ("query", "positive"), ("query", "document"), ("question", "answer")]
+_NEGATIVE_NAMES = ("negative", "hard_negative")
 
 
 def read_completions(source: Input, options: TableOptions, wanted: Wanted) -> Records:
@@ -30,10 +32,28 @@ def read_completions(source: Input, options: TableOptions, wanted: Wanted) -> Re
     return records.from_columns(table, columns, labels_are_texts=True)
 
 
+def _negative_column(table: tables.Table, options: TableOptions) -> int | None:
+    if options.negative_column == "none":
+        return None
+    return records.pick_column(table, "negative", options, Wanted(False), _NEGATIVE_NAMES)
+
+
 def read_pairs(source: Input, options: TableOptions, wanted: Wanted) -> Records:
-    """Pairs to train on need no scores."""
+    """Pairs need no scores, and may have a hard negative each."""
     table = read_table(source, options, wanted.labelled)
-    has_label_name = {*map(tables.key, table.names)} & (tables.LABEL_NAMES | tables.WEAKER_LABEL_NAMES)
-    has_scores = bool(options.label_column or has_label_name or (not table.header and len(table.names) > 2))
+    negative = _negative_column(table, options) if wanted.labelled else None
+    keys = [tables.key(name) for name in table.names]
+    usual = next((names for names in _RETRIEVAL_NAMES if set(names) <= set(keys)), None)
+    if usual and not (options.text_column or options.text_pair_column or wanted.columns):
+        wanted = wanted._replace(columns=dict(zip(("text", "text_pair"), usual, strict=True)))
+    texts = {records.pick_column(table, role, options, wanted) for role in ("text", "text_pair")} | {negative}
+    others = {name for n, name in enumerate(keys) if n not in texts}
+    has_label_name = others & (tables.LABEL_NAMES | tables.WEAKER_LABEL_NAMES)
+    has_third_column = not table.header and len(keys) > (2 if negative is None else 3)
+    has_scores = bool(options.label_column or has_label_name or has_third_column)
     wanted = wanted._replace(labelled=wanted.labelled and has_scores, pair=True)
-    return records.from_columns(table, records.choose_columns(table, options, wanted))
+    columns = records.choose_columns(table, options, wanted, reserved=[negative])
+    if negative is not None:
+        require(negative not in columns.values(), f"{table.path}: one column is named for two purposes.")
+        columns["negative"] = negative
+    return records.from_columns(table, columns)

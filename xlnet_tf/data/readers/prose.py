@@ -31,7 +31,7 @@ _LAYOUTS = {"sentences": "a sentence a line", "paragraphs": "a paragraph a line"
 
 def find_files(patterns: str, without: Collection[str] = ()) -> list[str]:
     """The files that comma-separated globs, files and folders name. `without` has the job's own outputs."""
-    found = []
+    found: list[str] = []
     for pattern in [patterns] if files.gfile.exists(patterns) else patterns.split(","):
         matches = [pattern] if files.gfile.exists(pattern) else sorted(files.gfile.glob(pattern))
         inside = [x for path in matches for x in (visible_files(path) if files.gfile.isdir(path) else [path])]

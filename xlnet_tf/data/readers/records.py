@@ -1,6 +1,7 @@
 """Which of a table's columns are the texts and the labels."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import logging
@@ -83,6 +84,10 @@ class Records:
             seen += len(rows)
             held += rows[: min(max(round(seen * share), 1) - len(held), len(rows) - 1)]
         require(held, f"{self.table.path} has too few rows to hold any out. Give `eval_file=`.")
+        return self.split(held)
+
+    def split(self, held: Any) -> tuple["Records", "Records"]:
+        """The other rows, and these."""
         rest = np.setdiff1d(np.arange(len(self)), held)
         return self.select(rest), dataclasses.replace(self.select(sorted(held)), held_out=True)
 
@@ -177,15 +182,25 @@ def _looks(table: Table, column: int) -> str:
     return "label" if distinct < len(cells) or len(cells) < 5 else "other"
 
 
-def choose_columns(table: Table, options: TableOptions, wanted: Wanted) -> dict[str, int]:
-    """The column for each role."""
+def group_column(table: Table, options: TableOptions) -> int | None:
+    """None where the table lacks it, as one to evaluate or to predict may."""
+    with contextlib.suppress(XLNetError):
+        return find_column(table, options.group_column, "group_column") if options.group_column else None
+    return None
+
+
+def choose_columns(
+    table: Table, options: TableOptions, wanted: Wanted, reserved: Sequence[int | None] = ()
+) -> dict[str, int]:
+    """The column for each role. Those `reserved` for something else are never guessed at."""
+    reserved = [*reserved, group_column(table, options)]
     keys, labelled, pair = [key(name) for name in table.names], wanted.labelled, wanted.pair
     roles = ("text", "text_pair", "label") if labelled else ("text", "text_pair")
     chosen = {role: n for role in roles if (n := pick_column(table, role, options, wanted)) is not None}
     require(len(set(chosen.values())) == len(chosen), f"{table.path}: one column is named for two purposes.")
 
     def free(names: Any = None, looks: tuple[str, ...] = ()) -> list[int]:
-        columns = [n for n in range(len(keys)) if n not in chosen.values()]
+        columns = [n for n in range(len(keys)) if n not in (*chosen.values(), *reserved)]
         return [n for n in columns if (keys[n] in names if names else _looks(table, n) in looks)]
 
     candidates: dict[str, list[int]] = {}
@@ -213,7 +228,7 @@ def choose_columns(table: Table, options: TableOptions, wanted: Wanted) -> dict[
         f"{table.path} has pairs of texts, but single ones are needed. Name one, with `text_column=`.",
     )
     if labelled and "label" not in chosen:
-        others = [n for n in range(len(keys)) if n not in chosen.values()]
+        others = [n for n in range(len(keys)) if n not in (*chosen.values(), *reserved)]
         labels = free(tables.LABEL_NAMES) or free(tables.WEAKER_LABEL_NAMES)
         if not labels and len(others) == 1:
             labels = others

@@ -1,5 +1,6 @@
 """A table, whatever form it was kept in, and the names that say what its columns are for."""
 
+import collections
 import itertools
 import re
 from dataclasses import dataclass, field
@@ -75,3 +76,12 @@ def key(name: str) -> str:
 
 def is_number(cell: Any) -> bool:
     return isinstance(cell, str) and bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """A name that stands twice gets a number, so that no column is lost."""
+    seen, found = collections.Counter[str](), []
+    for name in names:
+        seen[name] += 1
+        found.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return found

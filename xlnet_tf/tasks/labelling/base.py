@@ -13,14 +13,16 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import Logits, Summary
 from xlnet_tf.model.memory import Memory
+from xlnet_tf.model.parts import sizes
+from xlnet_tf.tasks import documents
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, weighted_loss
-from xlnet_tf.tasks.labelling import documents
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text import layout
 
 
 class Labelling(Supervised):
     Settings: ClassVar[type] = LabellingSettings
+    finds_label_errors = True
 
     # What each task provides
 
@@ -48,8 +50,12 @@ class Labelling(Supervised):
         return [self.summary, self.linear]
 
     @property
-    def reach(self) -> int:
-        return self.max_length * (2 if self.settings.long_documents else 1)
+    def long_documents(self) -> bool:
+        return self.settings.long_documents
+
+    def explained_values(self, logits: np.ndarray) -> np.ndarray:
+        """What an explanation measures a word's effect on, [B, labels or 1]."""
+        return logits
 
     def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
         # The loop over a long document's segments stops early, so padding costs it nothing.
@@ -64,8 +70,23 @@ class Labelling(Supervised):
 
     def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
         if self.settings.long_documents:
-            return self.linear(documents.summarize(self, batch, seed))
+            return self.linear(self._summarize_document(batch, seed))
         return self.linear(self.summarize(batch, seed)[0])
+
+    def _summarize_document(self, batch: Batch, seed: Seed) -> tf.Tensor:
+        """The maximum of all segments' summaries, [B, D].
+
+        Memory alone would not do: it reaches back only so far, and carries no gradient. Unlike a mean, the maximum
+        does not dilute one decisive segment among many.
+        """
+
+        def add(pooled: tf.Tensor, part: Batch, exists: tf.Tensor, seed: Seed, **memory: Any) -> tuple:
+            summary, new_memory = self.summarize(part, seed, **memory)
+            summary = tf.cast(summary, tf.float32)
+            return tf.where(exists[:, None] & (summary > pooled), summary, pooled), new_memory
+
+        lowest = tf.fill([sizes(batch["input_ids"])[0], self.config.d_model], -1e9)
+        return documents.reduce_segments(self, batch, seed, add, lowest)
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         return weighted_loss(self.losses(self.logits(batch, seed), batch), batch)

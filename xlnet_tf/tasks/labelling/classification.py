@@ -1,9 +1,8 @@
 """One label for each text or pair."""
 
-import logging
-import math
 from typing import Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -14,18 +13,17 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Tensors, cross_entropy
-from xlnet_tf.tasks.labelling.base import Labelling
-from xlnet_tf.tasks.review import Review, review_choices
+from xlnet_tf.tasks.labelling import class_weights
+from xlnet_tf.tasks.labelling.confidence import Classifier
+from xlnet_tf.tasks.review import Review, class_scores, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared
 
-log = logging.getLogger(__name__)
 
-
-class Classification(Labelling):
+class Classification(Classifier):
     name = "classification"
     Settings: ClassVar[type] = ClassificationSettings
     reader = "classes"
-    free_settings = ("predict_threshold",)
+    free_settings = (*Classifier.free_settings, "predict_threshold", "positive_label")
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -55,11 +53,7 @@ class Classification(Labelling):
         if self.settings.class_weights == "balanced":
             counts = np.bincount(ids, minlength=len(known))
             return (len(ids) / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
-        weights = np.ones(len(known), np.float32)
-        for label, _, weight in (item.rpartition("=") for item in self.settings.class_weights.split(",")):
-            valid = label and is_number(weight) and 0 <= float(weight) < math.inf
-            require(valid, "`class_weights=` is `balanced`, or a list such as spam=3,ham=1.")
-            weights[labels.label_ids([label], known, lambda _: "`class_weights=`")] = float(weight)
+        weights = class_weights.parse(self.settings.class_weights, known)
         require(weights[ids].any(), "`class_weights=` gives every row a weight of 0, so nothing would be learned.")
         return weights
 
@@ -72,22 +66,47 @@ class Classification(Labelling):
 
     def decode(self, logits: tf.Tensor) -> Tensors:
         label = tf.gather(tf.constant(self.settings.labels), self.choose(logits))
-        return {"label": label, "probabilities": tf.nn.softmax(logits), "logits": logits}
+        return {"label": label, "probabilities": self.probabilities(logits), "logits": logits} | self.abstention(logits)
 
-    def _chosen(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chosen = self.choose(logits).numpy()
-        return chosen, tf.nn.softmax(logits).numpy()[np.arange(len(logits)), chosen]
+    def explained_values(self, logits: np.ndarray) -> np.ndarray:
+        """Each class's log-odds, which unlike its probability does not saturate."""
+        from scipy.special import log_softmax, logsumexp  # slow to import
+
+        log_probs = log_softmax(np.asarray(self.calibrated(logits), np.float64), axis=1)
+        is_top = np.arange(logits.shape[1]) == log_probs.argmax(axis=1)[:, None]
+        all_but_top = logsumexp(np.where(is_top, -np.inf, log_probs), axis=1, keepdims=True)
+        all_but_own = np.log1p(-np.exp(np.where(is_top, -np.inf, log_probs)))
+        return log_probs - np.where(is_top, all_but_top, all_but_own)
 
     def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
-        chosen, confidence = self._chosen(numbers)
-        labels = self.settings.labels
-        probabilities = dict(zip(labels, tf.nn.softmax(numbers).numpy().T, strict=True))
-        return Predictions([labels[n] for n in chosen], confidence, numbers.tolist(), probabilities)
+        names = self.settings.labels
+        return Predictions(
+            [names[n] for n in self.choose(numbers).numpy()],
+            self.confidence(numbers).numpy(),
+            numbers.tolist(),
+            dict(zip(names, self.probabilities(numbers).numpy().T, strict=True)),
+            columns=self.abstention_column(numbers),
+        )
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
-        if len(self.settings.labels) == 2:
-            log.info(f"eval_f1 is that of the second label, {self.settings.labels[1]!r}.")
-        return review_choices(self.settings.labels, data.examples.fields["label"], *self._chosen(numbers))
+        names, truth = self.settings.labels, data.examples.fields["label"]
+        review = review_choices(names, truth, self.choose(numbers).numpy(), self.confidence(numbers).numpy())
+        return self.with_curves(review, numbers, truth)
+
+    def _positive(self) -> int:
+        given = self.settings.positive_label or self.settings.labels[1]
+        return int(labels.label_ids([given], self.settings.labels, lambda _: "`positive_label=`")[0])
+
+    def make_heads(self, precision: str) -> list[keras.Layer]:
+        if self.settings.positive_label:
+            self._positive()  # refuses an unknown one before any training
+        return super().make_heads(precision)
+
+    def metric_notes(self) -> dict[str, str]:
+        if len(self.settings.labels) != 2:
+            return {}
+        note = f"for the class {self.settings.labels[self._positive()]!r}"
+        return dict.fromkeys(("eval_f1", "eval_precision", "eval_recall", "eval_average_precision"), note)
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         from sklearn import metrics  # slow to import
@@ -98,4 +117,13 @@ class Classification(Labelling):
             "eval_macro_f1": metrics.f1_score(truth, chosen, average="macro", zero_division=0),
             "eval_matthews_corrcoef": metrics.matthews_corrcoef(truth, chosen) if len({*truth, *chosen}) > 1 else 0,
         }
-        return scores | ({"eval_f1": metrics.f1_score(truth, chosen, zero_division=0)} if logits.shape[1] == 2 else {})
+        if logits.shape[1] != 2:
+            return scores
+        positive = self._positive()
+        binary = class_scores(self.settings.labels, truth, chosen)[positive]
+        scores |= {"eval_f1": binary.f1, "eval_precision": binary.precision, "eval_recall": binary.recall}
+        if 0 < binary.support < len(truth):  # otherwise there is no ranking to judge
+            lead = logits[:, positive] - logits[:, 1 - positive]
+            scores["eval_roc_auc"] = metrics.roc_auc_score(truth == positive, lead)
+            scores["eval_average_precision"] = metrics.average_precision_score(truth == positive, lead)
+        return scores

@@ -1,28 +1,38 @@
 """Any number of labels for each text or pair."""
 
+import dataclasses
 import itertools
+import logging
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.tasks import MultiLabelSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Tensors
-from xlnet_tf.tasks.labelling.base import Labelling
+from xlnet_tf.tasks.labelling import class_weights
+from xlnet_tf.tasks.labelling.confidence import OPTIMISTIC, Classifier
 from xlnet_tf.tasks.review import Review, average_score, class_scores
-from xlnet_tf.tasks.supervised import Predictions, Prepared
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Tuning
+
+log = logging.getLogger(__name__)
+
+_LEAST_POSITIVES = 5  # a threshold tuned on fewer rows would fit their noise
 
 
-class MultiLabel(Labelling):
+class MultiLabel(Classifier):
     name = "multi_label"
     Settings: ClassVar[type] = MultiLabelSettings
     reader = "label_lists"
     metric = "eval_micro_f1"
-    free_settings = ("predict_threshold",)
+    tuned_settings = (*Classifier.tuned_settings, "label_thresholds")
+    tuning_options = (*Classifier.tuning_options, "tune_thresholds")
+    free_settings = (*tuned_settings, "predict_threshold")
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -36,41 +46,101 @@ class MultiLabel(Labelling):
         ids = labels.label_ids([*itertools.chain(*lists)], self.settings.labels, lambda n: records.table.where(rows[n]))
         marks = np.zeros((len(lists), len(self.settings.labels)), bool)
         marks[rows, ids] = True
-        return {"label": marks}
+        if not (training and self.settings.class_weights):
+            return {"label": marks}
+        return {"label": marks, "class_weight": np.where(marks, self._positive_weights(marks), np.float32(1))}
+
+    def _positive_weights(self, marks: np.ndarray) -> np.ndarray:
+        """A label's weight counts where the label is present."""
+        if self.settings.class_weights != "balanced":
+            return class_weights.parse(self.settings.class_weights, self.settings.labels)
+        present = marks.sum(axis=0)
+        return (np.maximum(len(marks) - present, 1) / np.maximum(present, 1)).astype(np.float32)
 
     def initialize_head(self, data: Prepared) -> None:
         """Starts at the labels' frequencies. From even odds, the model would saturate its tanh to say "no" to all."""
         if not self.linear.bias.numpy().any():
-            share = (data.examples.fields["label"].sum(axis=0) + 1) / (len(data.examples) + 2)
-            self.linear.bias.assign(np.log(share / (1 - share)))
+            marks = data.examples.fields["label"]
+            present = (marks * data.examples.fields.get("class_weight", 1)).sum(axis=0)
+            self.linear.bias.assign(np.log((present + 1) / ((~marks).sum(axis=0) + 1)))
 
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
-        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(batch["label"], tf.float32), logits), -1)
+        each = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(batch["label"], tf.float32), logits)
+        return tf.reduce_mean(each * batch.get("class_weight", 1.0), axis=-1)
+
+    def choose(self, logits: tf.Tensor) -> tf.Tensor:
+        thresholds = np.add(self.settings.label_thresholds or 0.0, self.settings.predict_threshold)
+        return tf.greater(logits, tf.constant(thresholds, tf.float32))
+
+    def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(self.calibrated(logits))
+
+    def confidence(self, logits: tf.Tensor) -> tf.Tensor:
+        """That of the least sure of the row's decisions."""
+        return self.probabilities(tf.reduce_min(tf.where(self.choose(logits), logits, -logits), axis=1))
+
+    def forecasts(self, logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.probabilities(logits).numpy().ravel(), truth.ravel()
+
+    def explained_values(self, logits: np.ndarray) -> np.ndarray:
+        return np.asarray(self.calibrated(logits))
 
     def decode(self, logits: tf.Tensor) -> Tensors:
-        given = tf.where(logits > self.settings.predict_threshold, [f"{x}," for x in self.settings.labels], "")
+        given = tf.where(self.choose(logits), [f"{x}," for x in self.settings.labels], "")
         joined = tf.strings.regex_replace(tf.strings.reduce_join(given, axis=1), ",$", "")
-        return {"labels": joined, "probabilities": tf.sigmoid(logits), "logits": logits}
+        return {"labels": joined, "probabilities": self.probabilities(logits), "logits": logits} | self.abstention(
+            logits
+        )
 
     def _shown(self, marks: np.ndarray) -> list[str]:
         return [",".join(itertools.compress(self.settings.labels, row)) for row in marks]
 
     def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
-        """The confidence is that of the least sure of the row's decisions."""
-        given = numbers > self.settings.predict_threshold
-        confidence = tf.sigmoid(np.where(given, numbers, -numbers).min(axis=1)).numpy()
-        probabilities = dict(zip(self.settings.labels, tf.sigmoid(numbers).numpy().T, strict=True))
-        return Predictions(self._shown(given), confidence, numbers.tolist(), probabilities)
+        return Predictions(
+            self._shown(self.choose(numbers).numpy()),
+            self.confidence(numbers).numpy(),
+            numbers.tolist(),
+            dict(zip(self.settings.labels, self.probabilities(numbers).numpy().T, strict=True)),
+            columns=self.abstention_column(numbers),
+        )
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
-        truth, given = data.examples.fields["label"], numbers > self.settings.predict_threshold
-        error = np.where(given != truth, tf.sigmoid(np.abs(numbers)), 0).max(axis=1)
-        return Review(self._shown(truth), error, class_scores(self.settings.labels, truth, given))
+        truth, given = data.examples.fields["label"], self.choose(numbers).numpy()
+        error = np.where(given != truth, self.probabilities(np.where(given, numbers, -numbers)), 0).max(axis=1)
+        review = Review(self._shown(truth), error, class_scores(self.settings.labels, truth, given))
+        return self.with_curves(review, numbers, truth)
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-        given, count = logits > self.settings.predict_threshold, len(self.settings.labels)
+        given, count = self.choose(logits).numpy(), len(self.settings.labels)
         return {
             "eval_micro_f1": average_score(count, truth, given, "micro").f1,
             "eval_macro_f1": average_score(count, truth, given, "macro").f1,
             "eval_accuracy": np.mean((given == truth).all(axis=1)),
         }
+
+    def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions) -> Tuning:
+        if not options.tune_thresholds:
+            return super().tune(numbers, data, options)
+        truth, shift = data.examples.fields["label"], self.settings.predict_threshold
+        is_common = truth.sum(axis=0) >= _LEAST_POSITIVES
+        thresholds = [0.0] * len(is_common)
+        for n in np.flatnonzero(is_common):
+            thresholds[n] = _best_f1_threshold(numbers[:, n], truth[:, n]) - shift
+        log.info(
+            f"Tuned the thresholds of the {is_common.sum():,} of {len(is_common):,} labels that "
+            f"{_LEAST_POSITIVES} or more evaluation rows have."
+        )
+        self.settings = dataclasses.replace(self.settings, label_thresholds=tuple(thresholds))
+        settings, notes = super().tune(numbers, data, options)
+        notes |= dict.fromkeys(("eval_micro_f1", "eval_macro_f1", "eval_accuracy"), OPTIMISTIC)
+        return Tuning(settings | {"label_thresholds": thresholds}, notes)
+
+
+def _best_f1_threshold(logits: np.ndarray, truth: np.ndarray) -> float:
+    from sklearn.metrics import precision_recall_curve  # slow to import
+
+    precision, recall, values = precision_recall_curve(truth, logits)
+    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+    best = f1[:-1].argmax()
+    below = values[best - 1] if best else values[0] - 1
+    return (float(values[best]) + float(below)) / 2

@@ -12,7 +12,7 @@ from xlnet_tf.data.readers.choices import MAX_OPTIONS
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
-from xlnet_tf.tasks.labelling.base import Labelling
+from xlnet_tf.tasks.labelling.confidence import Classifier
 from xlnet_tf.tasks.review import Review, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared
 from xlnet_tf.text import layout
@@ -40,7 +40,7 @@ def _present(logits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.range(tf.shape(logits)[1]) < count[:, None], logits, _ABSENT)
 
 
-class MultipleChoice(Labelling):
+class MultipleChoice(Classifier):
     name = "multiple_choice"
     Settings: ClassVar[type] = ChoiceSettings
     reader = "choices"
@@ -92,9 +92,12 @@ class MultipleChoice(Labelling):
         logits = super().run(engine, data).reshape(len(data.records), -1)
         return _present(logits, data.examples.fields["option_count"]).numpy()
 
+    def choose(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.argmax(logits, axis=1, output_type=tf.int32)
+
     def decode(self, logits: tf.Tensor) -> Tensors:
-        choice = tf.argmax(logits, axis=1, output_type=tf.int32)
-        return {"choice": choice, "probabilities": tf.nn.softmax(logits), "logits": logits}
+        outputs = {"choice": self.choose(logits), "probabilities": self.probabilities(logits), "logits": logits}
+        return outputs | self.abstention(logits)
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         options = inputs["options"][:, :MAX_OPTIONS]
@@ -117,13 +120,15 @@ class MultipleChoice(Labelling):
         logits = [
             row[:count].tolist() for row, count in zip(numbers, data.examples.fields["option_count"], strict=True)
         ]
-        probabilities = tf.nn.softmax(numbers).numpy()
+        probabilities = self.probabilities(numbers).numpy()
         by_option = dict(zip(_NAMES, probabilities.T, strict=False))
-        return Predictions([_NAMES[n] for n in numbers.argmax(1)], probabilities.max(1), logits, by_option)
+        shown = [_NAMES[n] for n in numbers.argmax(1)]
+        return Predictions(shown, probabilities.max(1), logits, by_option, columns=self.abstention_column(numbers))
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
-        confidence = tf.nn.softmax(numbers).numpy().max(1)
-        return review_choices(_NAMES[: numbers.shape[1]], data.examples.fields["label"], numbers.argmax(1), confidence)
+        truth, confidence = data.examples.fields["label"], self.confidence(numbers).numpy()
+        review = review_choices(_NAMES[: numbers.shape[1]], truth, numbers.argmax(1), confidence)
+        return self.with_curves(review, numbers, truth)
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         return {"eval_accuracy": np.mean(logits.argmax(1) == truth)}

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.tasks import AnswerSettings
 from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.readers.records import Records
@@ -46,7 +47,6 @@ class QuestionAnswering(Supervised):
     Settings: ClassVar[type] = AnswerSettings
     reader = "questions"
     metric = "best_f1"
-    metric_notes: ClassVar = dict.fromkeys(("best_exact", "best_f1"), "tuned on these questions")
     tuned_settings = ("null_threshold",)
     free_settings = ("max_answer_length", "n_best_size", "start_n_top", "end_n_top", "null_threshold")
 
@@ -159,7 +159,8 @@ class QuestionAnswering(Supervised):
             parts.append(examples.with_fields(start=start, end=end))
         return Examples.join(parts)
 
-    def run(self, engine: Engine, data: Prepared) -> Answers:
+    def run(self, engine: Engine, data: Prepared, n_best_size: int | None = None) -> Answers:
+        size = n_best_size or self.settings.n_best_size
         beams, contexts = engine.outputs(data.examples), iter(data.records.inputs["context"])
         answers, odds, done = Answers([], np.empty(0), []), [], 0
         for part in data.extra:
@@ -172,14 +173,15 @@ class QuestionAnswering(Supervised):
             for n, (start, end) in enumerate(zip(best["start"], best["end"], strict=True)):
                 context = next(contexts)
                 answers.spans.append(context[start:end])
-                answers.n_best.append(self._n_best(context, {name: x[n].ravel() for name, x in by_question.items()}))
+                own = {name: x[n].ravel() for name, x in by_question.items()}
+                answers.n_best.append(self._n_best(context, own, size))
             odds.append(best["null_odds"])
         return answers._replace(null_odds=np.concatenate(odds).astype(float))
 
-    def _n_best(self, context: str, spans: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    def _n_best(self, context: str, spans: dict[str, np.ndarray], size: int) -> list[dict[str, Any]]:
         best: dict[str, dict[str, Any]] = {}
         for n in np.argsort(-spans["score"], kind="stable"):
-            if len(best) == self.settings.n_best_size or spans["score"][n] <= (windows.UNLIKELY if best else -np.inf):
+            if len(best) == size or spans["score"][n] <= (windows.UNLIKELY if best else -np.inf):
                 break
             entry = {name: spans[name][n].item() for name in ("start_log_prob", "end_log_prob", "start", "end")}
             best.setdefault(context[entry["start"] : entry["end"]], entry)
@@ -201,7 +203,10 @@ class QuestionAnswering(Supervised):
             results["null_threshold"] = self.settings.null_threshold
         return results
 
-    def tune(self, numbers: Answers, data: Prepared) -> Tuning | None:
+    def metric_notes(self) -> dict[str, str]:
+        return dict.fromkeys(("best_exact", "best_f1"), "tuned on these questions")
+
+    def tune(self, numbers: Answers, data: Prepared, options: TuningOptions) -> Tuning | None:
         results, best = self._score(numbers, data)
         if "NoAns_total" not in results:
             return None

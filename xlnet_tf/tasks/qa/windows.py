@@ -22,10 +22,6 @@ class Windows(NamedTuple):
     truncated: tf.Tensor  # [B]
 
 
-def _window_count(count: tf.Tensor, room: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-    return 1 + (tf.maximum(count - room, 0) + step - 1) // step
-
-
 def make_windows(tokenizer: Tokenizer, settings: Any, question: tf.Tensor, context: tf.Tensor) -> Windows:
     distinct, which = tf.unique(context)
     pieces = tokenizer.tokenize_with_offsets(layout.clip(distinct))
@@ -38,15 +34,9 @@ def make_windows(tokenizer: Tokenizer, settings: Any, question: tf.Tensor, conte
     asked = layout.cut(whole, min(settings.max_query_length, space * 3 // 4))
     count, room = layout.lengths(ids), space - layout.lengths(asked)
     step = tf.minimum(room, settings.doc_stride)  # a longer stride would skip text
-    numbers = tf.ragged.range(_window_count(count, room, step))
-    owner = tf.cast(numbers.value_rowids(), tf.int32)
-    first = numbers.values * tf.gather(step, owner)
-    base = tf.gather(tf.cast(ids.row_starts(), tf.int32), owner)
-    positions = tf.ragged.range(
-        base + first, base + tf.minimum(first + tf.gather(room, owner), tf.gather(count, owner))
-    )
+    passages, owner, first = layout.sliding_windows(ids, room, step)
     cut = (layout.lengths(asked) < layout.lengths(whole)) | layout.is_clipped(context)
-    parts = [positions.with_values(tf.gather(ids.values, positions.values)), tf.gather(asked, owner)]
+    parts = [passages, tf.gather(asked, owner)]
     return Windows(
         layout.join(tokenizer.special, parts, tf.gather(cut, owner)), owner, first, room, count, starts, ends, cut
     )
@@ -59,7 +49,7 @@ def _has_most_context(windows: Windows, stride: int, token: tf.Tensor) -> tf.Ten
     reach = tf.reduce_max(tf.pad(windows.room, [[0, 1]])) // stride + 1
     first = windows.first[:, None, None] + tf.range(-reach, reach + 1) * step  # the window, amid its neighbours
     length, before = tf.minimum(room, count - first), token[..., None] - first
-    holds = (first >= 0) & (first < _window_count(count, room, step) * step) & (before >= 0) & (before < length)
+    holds = (first >= 0) & (first < layout.window_count(count, room, step) * step) & (before >= 0) & (before < length)
     score = tf.where(holds, 100 * tf.minimum(before, length - 1 - before) + length, -1)
     earlier_best = tf.reduce_max(score[..., :reach], axis=-1)
     return (score[..., reach] > earlier_best) & (score[..., reach] >= tf.reduce_max(score, axis=-1))

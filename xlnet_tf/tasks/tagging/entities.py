@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.tasks.base import Tensors
-from xlnet_tf.text import layout
+from xlnet_tf.text import layout, normalize
 from xlnet_tf.text.tokenizer import WORD_START, Pieces
 
 _TAG = re.compile(r"([BIMESLU])[-_](.+)", re.IGNORECASE)
@@ -43,11 +43,28 @@ def spans(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     return {(kind, first, last) for kind, first, last in found}
 
 
-def decode(texts: tf.Tensor, pieces: Pieces, tags: tf.Tensor, labels: Sequence[str], vocabulary: list[str]) -> Tensors:
-    """The same rules in a graph, on raw text. `tags` has one entry for each of `pieces.ids.values`."""
+def best_tags(logits: tf.Tensor, is_first: tf.Tensor, labels: Sequence[str]) -> tf.Tensor:
+    return tf.argmax(logits, axis=-1, output_type=tf.int32)
+
+
+def _slices(texts: tf.Tensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor) -> tf.Tensor:
+    """`text[start:end]` for each of `starts.values`, with no copy of the text for each."""
+    codes = normalize.decode(tf.strings.unicode_transcode(layout.clip(texts), "UTF-8", "UTF-8"))
+    base = tf.gather(tf.cast(codes.row_starts(), tf.int32), starts.value_rowids())
+    indices = tf.ragged.range(base + starts.values, base + ends.values)
+    return normalize.encode(indices.with_values(tf.gather(codes.values, indices.values)))
+
+
+def decode(
+    texts: tf.Tensor, pieces: Pieces, logits: tf.Tensor, labels: Sequence[str], vocabulary: list[str]
+) -> Tensors:
+    """The same rules in a graph, on raw text. `logits` has a row for each of `pieces.ids.values`.
+
+    An entity's score is the mean probability of its words' tags.
+    """
     solid = pieces.ends.values > pieces.starts.values
     ids, starts, ends = (layout.keep_where(x, solid) for x in pieces)
-    tags, first = tf.boolean_mask(tags, solid), tf.equal(layout.positions(ids), 0)
+    logits, first = tf.boolean_mask(logits, solid), tf.equal(layout.positions(ids), 0)
 
     def before(x: tf.Tensor) -> tf.Tensor:
         return tf.concat([x[:1], x[:-1]], axis=0)
@@ -60,7 +77,10 @@ def decode(texts: tf.Tensor, pieces: Pieces, tags: tf.Tensor, labels: Sequence[s
     gap = first | (starts.values > before(ends.values))
     joins, open_ended = ([bool(letter.match(piece.strip(WORD_START)[at:])) for piece in vocabulary] for at in (0, -1))
     new_word = gap | ~(of(joins, ids.values) & before(of(open_ended, ids.values)))
-    tags = tf.gather(tf.boolean_mask(tags, new_word), tf.cumsum(tf.cast(new_word, tf.int32)) - 1)
+    word, word_logits = tf.cumsum(tf.cast(new_word, tf.int32)) - 1, tf.boolean_mask(logits, new_word)
+    word_tags = best_tags(word_logits, tf.boolean_mask(first, new_word), labels)
+    word_probabilities = tf.gather(tf.nn.softmax(word_logits), word_tags, batch_dims=1)
+    tags = tf.gather(word_tags, word)
 
     named = are_entities(labels)
     prefixes, kinds = zip(*(parse(label) if named else ("", label) for label in labels), strict=True)
@@ -70,12 +90,15 @@ def decode(texts: tf.Tensor, pieces: Pieces, tags: tf.Tensor, labels: Sequence[s
     wanted = tf.not_equal(kind, "")
     last = tf.concat([begins[1:], tf.ones_like(begins[:1])], axis=0)
     start, end = layout.keep_where(starts, begins & wanted), layout.keep_where(ends, last & wanted)
-    # Each span gets its own copy of its text, so first drop what lies beyond the last piece.
-    read = tf.maximum(tf.math.unsorted_segment_max(ends.values, ends.value_rowids(), ends.nrows()), 0)
-    texts = layout.characters(texts, tf.zeros_like(read), read)
-    text = layout.characters(tf.gather(texts, start.value_rowids()), start.values, end.values)
+    span, spans = tf.cumsum(tf.cast(begins, tf.int32)) - 1, tf.reduce_sum(tf.cast(begins, tf.int32))
+    weight = tf.cast(new_word, tf.float32)
+    sums = [
+        tf.math.unsorted_segment_sum(x, span, spans) for x in (weight * tf.gather(word_probabilities, word), weight)
+    ]
+    scores = tf.boolean_mask(sums[0] / sums[1], tf.boolean_mask(wanted, begins))
     return {
-        "entities": start.with_values(text).to_tensor(),
+        "entities": start.with_values(_slices(texts, start, end)).to_tensor(),
+        "scores": start.with_values(scores).to_tensor(),
         "labels": start.with_values(tf.boolean_mask(kind, begins & wanted)).to_tensor(),
         "starts": start.to_tensor(),
         "ends": end.to_tensor(),

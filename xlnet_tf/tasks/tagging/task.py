@@ -1,10 +1,11 @@
 """A tag for each word: names, or parts of speech."""
 
+import bisect
 import dataclasses
 import itertools
 import logging
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
@@ -22,10 +23,25 @@ from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entrop
 from xlnet_tf.tasks.review import Review, average_score, class_scores, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, as_examples, chunks
 from xlnet_tf.tasks.tagging import entities
+from xlnet_tf.tasks.tagging.windows import Windows, make_windows
 from xlnet_tf.text import layout
-from xlnet_tf.text.tokenizer import Pieces
+from xlnet_tf.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
+
+
+class Alignment(NamedTuple):
+    """How one text's words, tokens and windows correspond."""
+
+    piece: np.ndarray  # for each word, the token that covers its start, or -1
+    began: np.ndarray  # for each word, whether that token began earlier
+    places: np.ndarray  # for each token: its window, counted from `first_window`, and its position there
+    tags: np.ndarray  # for each token, counted from 1; 0 where it has none
+    first_window: int
+
+
+def _non_spaces(text: str) -> list[int]:
+    return [n for n, character in enumerate(text) if not character.isspace()]
 
 
 def _texts_and_word_starts(records: Records) -> tuple[Sequence[str], Sequence[np.ndarray]]:
@@ -56,6 +72,8 @@ class Tagging(Supervised):
     reader = "tags"
     metric = "eval_f1"
     per_token = ("logits",)
+    finds_label_errors = True
+    earlier_settings: ClassVar = {"train_on_all_windows": False}
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -68,6 +86,7 @@ class Tagging(Supervised):
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.named = entities.are_entities(self.settings.labels)
         self.linear = Logits(self.config, len(self.settings.labels))
+        self._traced_entities = tf.function(self._entities_of, [TEXTS, tf.TensorSpec([None, None])], autograph=False)
         return [self.linear]
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
@@ -79,25 +98,29 @@ class Tagging(Supervised):
     def outputs(self, batch: Batch) -> Tensors:
         return {"logits": self.linear(self.read(batch, None).hidden)}
 
-    def encode(self, text: tf.Tensor) -> tuple[layout.Row, Pieces]:
-        whole = self.tokenizer.tokenize_with_offsets(layout.clip(text))
-        pieces = Pieces(*(layout.cut(x, self.max_length - 2) for x in whole))
-        cut = (layout.lengths(pieces.ids) < layout.lengths(whole.ids)) | layout.is_clipped(text)
-        return layout.join(self.tokenizer.special, [pieces.ids], cut), pieces
+    def windows(self, text: tf.Tensor, training: bool = False) -> Windows:
+        return make_windows(self.tokenizer, text, self.max_length, training and not self.settings.train_on_all_windows)
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
-        row, pieces = self.encode(inputs["text"])
-        tags = tf.argmax(core(layout.pad(row))["logits"], axis=-1, output_type=tf.int32)
-        tags = tf.boolean_mask(tags, tf.range(tf.shape(tags)[1]) < layout.lengths(pieces.ids)[:, None])
-        found = entities.decode(inputs["text"], pieces, tags, self.settings.labels, self.tokenizer.pieces)
-        return found | {"truncated": row.truncated}
+        windows = self.windows(inputs["text"])
+        logits = tf.gather_nd(core(layout.pad(windows.row))["logits"], windows.places)
+        found = entities.decode(inputs["text"], windows.pieces, logits, self.settings.labels, self.tokenizer.pieces)
+        return found | {"truncated": windows.truncated}
+
+    def _entities_of(self, texts: tf.Tensor, logits: tf.Tensor) -> Tensors:
+        pieces = self.tokenizer.tokenize_with_offsets(layout.clip(texts))
+        return entities.decode(texts, pieces, logits, self.settings.labels, self.tokenizer.pieces)
 
     def on_cutting(self) -> str:
-        return f"{super().on_cutting()} The words beyond are not learned from, and are tagged {self._default_tag()}."
+        return f"to 1 MB. The words beyond are not learned from, and are tagged {self._default_tag()}."
+
+    def first_example(self, data: Prepared, record: int) -> int:
+        return data.extra[record].first_window if record < len(data.records) else len(data.examples)
 
     def target(self, data: Prepared, example: int) -> str:
-        [text], [starts] = _texts_and_word_starts(data.records.select([example]))
-        tags, bounds = (data.records.labels or ())[example], [*starts, len(text)]
+        record = bisect.bisect_right(data.extra, example, key=lambda x: x.first_window) - 1
+        [text], [starts] = _texts_and_word_starts(data.records.select([record]))
+        tags, bounds = (data.records.labels or ())[record], [*starts, len(text)]
         if not self.named:
             return " ".join(tags)
         found = sorted(entities.spans(tags), key=lambda span: span[1])
@@ -118,45 +141,54 @@ class Tagging(Supervised):
         ]
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
-        """`extra` gives, for each word, the piece that covers its start (or -1) and whether it began earlier."""
+        """The examples are windows. `extra` has an Alignment for each record."""
         texts, word_starts = _texts_and_word_starts(records)
-        encode = tf.function(self.encode, [TEXTS], autograph=False)
-        parts, offsets, cut = [], list[tuple](), 0
-        for row, pieces in (encode(chunk["text"]) for chunk in chunks({"text": list(texts)})):
-            parts.append(as_examples(row))
-            offsets += zip(pieces.starts.to_list(), pieces.ends.to_list(), strict=True)
-            cut += int(row.truncated.numpy().sum())
+        split = tf.function(lambda text: self.windows(text, training), [TEXTS], autograph=False)
+        parts, offsets, places, counts, cut = [], list[tuple](), [], [], 0
+        for windows in (split(chunk["text"]) for chunk in chunks({"text": list(texts)})):
+            parts.append(as_examples(windows.row))
+            offsets += zip(windows.pieces.starts.to_list(), windows.pieces.ends.to_list(), strict=True)
+            places += np.split(windows.places.numpy(), windows.pieces.ids.row_splits.numpy()[1:-1])
+            counts += windows.count.numpy().tolist()
+            cut += int(windows.truncated.numpy().sum())
         self.report_cut(records, cut)
         _warn_of_split_pieces(records, offsets)
-        truth, inside = self._truth(records), self._inside_ids()
-        alignment, tags = [], []
-        for n, (words, (starts, ends)) in enumerate(zip(word_starts, (np.array(x, int) for x in offsets), strict=True)):
+        examples, truth, inside = Examples.join(parts), self._truth(records), self._inside_ids()
+        alignments, window_tags = [], np.zeros(examples.lengths.sum(), np.int32)
+        for n, first_window in enumerate(itertools.accumulate(counts[:-1], initial=0)):
+            words, (starts, ends) = word_starts[n], np.array(offsets[n], int)
             solid = np.flatnonzero(ends > starts)
             piece = np.append(solid, -1)[np.searchsorted(ends[solid], words, side="right")]
-            alignment.append((piece, np.append(starts, 2**30)[piece] < words))
-            tags.append(np.zeros(len(starts) + 2, np.int32))
+            tags = np.zeros(len(starts), np.int32)
             if truth:
                 word = np.searchsorted(words, starts[solid], side="right") - 1
                 continues = np.diff(word, prepend=-1) == 0
-                tags[-1][solid] = 1 + np.where(continues, inside[truth[n][word]], truth[n][word])
-        examples = Examples.join(parts)
+                tags[solid] = 1 + np.where(continues, inside[truth[n][word]], truth[n][word])
+            own = places[n] - places[n][:1]  # the first token is at the start of the first window
+            window_tags[examples.starts[first_window + own[:, 0]] + own[:, 1]] = tags
+            alignments.append(Alignment(piece, np.append(starts, 2**30)[piece] < words, own, tags, first_window))
         return Prepared(
-            records, dataclasses.replace(examples, tokens=examples.tokens | {"tags": np.concatenate(tags)}), alignment
+            records, dataclasses.replace(examples, tokens=examples.tokens | {"tags": window_tags}), alignments
         )
 
-    def run(self, engine: Engine, data: Prepared) -> np.ndarray:
-        return engine.outputs(data.examples)["logits"]
+    def run(self, engine: Engine, data: Prepared) -> list[np.ndarray]:
+        """Each text's logits, [tokens, tags]."""
+        logits, first = engine.outputs(data.examples)["logits"], data.extra[0].first_window
+        return [logits[x.first_window - first + x.places[:, 0], x.places[:, 1]] for x in data.extra]
 
-    def _chosen(self, logits: np.ndarray, data: Prepared) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each word's tag; and for each sentence, the probability of its least sure one."""
-        best, confidence = logits.argmax(-1), tf.nn.softmax(logits).numpy().max(-1)
+    def _chosen(self, logits: list[np.ndarray], data: Prepared) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each word's tag; and for each text, the probability of its least sure one."""
+        by_word = [row[x.piece[x.piece >= 0]] for row, x in zip(logits, data.extra, strict=True)]
+        sizes, words = np.array([len(row) for row in by_word]), np.concatenate(by_word)
+        is_first = np.isin(np.arange(len(words)), np.cumsum(sizes) - sizes)
+        best = entities.best_tags(words, is_first, self.settings.labels).numpy()
+        probabilities = tf.nn.softmax(words).numpy()[np.arange(len(words)), best]
         inside, default = self._inside_ids(), self.settings.labels.index(self._default_tag())
-        chosen = [
-            np.where(piece < 0, default, np.where(began, inside[row[piece]], row[piece]))
-            for row, (piece, began) in zip(best, data.extra, strict=True)
-        ]
-        least = [row[piece[piece >= 0]].min(initial=1) for row, (piece, _) in zip(confidence, data.extra, strict=True)]
-        return chosen, np.array(least)
+        chosen, bounds = [], np.cumsum(sizes)[:-1]
+        for tags, x in zip(np.split(best, bounds), data.extra, strict=True):
+            chosen.append(np.full(len(x.piece), default))
+            chosen[-1][x.piece >= 0] = np.where(x.began[x.piece >= 0], inside[tags], tags)
+        return chosen, np.array([row.min(initial=1) for row in np.split(probabilities, bounds)])
 
     def _spans(self, row: np.ndarray) -> set[tuple[str, int, int]]:
         return entities.spans([self.settings.labels[n] for n in row])
@@ -164,13 +196,29 @@ class Tagging(Supervised):
     def _shown(self, rows: list[np.ndarray]) -> list[str]:
         return [" ".join(self.settings.labels[n] for n in row) for row in rows]
 
-    def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
+    def _listed(self, logits: list[np.ndarray], records: Records) -> Iterator[list[dict[str, Any]]]:
+        """Each text's entities as the export finds them, with offsets into the text as the file has it."""
+        texts, _ = _texts_and_word_starts(records)
+        found = {
+            name: x.numpy() for name, x in self._traced_entities(as_strings(texts), np.concatenate(logits)).items()
+        }
+        for n, given in enumerate(records.extras["text"]):
+            # The model's text is the words joined up again, so only the spaces differ.
+            ours, theirs, listed = _non_spaces(texts[n]), _non_spaces(given), []
+            for k in range(found["count"][n]):
+                start = theirs[bisect.bisect_left(ours, found["starts"][n, k])]
+                end = theirs[bisect.bisect_left(ours, found["ends"][n, k]) - 1] + 1
+                label, score = found["labels"][n, k].decode(), float(found["scores"][n, k])
+                listed.append({"text": given[start:end], "label": label, "start": start, "end": end, "score": score})
+            yield listed
+
+    def predictions(self, numbers: list[np.ndarray], data: Prepared) -> Predictions:
         chosen, confidence = self._chosen(numbers, data)
         logits = [
-            [row[n].tolist() if n >= 0 else None for n in piece]
-            for row, (piece, _) in zip(numbers, data.extra, strict=True)
+            [row[n].tolist() if n >= 0 else None for n in x.piece] for row, x in zip(numbers, data.extra, strict=True)
         ]
-        return Predictions(self._shown(chosen), confidence, logits)
+        columns = {"entities": list(self._listed(numbers, data.records))} if data.records.labels is None else None
+        return Predictions(self._shown(chosen), confidence, logits, columns=columns)
 
     def _entities(self, truth: list[np.ndarray], chosen: list[np.ndarray]) -> tuple[list[str], np.ndarray, np.ndarray]:
         """The kinds; and each span's true and predicted kind, or -1, for every span that is either."""
@@ -183,7 +231,7 @@ class Tagging(Supervised):
         true_ids, predicted_ids = (np.array([ids.get(x.get(span, ""), -1) for span in spans]) for x in (wanted, found))
         return kinds, true_ids, predicted_ids
 
-    def review(self, numbers: np.ndarray, data: Prepared) -> Review:
+    def review(self, numbers: list[np.ndarray], data: Prepared) -> Review:
         chosen, confidence = self._chosen(numbers, data)
         truth = self._truth(data.records)
         error = np.where([(a != b).any() for a, b in zip(chosen, truth, strict=True)], confidence, 0)
@@ -192,14 +240,14 @@ class Tagging(Supervised):
         words = review_choices(self.settings.labels, np.concatenate(truth), np.concatenate(chosen), np.ones(1))
         return words._replace(truth=self._shown(truth), error=error)
 
-    def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
+    def results(self, numbers: list[np.ndarray], data: Prepared) -> dict[str, float]:
         """`eval_f1` is over whole entities. For plain tags it is over words, and so equals the accuracy."""
         chosen, truth = self._chosen(numbers, data)[0], self._truth(data.records)
         accuracy = float(np.mean(np.concatenate(chosen) == np.concatenate(truth)))
-        tags = data.examples.batch(np.arange(len(numbers)), numbers.shape[1])["tags"]
+        tags, logits = np.concatenate([x.tags for x in data.extra]), np.concatenate(numbers)
         results = {"eval_f1": accuracy, "eval_accuracy": accuracy}
         if self.named:
             kinds, true_ids, predicted_ids = self._entities(truth, chosen)
             total = average_score(len(kinds), true_ids, predicted_ids, "micro")
             results |= {"eval_f1": total.f1, "eval_precision": total.precision, "eval_recall": total.recall}
-        return results | {"eval_loss": float(np.mean(cross_entropy(tags[tags > 0] - 1, numbers[tags > 0])))}
+        return results | {"eval_loss": float(np.mean(cross_entropy(tags[tags > 0] - 1, logits[tags > 0])))}

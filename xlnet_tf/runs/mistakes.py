@@ -1,0 +1,39 @@
+"""The rows on which a model and the labels disagree, the most confident first."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.runs.predictions import csv_rows
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Prepared, Supervised
+
+
+class Mistake(NamedTuple):
+    row: Any  # as messages name it: a text file's line, a sheet's row, or a DataFrame's index
+    text: str
+    label: str
+    prediction: str
+    error: float  # the model's confidence, or how far off it is
+
+
+def review(task: Supervised, numbers: Any, data: Prepared) -> Review | None:
+    """The task's review, with the predictions filled in."""
+    found = task.review(numbers, data)
+    if found is None or found.predicted is not None:
+        return found
+    return found._replace(predicted=task.predictions(numbers, data).shown)
+
+
+def listed(records: Records, found: Review) -> list[Mistake]:
+    assert found.predicted is not None
+    return [
+        Mistake(records.table.lines[n], records.text(n), found.truth[n], found.predicted[n], float(found.error[n]))
+        for n in found.mistakes()
+    ]
+
+
+def write(path: str, mistakes: Iterable[Mistake], is_distance: bool) -> None:
+    with csv_rows(path) as write_rows:
+        write_rows([("row", "text", "label", "prediction", "error" if is_distance else "probability")])
+        write_rows((str(x.row), x.text, x.label, x.prediction, f"{x.error:.6g}") for x in mistakes)

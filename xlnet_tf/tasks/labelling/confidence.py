@@ -1,0 +1,142 @@
+"""How far a prediction can be trusted: temperature scaling (Guo et al. 2017), and abstaining below a threshold."""
+
+import abc
+import dataclasses
+import logging
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.config.jobs import TuningOptions
+from xlnet_tf.tasks.base import Tensors
+from xlnet_tf.tasks.labelling.base import Labelling
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Prepared, Tuning
+
+log = logging.getLogger(__name__)
+
+OPTIMISTIC = "optimistic: fitted on these rows"
+_BINS = 10
+_TEMPERATURES = (0.1, 20.0)  # with no mistake to fit, the best temperature would be 0
+_LEAST_CONFIDENT_ROWS = 10  # the precision of fewer says little
+
+
+def reliability(probabilities: np.ndarray, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each bin that is not empty: its mean probability, how often that came true, and its size."""
+    from sklearn.calibration import calibration_curve  # slow to import
+
+    came_true, mean = calibration_curve(outcomes.astype(int), probabilities, pos_label=1, n_bins=_BINS)
+    sizes = np.bincount(np.searchsorted(np.linspace(0, 1, _BINS + 1)[1:-1], probabilities))
+    return mean, came_true, sizes[sizes > 0]
+
+
+def calibration_error(probabilities: np.ndarray, outcomes: np.ndarray) -> float:
+    mean, came_true, sizes = reliability(probabilities, outcomes)
+    return float(np.average(np.abs(mean - came_true), weights=sizes))
+
+
+def precision_by_threshold(confidence: np.ndarray, is_right: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each distinct confidence, the highest first; the number of rows that reach it; and the share of those right."""
+    order = np.argsort(-confidence, kind="stable")
+    last_of_each = np.flatnonzero(np.diff(confidence[order], append=-1))
+    rows = last_of_each + 1
+    return confidence[order][last_of_each], rows, np.cumsum(is_right[order])[last_of_each] / rows
+
+
+def lowest_threshold(confidence: np.ndarray, is_right: np.ndarray, target: float) -> float | None:
+    values, rows, precision = precision_by_threshold(confidence, is_right)
+    has_enough_rows = rows >= min(_LEAST_CONFIDENT_ROWS, len(confidence))
+    reaching = np.flatnonzero(has_enough_rows & (precision >= target))
+    if not len(reaching):
+        log.warning(
+            f"No threshold reaches `target_precision={target:g}`, so the model gets none. "
+            f"The highest precision on these rows is {precision[has_enough_rows].max():.3f}."
+        )
+        return None
+    if (last := reaching[-1]) == len(values) - 1:
+        return 0.0
+    return (float(values[last]) + float(values[last + 1])) / 2  # between two rows, so that rounding moves neither
+
+
+class Classifier(Labelling):
+    """A task that chooses labels, and says how sure it is."""
+
+    tuned_settings: ClassVar[tuple[str, ...]] = ("calibration_temperature", "min_probability")
+    tuning_options: ClassVar[tuple[str, ...]] = ("calibrate", "target_precision")
+    free_settings: ClassVar[tuple[str, ...]] = tuned_settings
+
+    @abc.abstractmethod
+    def choose(self, logits: tf.Tensor) -> tf.Tensor:
+        """In the form of a batch's `label`."""
+
+    def calibrated(self, logits: tf.Tensor) -> tf.Tensor:
+        temperature = self.settings.calibration_temperature
+        return logits / temperature if temperature else logits
+
+    def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(self.calibrated(logits))
+
+    def confidence(self, logits: tf.Tensor) -> tf.Tensor:
+        """The probability of what is chosen, [B]."""
+        return tf.gather(self.probabilities(logits), self.choose(logits), batch_dims=1)
+
+    def is_right(self, logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return (self.choose(logits).numpy() == truth).reshape(len(truth), -1).all(axis=1)
+
+    def forecasts(self, logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities that calibration is judged by, and whether each came true."""
+        return self.confidence(logits).numpy(), self.is_right(logits, truth)
+
+    def abstention(self, logits: tf.Tensor) -> Tensors:
+        """The output `confident`, which only a model with a threshold has."""
+        threshold = self.settings.min_probability
+        return {} if threshold is None else {"confident": self.confidence(logits) >= threshold}
+
+    def abstention_column(self, logits: np.ndarray) -> dict[str, list[Any]]:
+        return {name: values.numpy().tolist() for name, values in self.abstention(logits).items()}
+
+    def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
+        truth, results = data.examples.fields["label"], super().results(numbers, data)
+        results["eval_calibration_error"] = calibration_error(*self.forecasts(numbers, truth))
+        if self.settings.min_probability is not None:
+            confident = self.abstention(numbers)["confident"].numpy()
+            results |= {"min_probability": self.settings.min_probability, "eval_coverage": float(confident.mean())}
+            if confident.any():
+                results["eval_confident_precision"] = float(self.is_right(numbers, truth)[confident].mean())
+        return results
+
+    def with_curves(self, review: Review, logits: np.ndarray, truth: np.ndarray) -> Review:
+        mean, came_true, _ = reliability(*self.forecasts(logits, truth))
+        _, rows, precision = precision_by_threshold(self.confidence(logits).numpy(), self.is_right(logits, truth))
+        coverage = np.stack([rows / len(truth), precision], axis=1)
+        return review._replace(reliability=np.stack([mean, came_true], axis=1), coverage=coverage)
+
+    def _best_temperature(self, logits: np.ndarray, data: Prepared) -> float:
+        from scipy.optimize import minimize_scalar  # slow to import
+
+        def loss(log_temperature: float) -> float:
+            scaled = tf.constant(logits / math.exp(log_temperature), tf.float32)
+            return float(np.mean(self.losses(scaled, data.examples.fields), dtype=np.float64))
+
+        return math.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x)
+
+    def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions) -> Tuning:
+        settings: dict[str, Any] = {}
+        flattered = []
+        if options.calibrate:
+            settings["calibration_temperature"] = temperature = self._best_temperature(numbers, data)
+            self.settings = dataclasses.replace(self.settings, **settings)
+            flattered.append("eval_calibration_error")
+            log.info(f"Calibrated: the logits are divided by a temperature of {temperature:.3f}.")
+            if self.settings.min_probability and options.target_precision is None:
+                log.info(
+                    f"`min_probability={self.settings.min_probability:g}` now applies to calibrated probabilities."
+                )
+        if options.target_precision is not None:
+            is_right = self.is_right(numbers, data.examples.fields["label"])
+            confidence = self.confidence(numbers).numpy()
+            settings["min_probability"] = lowest_threshold(confidence, is_right, options.target_precision)
+            flattered += ["eval_coverage", "eval_confident_precision"]
+        return Tuning(settings, dict.fromkeys(flattered, OPTIMISTIC))
