@@ -48,7 +48,7 @@ def outside(paths: Iterable[str], others: Iterable[str]) -> list[str]:
 
 
 def _finished_product(folder: str) -> str | None:
-    if files.gfile.exists(os.path.join(folder, "saved_model.pb")):
+    if any(files.gfile.exists(os.path.join(folder, name)) for name in ("saved_model.pb", "assets.extra/model.json")):
         return "an exported model"
     config, weights = (os.path.join(folder, name) for name in ("config.json", "model.safetensors"))
     if files.gfile.exists(config) and files.gfile.exists(weights) and b'"format_version"' in files.read_bytes(config):

@@ -10,7 +10,7 @@ from typing import Any
 from xlnet_tf import display, files, hardware
 from xlnet_tf.api.model import Model, Path
 from xlnet_tf.data.pretraining.corpus import is_prepared
-from xlnet_tf.data.readers.memory import as_input
+from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs import fine_tuning, pretraining, spec
@@ -73,16 +73,17 @@ def load(
     return model
 
 
-def _starting_model(settings: dict[str, Any]) -> Source | None:
-    """Takes a Model out of the settings, and leaves a name for it by which a resumed run can know it again."""
-    model = settings.get("init_checkpoint")
-    if not isinstance(model, Model):
-        return None
-    checksum = 0
-    for weight in model._task.weights.values():
-        checksum = zlib.crc32(weight.numpy().data, checksum)
-    settings["init_checkpoint"] = name = f"a Model with checksum {checksum:08x}"
-    return saving.as_source(model._task, name)
+def _models_in_memory(settings: dict[str, Any]) -> dict[str, Source]:
+    """Takes each Model out of the settings, and leaves a name for it by which a resumed run can know it again."""
+    found = {}
+    for setting in ("init_checkpoint", "teacher"):
+        if isinstance(model := settings.get(setting), Model):
+            checksum = 0
+            for weight in model._task.weights.values():
+                checksum = zlib.crc32(weight.numpy().data, checksum)
+            settings[setting] = name = f"a Model with checksum {checksum:08x}"
+            found[name] = saving.as_source(model._task, name)
+    return found
 
 
 def _trained_model(outcome: Outcome) -> Model:
@@ -130,24 +131,28 @@ def fine_tune(
     Args:
         train, eval: a path, a pandas DataFrame, a dict of columns, a list of dicts or a Hugging Face Dataset.
             With no `eval`, a setting that needs an evaluation, such as `eval_fraction`, holds out a part of `train`.
-        init_checkpoint: whatever `load` opens, or a Model, which is left as it was.
+        init_checkpoint: whatever `load` opens, or a Model, which is left as it was. So may `teacher` be.
         model_dir: where checkpoints go, and where the same call resumes. Without it, nothing is written.
         verbose: show progress and results.
         settings: any other flag of that command. None leaves a flag's default.
+            `unlabelled_file` may also be a table in memory, or a list of texts.
     """
     given = _given(locals(), "train", "eval")
-    start, tables = _starting_model(given), {}
+    models, tables = _models_in_memory(given), {}
     for use, data in (("train", train), ("eval", eval)):
         if data is not None:
             require(f"{use}_file" not in given, f"Give `{use}` or `{use}_file=`, not both.")
             tables[use] = as_input(use, data)
+    if (unlabelled := given.pop("unlabelled_file", None)) is not None:
+        is_texts = not isinstance(unlabelled, str | os.PathLike) and not is_table(unlabelled)
+        tables["unlabelled"] = as_input("unlabelled_file", {"text": unlabelled} if is_texts else unlabelled)
     given.setdefault("do_train", True)
     given.setdefault("do_eval", eval is not None or any(given.get(name) for name in _ASK_FOR_EVALUATION))
     if task_type == spec.QUESTION_ANSWERING:
         del given["task_type"]
-        job = spec.squad_spec(given, tables, start)
+        job = spec.squad_spec(given, tables, models)
     else:
-        job = spec.classify_spec(given, tables, start)
+        job = spec.classify_spec(given, tables, models)
     with quiet_tensorflow():
         return _trained_model(fine_tuning.run(job, display.for_python(verbose)))
 
@@ -180,7 +185,7 @@ def pretrain(
     arguments are as in `fine_tune`.
     """
     given = _given(locals(), "corpus", "eval")
-    start = _starting_model(given)
+    models = _models_in_memory(given)
     with quiet_tensorflow(), contextlib.ExitStack() as stack:
         for argument, name, text in (("corpus", "input_glob", corpus), ("eval", "eval_glob", eval)):
             if text is not None:
@@ -188,4 +193,4 @@ def pretrain(
                 name = "corpus_dir" if argument == "corpus" and is_prepared(location) else name
                 require(name not in given, f"Give `{argument}` or `{name}=`, not both.")
                 given[name] = location
-        return _trained_model(pretraining.run(spec.pretrain_spec(given, start), display.for_python(verbose)))
+        return _trained_model(pretraining.run(spec.pretrain_spec(given, models), display.for_python(verbose)))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf import files, hardware, outputs
+from xlnet_tf import display, files, hardware, outputs
 from xlnet_tf.api.predictions import Predictions
 from xlnet_tf.config import ExportConfig, TableOptions, TextOptions, XLNetConfig, from_mapping
 from xlnet_tf.config.fields import declared
@@ -168,7 +168,8 @@ class Model:
         with quiet_tensorflow():
             if isinstance(self._task, Supervised):
                 options = from_mapping(TableOptions, values)
-                self.results = evaluating.evaluate_rows(self._task, evaluator, as_input("data", data), options)
+                rows = evaluating.labelled_rows(self._task, as_input("data", data), options)
+                self.results = self._task.evaluate(evaluator, rows)
             elif isinstance(self._task, Pretraining):
                 with corpus_location("data", data, values["text_column"]) as location:
                     self.results = evaluating.evaluate_text(
@@ -252,6 +253,8 @@ class Model:
         self,
         export_dir: Path,
         *,
+        format: str = ExportConfig.export_format,
+        eval: Any = None,
         inputs: str = ExportConfig.export_inputs,
         xla: bool | None = ExportConfig.export_xla,
         device: str = ExportConfig.export_device,
@@ -259,13 +262,18 @@ class Model:
         tokens: bool = ExportConfig.export_tokens,
         long_documents: bool = ExportConfig.export_long_documents,
     ) -> str:
-        """Writes the next numbered SavedModel under `export_dir`, and returns its path.
+        """Writes the next numbered version under `export_dir`, and returns its path.
 
-        `device` is the server's, cpu or gpu, and `precision` is float32, bfloat16 or float16. By default only an export
-        for a GPU is compiled. `tokens=False` leaves out the signatures `tokens` and `tokenize`. With
-        `long_documents`, an embedding is of the whole text, as `embed` gives it.
+        Args:
+            format: saved_model, onnx or litert.
+            eval: labelled data, on which the export is scored beside the model. Both go into `results`.
+            device: the server's, cpu or gpu. By default only an export for a GPU is compiled.
+            precision: float32 or float16; bfloat16 in a SavedModel, or int8 in the other formats.
+            tokens: whether a SavedModel has the signatures `tokens` and `tokenize`.
+            long_documents: embed the whole of a long text, as `embed` does.
         """
         config = ExportConfig(
+            export_format=format,
             export_inputs=inputs,
             export_xla=xla,
             export_device=device,
@@ -276,4 +284,14 @@ class Model:
         outputs.check([Output("export_dir", os.fspath(export_dir), "folder")], [])
         task = self._task if self.backbone.compute_dtype == "float32" else export.plain_copy(self._task)
         with quiet_tensorflow():
-            return export.export(task, os.fspath(export_dir), config)
+            if eval is None:
+                return export.export(task, os.fspath(export_dir), config)
+            require(isinstance(task, Supervised), "Only the export of a fine-tuned model can be scored.")
+            assert isinstance(task, Supervised)
+            rows = evaluating.labelled_rows(task, as_input("eval", eval), TableOptions())
+            results = task.evaluate(evaluating.local_evaluator(task, JobOptions.eval_batch_size), rows)
+            path = export.export(task, os.fspath(export_dir), config)
+            self.results = results | evaluating.score_export(
+                task, path, config, rows, results, display.for_python(True)
+            )
+            return path

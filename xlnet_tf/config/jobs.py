@@ -19,7 +19,7 @@ class JobOptions(Settings):
         choices=("csv", "jsonl", "parquet"),
     )
     predict_dir: str | None = setting(None, "Where predictions go. By default `model_dir=`.")
-    export_dir: str | None = setting(None, "Write the model there, as the next numbered SavedModel.")
+    export_dir: str | None = setting(None, "Write the model there, as the next numbered version.")
     eval_all_ckpt: bool = setting(False, "Evaluate every checkpoint in `model_dir=`, and go on with the best.")
     eval_batch_size: int = setting(128, "Rows in a batch of evaluation.", least=1)
     predict_batch_size: int = setting(128, "Rows in a batch of prediction.", least=1)
@@ -53,6 +53,8 @@ class DataOptions(Settings):
     eval_file: str | None = setting(None, "Labelled rows to evaluate on.")
     predict_file: str | None = setting(None, "Rows to label.")
     eval_fraction: float = setting(0.1, "The share that is held out where there is no `eval_file=`.")
+    teacher: str | None = setting(None, "Distil this fine-tuned model: train on its outputs as well as on the labels.")
+    unlabelled_file: str | None = setting(None, "More texts to train on, with the teacher's outputs only.")
     find_label_errors: bool = setting(
         False,
         "Rank the training rows by how likely their label is wrong, in label_errors.csv. Trains `folds=` more models.",

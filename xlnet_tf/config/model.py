@@ -92,6 +92,9 @@ class ModelOptions(Settings):
         None, "Pieces in the vocabulary that is trained when none is given. The default suits the size."
     )
     embedding_size: int | None = setting(None, "Factorise the embedding table through this width, as in ALBERT.")
+    keep_layers: int | None = setting(
+        None, "Start from this many evenly spaced layers of `init_checkpoint=`, or else of `teacher=`.", least=1
+    )
     recompute: bool = setting(False, "Compute activations again in the backward pass, to save memory.")
     precision: str = setting(
         "float32", "The type of the activations. auto picks the fastest that the device has.", choices=PRECISIONS
@@ -101,3 +104,4 @@ class ModelOptions(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not (self.init_checkpoint and self.model_size), "Give `init_checkpoint=` or `model_size=`, not both.")
+        require(not (self.keep_layers and self.model_size), "Give `keep_layers=` or `model_size=`, not both.")

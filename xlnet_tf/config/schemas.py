@@ -15,7 +15,7 @@ from xlnet_tf.config.reading import FileOptions, TableOptions, TextOptions
 from xlnet_tf.config.training import DeviceConfig, ExportConfig, PretrainConfig, TrainConfig
 from xlnet_tf.errors import XLNetError, require
 
-_PATHS = ("_dir", "_file", "_path", "_glob", "_checkpoint", "_ckpt")
+_PATHS = ("_dir", "_file", "_path", "_glob", "_checkpoint", "_ckpt", "teacher")
 _MAY_BE_EMPTY = ("text", "text_pair", "context", "filler")
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "True or False"),
@@ -88,7 +88,7 @@ SOURCE = declared(ModelOptions, "init_checkpoint", "model_config_path", "spiece_
 TABLES = declared(TableOptions, "encoding", "separator", "quoting", "header", "sheet")
 _MODEL = [
     *SOURCE,
-    *declared(ModelOptions, "model_size", "vocab_size"),
+    *declared(ModelOptions, "model_size", "vocab_size", "keep_layers"),
     *without_defaults(declared(XLNetConfig, "attn_type")),
     *declared(XLNetConfig, "dropout", "dropatt", "clamp_len", "init", "init_std", "init_range"),
 ]
@@ -176,6 +176,7 @@ CLASSIFY = Schema(
             *declared(tasks.CompletionSettings, "max_completion_length"),
             *declared(tasks.ContrastiveSettings, "min_score", "temperature"),
         ],
+        "Distillation": declared(DataOptions, "teacher", "unlabelled_file"),
         "Confidence and data quality": [*declared(TuningOptions), *declared(DataOptions, "find_label_errors", "folds")],
         "Model": [*_MODEL, *declared(ModelOptions, "head", "cls_scope")],
         "Training": _TRAINING + _OF_FINE_TUNING,

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from xlnet_tf.config.fields import MAX_LENGTH, Settings, setting
 from xlnet_tf.errors import require
 
+_PRECISIONS = {
+    "saved_model": ("float32", "bfloat16", "float16"),
+    "onnx": ("float32", "float16", "int8"),
+    "litert": ("float32", "float16", "int8"),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Settings):
@@ -33,6 +39,12 @@ class TrainConfig(Settings):
         "gradient", "What the decay scales: gradients, as in 2019, or the learning rate.", choices=("gradient", "rate")
     )
     freeze_layers: int = setting(0, "Do not train the embeddings and this many lower layers.", least=0)
+    lora_rank: int = setting(
+        0,
+        "LoRA: train only the head, and updates of this rank. The default learning rate is then ten times as high.",
+        least=0,
+        most=1024,
+    )
     keep_best: bool = setting(False, "Evaluate while training, and end with the best step's model.")
     best_metric: str = setting("", "The metric that picks the best step. The default is the task's main metric.")
     patience: int = setting(0, "Stop after this many evaluations with no new best. Implies `keep_best=True`.", least=0)
@@ -43,6 +55,7 @@ class TrainConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.epochs != 0, "`epochs=` must be above 0.")
+        require(not (self.lora_rank and self.optimizer == "muon"), '`lora_rank=` does not go with `optimizer="muon"`.')
         require(self.adam_epsilon > 0, "`adam_epsilon=` must be above 0.")
         require(0 < self.lr_layer_decay_rate <= 1, "`lr_layer_decay_rate=` must be above 0 and at most 1.")
 
@@ -72,12 +85,17 @@ class DeviceConfig(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ExportConfig(Settings):
+    export_format: str = setting(
+        "saved_model", "onnx and litert take token ids, and run without TensorFlow.", choices=tuple(_PRECISIONS)
+    )
     export_inputs: str = setting("text", "With ids, the export has core TensorFlow ops only.", choices=("text", "ids"))
     export_device: str = setting(
         "cpu", "What the export's batch shapes and server files are made for.", choices=("cpu", "gpu")
     )
     export_precision: str = setting(
-        "float32", "Of its weights and arithmetic. Outputs are float32.", choices=("float32", "bfloat16", "float16")
+        "float32",
+        "Of its weights. bfloat16 is for a SavedModel, and int8 for the other formats. Outputs are float32.",
+        choices=("float32", "bfloat16", "float16", "int8"),
     )
     export_xla: bool | None = setting(
         None, "Compile the export; by default, only for a GPU. TF Serving then needs XLA turned on."
@@ -89,11 +107,27 @@ class ExportConfig(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.export_tokens or self.takes_text, '`export_tokens=False` does not go with `export_inputs="ids"`.')
+        require(
+            self.export_tokens or self.takes_text, "`export_tokens=False` leaves nothing in an export that takes ids."
+        )
+        form, precisions = self.export_format, _PRECISIONS[self.export_format]
+        others = " or ".join(f'`export_format="{x}"`' for x in _PRECISIONS if self.export_precision in _PRECISIONS[x])
+        require(self.export_precision in precisions, f'`export_precision="{self.export_precision}"` needs {others}.')
+        if form != "saved_model":
+            for name in ("export_xla", "export_long_documents"):
+                require(not getattr(self, name), f'`{name}=True` does not go with `export_format="{form}"`.')
+            require(
+                self.export_device == "cpu", f"`export_device=` is for a SavedModel. For {form}, the runtime chooses."
+            )
 
     @property
     def takes_text(self) -> bool:
-        return self.export_inputs == "text"
+        return self.export_inputs == "text" and self.export_format == "saved_model"
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether its numbers may differ from the model's by more than rounding."""
+        return (self.export_format, self.export_precision) != ("saved_model", "float32")
 
     @property
     def compiled(self) -> bool:

@@ -78,7 +78,12 @@ class Examples:
         sequences = self.sequences_of(indices)
         inside = np.arange(width) < length[..., None]
         at = np.where(inside, self.starts[sequences][..., None] + np.arange(width), 0)
-        batch = {name: np.where(inside, values[at], 0).astype(np.int32) for name, values in self.tokens.items()}
+        batch = {}
+        for name, values in self.tokens.items():
+            if values.ndim == 1:
+                batch[name] = np.where(inside, values[at], 0).astype(np.int32)
+            else:  # a vector for each token, as [B, size, L], since it is the last axis that may vary
+                batch[name] = (values[at] * inside[..., None]).swapaxes(-1, -2)
         batch |= {name: values[indices] for name, values in self.fields.items()}
         return batch | {"length": length, "weight": real.astype(np.float32)}
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.errors import require
+from xlnet_tf.model import lora
 from xlnet_tf.model.attention import RelativeBiases
 from xlnet_tf.model.block import Block
 from xlnet_tf.model.dropout import Seed, dropout, fresh_seed, split
@@ -168,7 +169,8 @@ class XLNet(keras.Model):
         c = self.config
         h_seed, g_seed, r_seed, last_h_seed, last_g_seed, *layer_seeds = split(seed, 5 + c.n_layer)
         length = tf.shape(segment.input_ids)[1]
-        r = self.position_keys(tf.shape(memory.mask)[1] + length, length, reversed_rows is not None, r_seed)
+        keys = tf.shape(memory.mask)[1] + length if memory.states else length
+        r = self.position_keys(keys, length, reversed_rows is not None, r_seed)
         view = functools.partial(make_view, c, segment, memory.mask)
         h_view, g_view = (view(None, sees_self=True), None if targets is None else view(targets, sees_self=False))
 
@@ -181,7 +183,8 @@ class XLNet(keras.Model):
             mems = memory.states[n] if memory.states else None
             layer = functools.partial(self._layer, n, mems, reversed_rows, h_view, g_view, layer_seeds[n])
             if self.recompute and not return_attentions:
-                h, g = _recomputed(layer, [w for part in self.block(n) for w in part.weights], h, g, r[n])
+                block, biases = self.block(n)
+                h, g = _recomputed(layer, [*block.weights, *biases.weights, *lora.weights(block).values()], h, g, r[n])
             else:
                 h, g, weights = layer(h, g, r[n])
                 if return_attentions:

@@ -13,7 +13,7 @@ from xlnet_tf.model.parts import Layer
 
 def masked_mean(hidden: tf.Tensor, padding_mask: tf.Tensor) -> tf.Tensor:
     """[B, L, D] to float32 [B, D], over real tokens."""
-    real = tf.cast(padding_mask, tf.float32)[..., None]
+    real = tf.expand_dims(tf.cast(padding_mask, tf.float32), -1)
     return tf.reduce_sum(tf.cast(hidden, tf.float32) * real, axis=1) / tf.maximum(tf.reduce_sum(real, axis=1), 1)
 
 
@@ -48,7 +48,7 @@ class Summary(Layer):
             hidden = tf.cast(masked_mean(hidden, padding_mask), hidden.dtype)[:, None]
         elif self.kind == "attn":
             query = tf.ones_like(hidden[:, :1]) * self.summary_bias
-            view = View(None, ~padding_mask[:, None, None], None)
+            view = View(None, ~tf.expand_dims(tf.expand_dims(padding_mask, 1), 1), None)
             keys = self.attention.keys(hidden)
             hidden, _ = self.attention(query, keys=keys, view=view, seed=attention_seed, residual=False)
         summary = tf.tanh(self.projection(hidden)) if self.project else hidden

@@ -42,7 +42,8 @@ def make_view(
         return x if rows is None else tf.gather(x, rows, batch_dims=1)
 
     real = tf.ones_like(segment.input_ids, tf.bool) if segment.padding_mask is None else segment.padding_mask
-    masked = ~tf.concat([memory_mask, real], axis=1)[:, None, :]
+    # `expand_dims`, since LiteRT cannot add an axis by slicing with None.
+    masked = ~tf.expand_dims(tf.concat([memory_mask, real], axis=1) if memory_mask.shape[1] != 0 else real, 1)
     if segment.perm_mask is not None:
         masked |= tf.pad(of_queries(segment.perm_mask), [[0, 0], [0, 0], [memory, 0]])
     if config.attn_type == "uni":
@@ -57,6 +58,8 @@ def make_view(
     if segment.segment_ids is not None:
         segment_ids = comparable(segment.segment_ids)
         of_keys = tf.pad(segment_ids, [[0, 0], [memory, 0]])  # memory counts as segment 0
-        other_segment = tf.not_equal(of_queries(segment_ids)[:, None, :, None], of_keys[:, None, None])
+        other_segment = tf.expand_dims(
+            tf.not_equal(tf.expand_dims(of_queries(segment_ids), 2), tf.expand_dims(of_keys, 1)), 1
+        )
     sees_any = None if sees_self else ~tf.reduce_all(masked, axis=-1)[:, None, :, None]
     return View(rows, masked[:, None], other_segment, sees_any)

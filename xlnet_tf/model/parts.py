@@ -43,28 +43,33 @@ class Dense(Layer):
     def __init__(self, config: XLNetConfig, shape: tuple[int, ...], bias: bool = False, **kwargs: Any) -> None:
         self.kernel_shape, self.use_bias = shape, bias
         super().__init__(config, **kwargs)
+        self.lora: Any = None  # a LowRankUpdate, while LoRA trains
 
     def build(self, _: None) -> None:
         self.kernel = self.weight("kernel", *self.kernel_shape)
         if self.use_bias:
             self.bias = self.add_weight(name="bias", shape=self.kernel_shape[1:], initializer="zeros")
 
+    def project(self, x: tf.Tensor, transposed: bool = False) -> tf.Tensor:
+        y = product(x, self.kernel, self.bias if self.use_bias else None, transposed)
+        return y + self.lora(x, transposed) if self.lora else y
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return product(x, self.kernel, self.bias if self.use_bias else None)
+        return self.project(x)
 
 
 class ToHeads(Dense):
     """bld,dnh->bnlh"""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(product(x, self.kernel), [0, 2, 1, 3])
+        return tf.transpose(self.project(x), [0, 2, 1, 3])
 
 
 class FromHeads(Dense):
     """bnlh,dnh->bld"""
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return product(tf.transpose(x, [0, 2, 1, 3]), self.kernel, transposed=True)
+        return self.project(tf.transpose(x, [0, 2, 1, 3]), transposed=True)
 
 
 def product(x: tf.Tensor, kernel: Any, bias: Any = None, transposed: bool = False) -> tf.Tensor:

@@ -14,6 +14,7 @@ from xlnet_tf import hardware
 from xlnet_tf.config import SIZES, XLNetConfig
 from xlnet_tf.errors import require
 from xlnet_tf.runs.job import Job
+from xlnet_tf.serving import export
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.text.vocabulary import train_vocabulary
@@ -95,6 +96,8 @@ def build_task(job: Job, cls: type[T], config: XLNetConfig, tokenizer: Tokenizer
     precision = hardware.choose_precision(precision, job.devices.kind)
     with _seeded(spec.training.seed), job.devices.strategy.scope():
         task = cls(config, tokenizer, settings, precision=precision, recompute=options.recompute)
+    if spec.job.export_dir:
+        export.check(task, spec.export)
     if job.source and not job.checkpoint:
         saving.load(task, job.source, may_be_fresh=spec.job.do_train)
     return task

@@ -13,18 +13,18 @@ from xlnet_tf.config import from_mapping
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
-from xlnet_tf.runs import held_out, label_errors, paths, predictions, preview, report, schedule, task_choice
+from xlnet_tf.runs import evaluating, held_out, label_errors, paths, predictions, preview, report, schedule, task_choice
 from xlnet_tf.runs.building import build_task, choose_tokenizer, fine_tuning_config
 from xlnet_tf.runs.job import Job, Outcome
 from xlnet_tf.runs.spec import FineTuneSpec
 from xlnet_tf.runs.splits import Splits, read_splits
-from xlnet_tf.serving import export
+from xlnet_tf.runs.teacher import open_teacher, taught
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text.vocabulary import warn_of_unknown
 from xlnet_tf.training.loop import is_better
 from xlnet_tf.training.step import micro_batches
 from xlnet_tf.weights import folder, saving
-from xlnet_tf.weights.model_dir import MODEL, PROGRESS, damage
+from xlnet_tf.weights.model_dir import MODEL, PROGRESS, RESULTS, damage
 from xlnet_tf.weights.opening import checkpoints_in
 
 log = logging.getLogger(__name__)
@@ -36,22 +36,22 @@ def run(spec: FineTuneSpec, display: Display) -> Outcome:
         paths.check_fine_tuning(spec)
     with job:
         config = fine_tuning_config(job)
-        cls, training_table = task_choice.choose_task(job)
+        teacher = open_teacher(spec)
+        cls, training_table = task_choice.choose_task(job, teacher)
         stored = task_choice.stored_settings(job, cls)
         splits = read_splits(spec, cls, stored, training_table)
-        settings = task_choice.choose_settings(job, cls, stored, splits)
-        tokenizer = choose_tokenizer(job, lambda: splits.by_use["train"].texts())
+        settings = task_choice.choose_settings(job, cls, stored, splits, teacher)
+        tokenizer = choose_tokenizer(job, splits.training_texts)
         task = build_task(job, cls, config, tokenizer, settings)
         task.trained_on = splits.trained_on
-        if spec.job.export_dir:
-            export.check(task, spec.export)
         data = _prepare(task, splits)
         folds = label_errors.make_folds(job, task, splits.whole) if spec.data.find_label_errors and splits.whole else []
 
         if "train" in data:
             if not job.checkpoint:
                 preview.show(job.display, task, data["train"])
-            _train(job, task, data["train"], data.get("eval"))
+            task.initialize_head(data["train"])
+            _train(job, task, taught(job, teacher, task, data) if teacher else data["train"], data.get("eval"))
         if "min_probability" in spec.given:
             _store(job, task, {"min_probability": spec.given["min_probability"]})
         numbers = _evaluate(job, task, data["eval"]) if "eval" in data else None
@@ -64,10 +64,12 @@ def run(spec: FineTuneSpec, display: Display) -> Outcome:
             else:
                 for _ in parts:  # every worker takes its share of each batch
                     pass
-        outcome = job.finish(task)
+        if (path := job.export(task)) and "eval" in data and spec.export.is_converted:
+            job.results |= evaluating.score_export(task, path, spec.export, data["eval"], job.results, display)
+            job.write_beside_model(RESULTS, lambda path: files.write_json(path, job.results))
         if folds:
             label_errors.find(job, folds, functools.partial(_train_afresh, task))
-        return outcome
+        return job.outcome(task)
 
 
 def _head(spec: FineTuneSpec) -> str | None:
@@ -84,7 +86,7 @@ def _prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:
         if use == "predict" and records is splits.by_use.get("eval"):
             data[use] = data["eval"]
             continue
-        data[use] = task.prepare(records, training=use == "train")
+        data[use] = task.prepare(records, training=use in ("train", "unlabelled"))
         warn_of_unknown(task.tokenizer, data[use].examples.tokens["input_ids"], records.title)
     if "eval" in data:
         task.check_evaluable(data["eval"])
@@ -92,7 +94,6 @@ def _prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:
 
 
 def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluation: Prepared | None) -> None:
-    task.initialize_head(training)
     config = schedule.fine_tuning_batch(job)
     parts = micro_batches(config.train_batch_size, config.accumulation_steps, job.devices)
     batches = task.training_data(
@@ -112,7 +113,8 @@ def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluat
 def _train_afresh(like: Supervised, job: Job[FineTuneSpec], records: Records) -> Supervised:
     settings = dataclasses.replace(like.settings, **dict.fromkeys(like.tuned_settings))
     task = build_task(job, type(like), like.config, like.tokenizer, settings)
-    _train(job, task, task.prepare(records, training=True), None)
+    task.initialize_head(data := task.prepare(records, training=True))
+    _train(job, task, data, None)
     return task
 
 
@@ -131,7 +133,7 @@ def _store(job: Job, task: Supervised, tuned: dict[str, Any]) -> None:
     task.settings = from_mapping(task.Settings, dataclasses.asdict(task.settings) | tuned)
     if tuned and job.model_dir and _is_own_model(job):
         job.write_beside_model(MODEL, lambda path: folder.update_task(path, **tuned))
-    elif tuned and job.source and not (job.spec.job.do_train or job.spec.start):
+    elif tuned and job.source and not (job.spec.job.do_train or job.spec.in_memory):
         log.info(f"{job.source.origin} is left as it is, so these hold for this run only: {listing(tuned)}.")
 
 
@@ -145,7 +147,8 @@ def _evaluate(job: Job[FineTuneSpec], task: Supervised, data: Prepared) -> Any:
     # What was tuned earlier is kept unless an evaluation is asked for, so that a test set is scored fairly.
     tunable = _tunable(job, task)
     is_untuned = _is_own_model(job) and all(getattr(task.settings, name) is None for name in tunable)
-    if tunable and (spec.job.do_eval or is_untuned) and (tuning := task.tune(numbers, data, spec.tuning)):
+    is_asked_for = spec.given.get("do_eval") or spec.tuning.requested
+    if tunable and (is_asked_for or is_untuned) and (tuning := task.tune(numbers, data, spec.tuning)):
         _store(job, task, tuning.settings)
         notes |= tuning.notes
     results = task.results(numbers, data) | step

@@ -102,8 +102,8 @@ class Job(contextlib.ExitStack, Generic[S]):
 
     def open(self, location: str) -> Source:
         options = self.spec.model
-        if self.spec.start and location == options.init_checkpoint:
-            return self.spec.start
+        if location in self.spec.in_memory:
+            return self.spec.in_memory[location]
         return open_source(
             location, config_path=options.model_config_path, vocabulary_path=options.spiece_model_file, head=self.head
         )
@@ -115,7 +115,16 @@ class Job(contextlib.ExitStack, Generic[S]):
             if self.checkpoint and not (options.model_size or options.model_config_path):
                 # The checkpoint says all that its source did, which may be gone or far away by now.
                 location = self.checkpoint
-            return self.open(location) if location else None
+            source = self.open(location) if location else None
+            if options.keep_layers is None:
+                return source
+            require(source, "`keep_layers=` needs an `init_checkpoint=` or a `teacher=` to take the layers from.")
+            assert source is not None
+            if location != self.checkpoint:
+                return source.with_layers(options.keep_layers)
+            layers = source.config.n_layer
+            require(layers == options.keep_layers, f"The run in {self.model_dir} began with `keep_layers={layers}`.")
+            return source
         location = options.predict_ckpt or (self.model_dir and model_in(self.model_dir)) or options.init_checkpoint
         nothing = f"{self.model_dir} holds no model. " if self.model_dir else ""
         require(location, f"{nothing}Give a trained `model_dir=` or an `init_checkpoint=`, or pass `do_train=True`.")
@@ -167,7 +176,10 @@ class Job(contextlib.ExitStack, Generic[S]):
             return None
         return path
 
-    def finish(self, task: Task) -> Outcome:
-        if self.spec.job.export_dir and self.devices.is_chief:
-            export.export(export.plain_copy(task), self.spec.job.export_dir, self.spec.export)
+    def export(self, task: Task) -> str | None:
+        if not (self.spec.job.export_dir and self.devices.is_chief):
+            return None
+        return export.export(export.plain_copy(task), self.spec.job.export_dir, self.spec.export)
+
+    def outcome(self, task: Task) -> Outcome:
         return Outcome(task, self.results, self.history.training)

@@ -13,6 +13,7 @@ from xlnet_tf.runs.spec import FineTuneSpec, PretrainSpec, Spec
 from xlnet_tf.serving import deployment
 from xlnet_tf.training.history import EVAL_LOG, EVENTS, TRAIN_LOG
 from xlnet_tf.weights.model_dir import CHECKPOINTS, CORPUS, EVAL_CORPUS, LABEL_ERRORS, MISTAKES, MODEL, REPORT, RESULTS
+from xlnet_tf.weights.opening import model_in
 
 
 def _of_training(spec: Spec) -> list[Output]:
@@ -64,6 +65,9 @@ def _is_read_with(path: str, folder: str) -> bool:
 def check_fine_tuning(spec: FineTuneSpec) -> None:
     job, written = spec.job, []
     data = [source for source in spec.inputs.values() if isinstance(source, str)]
+    data_and_teacher = list(data)
+    if spec.data.teacher and job.do_train:
+        data_and_teacher.append(model_in(spec.data.teacher) or spec.data.teacher)
     if job.do_predict:
         setting = "predict_dir" if job.predict_dir else "model_dir"
         written = [Output(setting, path, "file") for path in predictions.paths(spec).values()]
@@ -74,7 +78,7 @@ def check_fine_tuning(spec: FineTuneSpec) -> None:
                 not (path and _is_read_with(path, folder)),
                 f"`{setting}=` is inside {folder}, so its files would be read as data. Choose a folder outside it.",
             )
-    _check(spec, written, data)
+    _check(spec, written, data_and_teacher)
 
 
 def find_texts(spec: PretrainSpec, patterns: str | None) -> list[str]:

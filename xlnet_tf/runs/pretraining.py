@@ -64,7 +64,8 @@ def run(spec: PretrainSpec, display: Display) -> Outcome:
             schedule.train(job, task, training, data, rows.steps_per_epoch, evaluate)
         if evaluate:
             job.report(evaluate(), {})
-        return job.finish(task)
+        job.export(task)
+        return job.outcome(task)
 
 
 def _given(spec: PretrainSpec) -> dict[str, Any]:

@@ -31,6 +31,7 @@ _RACE = {
     "max_seq_length": 512,
 }
 _ONLY_FOR_TRAINING = ["overwrite", "epochs", "train_steps", "learning_rate", "class_weights", "keep_best", "patience"]
+_ONLY_FOR_TRAINING += ["lora_rank", "keep_layers", "teacher", "unlabelled_file"]
 _SHAPES_A_MODEL = {"init_checkpoint", "model_config_path", "n_layer", "d_model", "d_head", "d_inner"}
 
 
@@ -43,7 +44,7 @@ class Spec:
     training: TrainConfig
     devices: DeviceConfig
     export: ExportConfig
-    start: Source | None  # a model in memory, for which `init_checkpoint` is only a name
+    in_memory: Mapping[str, Source]  # models that a setting gives only a name for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class FineTuneSpec(Spec):
     data: DataOptions
     tables: TableOptions
     tuning: TuningOptions
-    inputs: Mapping[str, Input]  # the user's own data, by its use: "train", "eval" or "predict"
+    inputs: Mapping[str, Input]  # the user's own data, by its use: "train", "unlabelled", "eval" or "predict"
     scores_predictions: bool  # whether data to predict is also scored, if it turns out to have labels
 
 
@@ -85,10 +86,14 @@ def _warn_of_unused(given: Mapping[str, Any], job: JobOptions) -> None:
             log.warning(f"{', '.join(unused)}: no effect {reason}.")
 
 
-def _shared(given: dict[str, Any], defaults: dict[str, Any], start: Source | None) -> dict[str, Any]:
+def _shared(given: dict[str, Any], defaults: dict[str, Any], in_memory: Mapping[str, Source] | None) -> dict[str, Any]:
     """The fields of Spec."""
     if size := SIZES.get((defaults | given)["model_size"]):
         defaults = defaults | {"learning_rate": size.learning_rate, "train_batch_size": size.batch_size}
+    elif given.get("lora_rank"):
+        defaults = defaults | {"learning_rate": 10 * defaults["learning_rate"]}
+    if size and given.get("lora_rank"):
+        log.warning("With `model_size=`, `lora_rank=` freezes random weights. It is meant for a pretrained model.")
     values = defaults | given
     if values["epochs"]:
         del values["train_steps"]
@@ -107,16 +112,20 @@ def _shared(given: dict[str, Any], defaults: dict[str, Any], start: Source | Non
         "training": from_mapping(TrainConfig, values),
         "devices": from_mapping(DeviceConfig, values),
         "export": from_mapping(ExportConfig, values),
-        "start": start,
+        "in_memory": types.MappingProxyType(dict(in_memory or {})),
     }
 
 
 def _fine_tuning(
-    given: dict[str, Any], defaults: dict[str, Any], tables: Mapping[str, Input], start: Source | None
+    given: dict[str, Any], defaults: dict[str, Any], tables: Mapping[str, Input], in_memory: Mapping[str, Source] | None
 ) -> FineTuneSpec:
-    shared = _shared(given, defaults, start)
+    if given.keys() >= {"teacher", "keep_layers"} and "model_size" not in given:
+        given.setdefault("init_checkpoint", given["teacher"])
+    if given.keys() >= {"eval_file", "export_dir"} and from_mapping(ExportConfig, given).is_converted:
+        defaults = defaults | {"do_eval": True}  # to score the export
+    shared = _shared(given, defaults, in_memory)
     values = shared["values"]
-    paths = {use: values[f"{use}_file"] for use in ("train", "eval", "predict") if values[f"{use}_file"]}
+    paths = {use: path for use in ("train", "unlabelled", "eval", "predict") if (path := values.get(f"{use}_file"))}
     spec = FineTuneSpec(
         **shared,
         data=from_mapping(DataOptions, values),
@@ -141,6 +150,11 @@ def _fine_tuning(
         not {"min_probability", "target_precision"} <= given.keys(),
         "Give `min_probability=` or `target_precision=`, not both.",
     )
+    require(spec.data.teacher or "unlabelled" not in spec.inputs, "`unlabelled_file=` needs a `teacher=` to label it.")
+    require(
+        not (spec.data.teacher and spec.data.find_label_errors),
+        "`find_label_errors=True` does not go with `teacher=`, which may have learned the wrong labels.",
+    )
     require(job.do_train or not spec.data.find_label_errors, "`find_label_errors=True` needs `do_train=True`.")
     if not spec.data.task_name:
         require("predict" in spec.inputs or not job.do_predict, "`do_predict=True` needs a `predict_file=`.")
@@ -148,7 +162,9 @@ def _fine_tuning(
 
 
 def classify_spec(
-    settings: Mapping[str, Any], tables: Mapping[str, Input] | None = None, start: Source | None = None
+    settings: Mapping[str, Any],
+    tables: Mapping[str, Input] | None = None,
+    in_memory: Mapping[str, Source] | None = None,
 ) -> FineTuneSpec:
     """For every task but question answering, whose defaults differ. `tables` are the inputs that are not files."""
     schema, task = schemas.CLASSIFY, TASKS.get(settings.get("task_type", ""))
@@ -159,12 +175,12 @@ def classify_spec(
     given = checked(schema.with_task(task.Settings) if task else schema, settings)
     if (name := given.pop("task_name", "custom").lower()) != "custom":
         given["task_name"] = name
-    spec = _fine_tuning(given, schema.defaults | (_RACE if name == "race" else {}), tables or {}, start)
+    spec = _fine_tuning(given, schema.defaults | (_RACE if name == "race" else {}), tables or {}, in_memory)
     job, inputs = spec.job, spec.inputs
     if spec.data.task_name:
         named_task(name)
         require(not spec.tables.group_column, "`group_column=` is for your own files, not for `task_name=`.")
-        require(not inputs, "Give `task_name=` with `data_dir=`, or your own files, not both.")
+        require(not inputs.keys() - {"unlabelled"}, "Give `task_name=` with `data_dir=`, or your own files, not both.")
         reads = job.do_train or job.do_eval or job.do_predict
         require(spec.data.data_dir or not reads, f'`task_name="{name}"` needs a `data_dir=`.')
         return spec
@@ -182,13 +198,15 @@ def classify_spec(
 
 
 def squad_spec(
-    settings: Mapping[str, Any], tables: Mapping[str, Input] | None = None, start: Source | None = None
+    settings: Mapping[str, Any],
+    tables: Mapping[str, Input] | None = None,
+    in_memory: Mapping[str, Source] | None = None,
 ) -> FineTuneSpec:
     given, tables = checked(schemas.SQUAD, settings), tables or {}
     defaults = schemas.SQUAD.defaults | {"task_type": QUESTION_ANSWERING, "head": "squad"}
     defaults |= {"do_train": "train_file" in given or "train" in tables}
     defaults |= {"eval_batch_size": (defaults | given)["predict_batch_size"]}
-    spec = _fine_tuning(given, defaults, tables, start)
+    spec = _fine_tuning(given, defaults, tables, in_memory)
     job, has_questions = spec.job, bool(spec.inputs.keys() & {"eval", "predict"})
     require("train" in spec.inputs or not job.do_train, "`do_train=True` needs a `train_file=`.")
     require(has_questions or not job.do_eval, "`do_eval=True` needs an `eval_file=`.")
@@ -197,7 +215,7 @@ def squad_spec(
     return spec
 
 
-def pretrain_spec(settings: Mapping[str, Any], start: Source | None = None) -> PretrainSpec:
+def pretrain_spec(settings: Mapping[str, Any], in_memory: Mapping[str, Source] | None = None) -> PretrainSpec:
     given = checked(schemas.PRETRAIN, settings)
     save_dir = given.get("record_info_dir", "").rstrip("/").removesuffix("/tfrecords")
     if save_dir and is_prepared(save_dir):
@@ -215,6 +233,6 @@ def pretrain_spec(settings: Mapping[str, Any], start: Source | None = None) -> P
         defaults["model_size"] = "mini"
     if (defaults | given)["model_size"]:
         defaults |= {"weight_decay": 0.01, "adam_epsilon": 1e-6}
-    shared = _shared(given, defaults, start)
+    shared = _shared(given, defaults, in_memory)
     values = shared["values"]
     return PretrainSpec(**shared, corpus=from_mapping(CorpusOptions, values), text=from_mapping(TextOptions, values))

@@ -1,7 +1,7 @@
 """The rows that a fine-tuning job trains on, evaluates on and predicts."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,9 +22,14 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Splits:
-    by_use: dict[str, Records]  # those of "train", "eval" and "predict" that were asked for
+    by_use: dict[str, Records]  # those of "train", "unlabelled", "eval" and "predict" that were asked for
     trained_on: dict[str, Any]  # what the model stores about its data: the columns, and the held-out part
     whole: Records | None = None  # the training data, before any of it was held out
+
+    def training_texts(self) -> Iterator[str]:
+        for use in ("train", "unlabelled"):
+            if use in self.by_use:
+                yield from self.by_use[use].texts()
 
 
 def wanted_by(settings: Mapping[str, Any], trained_on: Mapping[str, Any], options: TableOptions) -> Wanted:
@@ -71,6 +76,8 @@ def _inputs_to_read(spec: FineTuneSpec) -> dict[str, Input]:
         found["train"] = inputs["train"]
     if evaluates and "eval" in inputs:
         found["eval"] = inputs["eval"]
+    if job.do_train and "unlabelled" in inputs:
+        found["unlabelled"] = inputs["unlabelled"]
     if job.do_predict:
         found["predict"] = inputs["predict"]
     return found
@@ -86,6 +93,9 @@ def read_splits(
         found = _public_splits(spec, spec.data.task_name)
         if "train" in found and job.do_eval:
             held_out.warn_of_overlap(found["train"], found["eval"])
+        if job.do_train and "unlabelled" in spec.inputs:
+            wanted = Wanted(False, "text_pair" in found["train"].inputs)
+            found["unlabelled"] = READERS[cls.reader](spec.inputs["unlabelled"], spec.tables, wanted)
         return Splits(found, trained_on, found.get("train"))
 
     wanted = wanted_by({} if job.do_train else stored, trained_on, spec.tables)
@@ -98,7 +108,9 @@ def read_splits(
         if use == "predict" and spec.scores_predictions and source == inputs["eval"]:
             found[use] = found["eval"]
             continue
-        records = found[use] = READERS[cls.reader](source, spec.tables, wanted._replace(labelled=use != "predict"))
+        records = found[use] = READERS[cls.reader](
+            source, spec.tables, wanted._replace(labelled=use in ("train", "eval"))
+        )
         if len(found) == 1:
             wanted = _like(records, wanted)
     if spec.scores_predictions and "eval" in found and found["eval"].labels is None:
@@ -128,4 +140,6 @@ def read_splits(
     if "train" in found and "eval" in found:
         held_out.warn_of_overlap(found["train"], found["eval"])
         held_out.warn_of_shared_groups(found["train"], found["eval"], spec.tables)
+    if "unlabelled" in found and "eval" in found:
+        held_out.warn_of_overlap(found["unlabelled"], found["eval"])
     return Splits(found, trained_on, whole)

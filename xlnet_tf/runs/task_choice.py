@@ -15,9 +15,11 @@ from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.runs.job import Job
 from xlnet_tf.runs.spec import QUESTION_ANSWERING, FineTuneSpec
 from xlnet_tf.runs.splits import Splits
+from xlnet_tf.runs.teacher import settings_for_student
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.training.checkpoints import read_progress
+from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -42,10 +44,14 @@ def _continues(job: Job[FineTuneSpec], cls: type[Supervised], table: Table) -> b
         return False
 
 
-def choose_task(job: Job[FineTuneSpec]) -> tuple[type[Supervised], Table | None]:
+def choose_task(job: Job[FineTuneSpec], teacher: Source | None) -> tuple[type[Supervised], Table | None]:
     """The task; and the training table, if that had to be read to tell."""
     spec, tasks, table = job.spec, _supervised_tasks(), None
     name = "regression" if spec.data.is_regression else spec.data.task_type
+    if teacher:
+        taught = teacher.task["name"]
+        require(name in (None, taught), f"The teacher {teacher.origin} is for {taught}, not for {name}.")
+        name = taught
     source_task = job.source.task["name"] if job.source else None
     if spec.data.task_name:
         possible = _tasks_of_public_set(named_tasks.named_task(spec.data.task_name))
@@ -135,7 +141,9 @@ def _say_what_changes(job: Job, cls: type[Supervised], stored: dict[str, Any], s
         log.warning(f"The data is not what {origin} was trained on, so these change: {'; '.join(changes)}.")
 
 
-def choose_settings(job: Job[FineTuneSpec], cls: type[Supervised], stored: dict[str, Any], splits: Splits) -> Any:
+def choose_settings(
+    job: Job[FineTuneSpec], cls: type[Supervised], stored: dict[str, Any], splits: Splits, teacher: Source | None
+) -> Any:
     """What the data decides comes first, then what the user gave, then the model's own, and then the defaults."""
     spec, from_data, kept = job.spec, dict[str, Any](), stored
     _refuse_other_tasks_settings(spec, cls)
@@ -150,6 +158,8 @@ def choose_settings(job: Job[FineTuneSpec], cls: type[Supervised], stored: dict[
         from_data = {"pair": "text_pair" in next(iter(splits.by_use.values())).inputs}
     if spec.data.task_name:
         from_data |= _settings_of_public_set(job, cls, stored)
+    if teacher:
+        from_data |= settings_for_student(teacher, from_data)
     if job.checkpoint:
         fixed = read_progress(job.checkpoint).fixed
         from_data |= {name: fixed.get(name, value) for name, value in cls.earlier_settings.items()}

@@ -22,6 +22,14 @@ def clean_tokens(task: Task, batch: Batch) -> Batch:
     return clean | {"input_ids": tf.where(known, ids, 0), "segment_ids": tf.where(real, segments, 0)}
 
 
+def zero_padding(x: tf.Tensor, batch: Batch) -> tf.Tensor:
+    """For an output that has the tokens on axis 1."""
+    real = padding_mask(batch)
+    for _ in range(x.shape.rank - 2):
+        real = tf.expand_dims(real, -1)
+    return tf.where(real, x, 0)
+
+
 def _fit_width(x: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     x = x[:, :width]
     return tf.pad(x, [[0, 0], [0, width - tf.shape(x)[1]]] + [[0, 0]] * (x.shape.rank - 2))
@@ -68,8 +76,7 @@ class ChunkedCore:
             chunk = {name: tf.gather(batch[name], chosen) for name in TOKENS}
             outputs = self.outputs({name: x if name == "length" else _fit_width(x, width) for name, x in chunk.items()})
             for name in self.task.per_token:
-                real = padding_mask(chunk)[(..., *[None] * (outputs[name].shape.rank - 2))]
-                outputs[name] = tf.where(real, _fit_width(outputs[name], whole_width), 0)
+                outputs[name] = zero_padding(_fit_width(outputs[name], whole_width), chunk)
             return n + 1, done + rows, {name: parts[name].write(n, x) for name, x in outputs.items()}
 
         # An empty first part gives an empty batch its shapes.

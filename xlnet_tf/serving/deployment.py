@@ -152,5 +152,8 @@ def write(
     example: dict[str, Any],
     config: ExportConfig,
 ) -> None:
-    _write_server_files(export_dir, config)
+    if config.export_format == "saved_model":
+        _write_server_files(export_dir, config)
+    elif files.gfile.exists(os.path.join(export_dir, "models.config")):
+        log.warning(f"TF Serving cannot load version {version}. Keep each format in an `export_dir=` of its own.")
     files.write_text(card_path(export_dir), _card(version, task, functions, example, config))

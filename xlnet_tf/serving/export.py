@@ -1,10 +1,12 @@
-"""Writing a task as a versioned SavedModel that stock TF Serving can run."""
+"""Writing a task as a numbered version: a SavedModel that stock TF Serving can run, or an ONNX or LiteRT file."""
 
 import dataclasses
 import errno
+import functools
 import logging
 import os
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,9 +19,12 @@ from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.hardware import on_host
 from xlnet_tf.serving import deployment, protocol
 from xlnet_tf.serving.core import ChunkedCore, clean_tokens
+from xlnet_tf.serving.formats import FORMATS, standalone
+from xlnet_tf.serving.formats.common import Runner, one_pass
 from xlnet_tf.serving.repository import MAX_WIDTH, WARM_UP, Servable, versions
 from xlnet_tf.tasks.base import TOKENS, Core, Signature, Task, Tensors
 from xlnet_tf.weights import saving
+from xlnet_tf.weights.folder import VOCABULARY
 
 log = logging.getLogger(__name__)
 
@@ -110,14 +115,13 @@ def _agrees(found: np.ndarray, wanted: np.ndarray, rounded: bool) -> bool:
     return bool(np.isfinite(found).all() and np.isclose(found, wanted, 0.1, 0.1).mean() >= 0.5)
 
 
-def _check(folder: str, task: Task, config: ExportConfig, requests: list[Request]) -> None:
-    """Loads the export into a Session, as TF Serving does, and compares it with the float32 model in memory."""
+def _check(predict: Callable, task: Task, config: ExportConfig, requests: list[Request]) -> None:
+    """Compares the export, as its own runtime has loaded it, with the float32 model in memory."""
     in_memory = signatures(task, task.outputs, config)
     expected = [in_memory[name].function(**{k: tf.constant(v) for k, v in inputs.items()}) for name, inputs in requests]
     expected = tf.nest.map_structure(lambda x: x.numpy(), expected)
-    servable = Servable(folder)
     for (name, inputs), wanted in zip(requests, expected, strict=True):
-        found = servable.predict(name, inputs)
+        found = predict(name, inputs)
         # Only the numbers: a choice between two near-equal scores may rightly fall either way.
         for key in (key for key, value in wanted.items() if value.dtype.kind == "f" or name == "tokenize"):
             require(
@@ -126,11 +130,13 @@ def _check(folder: str, task: Task, config: ExportConfig, requests: list[Request
             )
 
 
-def _description(task: Task) -> dict[str, Any]:
+def _description(task: Task, config: ExportConfig) -> dict[str, Any]:
     settings = dataclasses.asdict(task.settings)
     tokenizer = task.optional_tokenizer
     return {
         "format_version": 1,
+        "format": config.export_format,
+        "precision": config.export_precision,
         "task": task.name,
         "labels": settings.pop("labels", ()),
         "settings": settings,
@@ -138,7 +144,27 @@ def _description(task: Task) -> dict[str, Any]:
     }
 
 
-def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
+def load_tokens(folder: str, config: ExportConfig) -> Runner:
+    """The `tokens` signature of an export."""
+    if converter := FORMATS.get(config.export_format):
+        return converter.load(files.local_copy(os.path.join(folder, converter.FILE)))
+    return functools.partial(Servable(folder).predict, "tokens")
+
+
+def _write_converted(task: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
+    converter = FORMATS[config.export_format]
+    os.makedirs(folder)
+    converter.write(task, os.path.join(folder, converter.FILE), config.export_precision)
+    run = load_tokens(folder, config)
+    requests = [("tokens", sample_inputs(task, TOKENS, *shape)) for shape in ((3, 7), (1, 12))]
+    _check(lambda _, inputs: run(inputs), task, config, requests)
+    if task.optional_tokenizer:
+        files.write_bytes(os.path.join(folder, VOCABULARY), task.tokenizer.proto)
+        shutil.copyfile(standalone.__file__, os.path.join(folder, "predict.py"))
+    return {"tokens": one_pass(task).get_concrete_function()}
+
+
+def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
     text = config.takes_text
     task = model if config.export_precision == "float32" else plain_copy(model, config.export_precision)
     if config.export_long_documents:
@@ -161,12 +187,11 @@ def _write(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, folder, functions, options)
     requests = [(name, sample_inputs(task, signature.inputs)) for name, signature in offered.items()]
-    _check(folder, model, config, requests)
+    _check(Servable(folder).predict, model, config, requests)
     shapes = core.buckets.shapes(task.max_length) if config.compiled and config.export_tokens else []
     if config.compiled and not shapes:
         log.warning("With `export_tokens=False` there is no warm-up for each shape, so its first request compiles it.")
     _write_warm_up(folder, requests + [("tokens", sample_inputs(task, TOKENS, *shape)) for shape in shapes])
-    files.write_json(os.path.join(folder, DESCRIPTION), _description(model))
     return functions
 
 
@@ -174,15 +199,22 @@ def check(task: Task, config: ExportConfig) -> None:
     """Refuses, before any training, an export that could not be written."""
     if config.export_long_documents:
         task.for_long_documents()
+    if converter := FORMATS.get(form := config.export_format):
+        what = "`long_documents=True`" if task.long_documents else f"the task {task.name}"
+        require(task.is_one_pass, f'`export_format="{form}"` does not go with {what}, which needs a loop.')
+        converter.require_packages()
 
 
 def export(task: Task, export_dir: str, config: ExportConfig) -> str:
     """Writes the next version under `export_dir`, and returns its path. The task must be float32, on one device."""
+    check(task, config)
+    converter = FORMATS.get(config.export_format)
     version = max([*versions(export_dir), deployment.last_version(export_dir)]) + 1
     path = os.path.join(export_dir, str(version))
     try:
-        with files.publishing(path, last="saved_model.pb", replace=False) as staged:
-            functions = _write(task, staged, config)
+        with files.publishing(path, last=converter.FILE if converter else "saved_model.pb", replace=False) as staged:
+            functions = (_write_converted if converter else _write_saved_model)(task, staged, config)
+            files.write_json(os.path.join(staged, DESCRIPTION), _description(task, config))
     except OSError as error:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
             raise XLNetError(f"Another export took {path} meanwhile. Export again.") from None
@@ -190,5 +222,8 @@ def export(task: Task, export_dir: str, config: ExportConfig) -> str:
     example = sample_inputs(task, task.inputs() if config.takes_text else TOKENS, rows=1)
     example = {name: protocol.readable(value).tolist() for name, value in example.items()}
     deployment.write(export_dir, version, saving.describe(task), functions, example, config)
-    log.info(f"Exported {path}.")
+    size = sum(
+        files.gfile.stat(os.path.join(home, x)).length for home, _, names in files.gfile.walk(path) for x in names
+    )
+    log.info(f"Exported {path} ({size / 1e6:,.1f} MB).")
     return path

@@ -38,6 +38,10 @@ class Servable:
 
     def __init__(self, folder: str, version: int = 0) -> None:
         self.version = version
+        converted = {"model.onnx", "model.tflite"} & set(files.list_folder(folder))
+        require(
+            not converted, f"it holds {listing(converted)}, and only a SavedModel can be served. See its predict.py"
+        )
         with tf.Graph().as_default() as graph:
             self._session = tf.compat.v1.Session(graph=graph)
             loaded = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], folder)

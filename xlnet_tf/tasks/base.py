@@ -12,6 +12,7 @@ from xlnet_tf.config import XLNetConfig
 from xlnet_tf.data.batching import Batch, Data, Examples
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.hardware import on_any_device, on_host
+from xlnet_tf.model import lora
 from xlnet_tf.model.backbone import XLNet, XLNetOutput
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.packing import Packing
@@ -111,6 +112,11 @@ class Task(abc.ABC):
         return False
 
     @property
+    def is_one_pass(self) -> bool:
+        """Whether `outputs` has no loop, which ONNX and LiteRT exports need."""
+        return not self.long_documents
+
+    @property
     def reach(self) -> int:
         """The longest distance between a token and one that it attends to."""
         return self.max_length * (2 if self.long_documents else 1)
@@ -160,7 +166,8 @@ class Task(abc.ABC):
 
     @property
     def weights(self) -> dict[str, keras.Variable]:
-        return {name: w for layer in (self.backbone, *self.heads) for name, w in named_weights(layer).items()}
+        found = {name: w for layer in (self.backbone, *self.heads) for name, w in named_weights(layer).items()}
+        return found | {f"xlnet/{name}": w for block in self.backbone.blocks for name, w in lora.weights(block).items()}
 
     def read(self, batch: Batch, seed: Seed, **options: Any) -> XLNetOutput:
         """The backbone on a batch of TOKENS. Of a packed batch's output, only `hidden` has the batch's own rows."""

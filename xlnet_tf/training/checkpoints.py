@@ -147,7 +147,7 @@ def read_progress(path: str) -> Progress:
 
 
 def restore_weights(path: str, step: TrainStep) -> None:
-    tensors = folder.open_folder(path).tensors  # which checks their CRC
+    tensors = folder.open_folder(path, merge_lora=False).tensors  # which checks their CRC
     for name, weight in step.task.weights.items():
         weight.assign(tensors[name]())
 

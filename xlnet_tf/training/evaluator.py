@@ -61,6 +61,9 @@ class Evaluator:
         replicas = self.devices.replicas
         return replicas * min(math.ceil(rows / replicas), max(1, _MOST_TOKENS // width)), width
 
+    def batch_outputs(self, batch: Batch) -> dict[str, np.ndarray]:
+        return self.devices.fetch(self.devices.call(self._outputs, batch))
+
     def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
         sequences = dataclasses.replace(examples, fields={}, group=None)
         order = np.argsort(-sequences.lengths, kind="stable")  # neighbours then need little padding
@@ -71,8 +74,8 @@ class Evaluator:
             chosen = order[done : done + rows]
             indices = np.pad(chosen, (0, rows - len(chosen)), constant_values=-1)
             batch = sequences.batch(indices[self.devices.own_rows(rows)], width)
-            outputs = self.devices.call(self._outputs, {name: batch[name] for name in TOKENS})
-            for name, values in checked_finite(self.devices.fetch(outputs)).items():
+            outputs = self.batch_outputs({name: batch[name] for name in TOKENS})
+            for name, values in checked_finite(outputs).items():
                 if name not in results:  # the first batch is the widest
                     results[name] = np.zeros((len(order), *values.shape[1:]), values.dtype)
                 results[name][(chosen, *map(slice, values.shape[1:]))] = values[: len(chosen)]

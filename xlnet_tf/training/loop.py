@@ -15,6 +15,7 @@ import tensorflow as tf
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Batch, Data
 from xlnet_tf.errors import XLNetError, counted, listing, require
+from xlnet_tf.model import lora
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.training import checkpoints
 from xlnet_tf.training.checkpoints import Progress
@@ -29,7 +30,8 @@ log = logging.getLogger(__name__)
 
 # Far above any trained weight, and low enough that a layer's products stay within float32.
 _LARGEST_BACKBONE_WEIGHT, _LARGEST_HEAD_WEIGHT = 1e4, 1e12
-_FIXED = ("train_batch_size", "seed", "freeze_layers", "best_metric")
+_FIXED = ("train_batch_size", "seed", "freeze_layers", "best_metric", "optimizer", "lora_rank")
+_IF_NOT_STORED = {"optimizer": "adamw", "lora_rank": 0}  # older checkpoints lack these
 _SCHEDULE = ["train_steps", "learning_rate", "warmup_steps", "decay_method", "min_lr_ratio", "clip"]
 _SCHEDULE += ["weight_decay", "adam_epsilon", "lr_layer_decay_rate", "layer_decay_mode"]
 
@@ -77,6 +79,9 @@ class Loop:
         """With no `model_dir` it writes nothing, and keeps the best weights in memory."""
         self.task, self.data, self.config, self.devices, self.model_dir = (task, data, config, devices, model_dir)
         self.evaluate, self.observer = evaluate, observer or Observer()
+        if config.lora_rank:
+            with devices.strategy.scope():
+                lora.attach(task.backbone, config.lora_rank, config.seed)
         self.step = TrainStep(task, config, devices, data.varying)
         self.progress = Progress(fixed=self._fixed(), schedule={name: getattr(config, name) for name in _SCHEDULE})
         self.history = history or History(None)
@@ -96,7 +101,7 @@ class Loop:
 
     def resume(self, checkpoint: str) -> None:
         stored = checkpoints.read_progress(checkpoint)
-        changes = _differences(stored.fixed, self.progress.fixed)
+        changes = _differences(_IF_NOT_STORED | stored.fixed, self.progress.fixed)
         require(
             not changes,
             f"The settings no longer fit the checkpoint in {self.model_dir}: {changes}. "
@@ -177,6 +182,7 @@ class Loop:
                 checkpoints.restore_weights(checkpoint_path(self.model_dir, p.best_step), self.step)
             else:
                 saving.assign(self.task, self._best_weights)
+        lora.merge(self.task.backbone)
         if self.model_dir and self.devices.is_chief:
             saving.save(self.task, os.path.join(self.model_dir, MODEL))
 

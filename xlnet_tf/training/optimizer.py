@@ -1,4 +1,4 @@
-"""AdamW with the 2019 schedule and layer-wise decay.
+"""AdamW with the 2019 schedule and layer-wise decay, and Muon for the matrices if asked.
 
 Keras's optimizers have one rate for all weights, and cannot update inside a compiled replica function.
 """
@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from xlnet_tf.config import TrainConfig, XLNetConfig
 from xlnet_tf.errors import require
+from xlnet_tf.model import lora
 
-BETA_1, BETA_2 = 0.9, 0.999
+BETA_1, BETA_2, MUON_MOMENTUM = 0.9, 0.999, 0.95
 _GROWTH_STEPS = 2000  # good steps after which the loss scale doubles
 
 
@@ -37,6 +38,33 @@ def decays(name: str) -> bool:
     return "/layer_norm/" not in name and (not name.endswith("bias") or name.startswith("xlnet/biases"))
 
 
+def _is_frozen(name: str, model: XLNetConfig, config: TrainConfig) -> bool:
+    if not name.startswith("xlnet/"):
+        return False
+    if config.lora_rank and not name.endswith(lora.FACTORS):
+        return True
+    is_low = config.freeze_layers > 0 and depth(name, model) <= config.freeze_layers
+    return is_low and not name.startswith("xlnet/biases/")
+
+
+def _is_layer_matrix(name: str) -> bool:
+    return name.startswith("xlnet/layer_") and name.endswith("/kernel")
+
+
+def orthogonalized(update: tf.Tensor) -> tf.Tensor:
+    """Muon's step (Jordan et al. 2024): five Newton-Schulz iterations bring every singular value near to 1.
+
+    It is scaled to the usual size of Adam's step, so that one learning rate serves both (Liu et al. 2025).
+    """
+    x = tf.reshape(update, [update.shape[0], -1])
+    is_tall = x.shape[0] > x.shape[1]
+    x = tf.math.l2_normalize(tf.transpose(x) if is_tall else x, epsilon=1e-30)
+    for _ in range(5):
+        gram = tf.matmul(x, x, transpose_b=True)
+        x = 3.4445 * x + tf.matmul(2.0315 * tf.matmul(gram, gram) - 4.775 * gram, x)
+    return 0.2 * math.sqrt(x.shape[1]) * tf.reshape(tf.transpose(x) if is_tall else x, update.shape)
+
+
 def _slot(value: tf.Tensor) -> tf.Variable:
     return tf.Variable(value, trainable=False)
 
@@ -54,14 +82,14 @@ class AdamW:
             "`freeze_layers=` cannot freeze some of the layers, since they share their weights.",
         )
         self.config, self.model, self.scale_loss = config, model, scale_loss
-        self.weights = {
-            name: weight.value
-            for name, weight in weights.items()
-            if not (frozen and depth(name, model) <= frozen and re.match(r"xlnet/(?!biases/)", name))
-        }
+        self.weights = {name: weight.value for name, weight in weights.items() if not _is_frozen(name, model, config)}
 
         self.m = {name: _slot(tf.zeros(weight.shape)) for name, weight in self.weights.items()}
-        self.v = {name: _slot(tf.zeros(weight.shape)) for name, weight in self.weights.items()}
+        self.v = {
+            name: _slot(tf.zeros(weight.shape))
+            for name, weight in self.weights.items()
+            if not (config.optimizer == "muon" and _is_layer_matrix(name))  # Muon keeps the momentum only
+        }
         self.counters = {
             "updates": _slot(tf.constant(0, tf.int64)),  # a GPU cannot hold an int32 variable
             "good_steps": _slot(tf.constant(0, tf.int64)),
@@ -97,13 +125,17 @@ class AdamW:
         for name, gradient in sums.items():
             gradient_factor, rate_factor = self._layer_factors(name)
             w, g = self.weights[name], gradient * (clipped * gradient_factor)
-            m = BETA_1 * self.m[name] + (1 - BETA_1) * g
-            v = BETA_2 * self.v[name] + (1 - BETA_2) * tf.square(g)
-            change = correction * m / (tf.sqrt(v) + c.adam_epsilon)
+            if name in self.v:
+                m = BETA_1 * self.m[name] + (1 - BETA_1) * g
+                v = BETA_2 * self.v[name] + (1 - BETA_2) * tf.square(g)
+                change = correction * m / (tf.sqrt(v) + c.adam_epsilon)
+                update(self.v[name], v)
+            else:
+                m = MUON_MOMENTUM * self.m[name] + g
+                change = orthogonalized(g + MUON_MOMENTUM * m)  # Nesterov's momentum
             if c.weight_decay and decays(name):
                 change += c.weight_decay * w
             update(self.m[name], m)
-            update(self.v[name], v)
             update(w, w - rate * rate_factor * change)
         update(self.counters["updates"], updates)
         if self.scale_loss:

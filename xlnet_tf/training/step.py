@@ -142,7 +142,7 @@ class TrainStep:
         """Whether to make the step one XLA program. A TPU does that itself."""
         if not self.config.xla or self.devices.replicas > 1 or self.devices.kind == "TPU":
             return False
-        weights = sum(weight.shape.num_elements() for weight in self.optimizer.weights.values())
+        weights = sum(weight.value.shape.num_elements() for weight in self.task.weights.values())
         return self.devices.kind == "GPU" or weights <= _MOST_WEIGHTS_WHOLE_ON_A_CPU
 
     def traced(self, batch: Batch) -> Any:

@@ -15,6 +15,7 @@ import safetensors.numpy
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.model import lora
 from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
 from xlnet_tf.weights import model_dir
 from xlnet_tf.weights.source import Reader, Source, vocabulary_checksum
@@ -84,7 +85,18 @@ def check_replaceable(folder: str) -> None:
         require(ours_or_hubs, f"{folder} holds a model that is no XLNet. Choose a new or empty folder.")
 
 
-def open_folder(folder: str) -> Source:
+def _with_lora_merged(tensors: dict[str, Reader]) -> dict[str, Reader]:
+    """A checkpoint of a LoRA run holds the updates apart from the frozen kernels."""
+
+    def read(layer: str) -> np.ndarray:
+        return lora.merged(*(tensors[f"{layer}/{name}"]() for name in ("kernel", *lora.FACTORS)))
+
+    layers = [name.rpartition("/")[0] for name in tensors if name.endswith(lora.FACTORS[0])]
+    plain = {name: reader for name, reader in tensors.items() if not name.endswith(lora.FACTORS)}
+    return plain | {f"{layer}/kernel": functools.partial(read, layer) for layer in layers}
+
+
+def open_folder(folder: str, merge_lora: bool = True) -> Source:
     path = os.path.join(folder, CONFIG)
     description = files.read_versioned(path, FORMAT_VERSION)
     for key in ("model", "tokenizer", "task"):
@@ -92,11 +104,11 @@ def open_folder(folder: str) -> Source:
     if files.gfile.exists(os.path.join(folder, model_dir.PROGRESS)):
         damage = model_dir.damage(folder, [WEIGHTS])
         require(not damage, f"The checkpoint {folder} is damaged ({damage}).")
-    text = description["tokenizer"]
+    text, tensors = description["tokenizer"], read_tensors(os.path.join(folder, WEIGHTS))
     return Source(
         origin=folder,
         config=from_mapping(XLNetConfig, description["model"]),
-        tensors=read_tensors(os.path.join(folder, WEIGHTS)),
+        tensors=_with_lora_merged(tensors) if merge_lora else tensors,
         task=description["task"],
         vocabulary=read_vocabulary(os.path.join(folder, VOCABULARY)) if text else None,
         text={key: bool(text.get(key)) for key in ("uncased", "keep_accents")},

@@ -9,7 +9,7 @@ from xlnet_tf.errors import XLNetError
 
 MODEL, CHECKPOINTS, PROGRESS, RESULTS = "model", "checkpoints", "progress.json", "eval_results.json"
 REPORT, CORPUS, EVAL_CORPUS = "report.html", "corpus", "eval_corpus"
-MISTAKES, LABEL_ERRORS = "mistakes.csv", "label_errors.csv"
+MISTAKES, LABEL_ERRORS, TEACHER_OUTPUTS = "mistakes.csv", "label_errors.csv", "teacher_outputs.safetensors"
 
 
 def checkpoint_path(model_dir: str, step: int) -> str:

@@ -4,7 +4,7 @@ import logging
 import re
 import zlib
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -53,6 +53,22 @@ class Source:
             "Put its own spiece.model back, or name that with `spiece_model_file=`.",
         )
         return tokenizer
+
+    def with_layers(self, count: int) -> "Source":
+        """A shallower model, of evenly spaced layers from the first to the last."""
+        layers = self.config.n_layer
+        require(count <= layers, f"`keep_layers={count}` is more than the {layers} layers of {self.origin}.")
+        config = replace(self.config, n_layer=count)
+        if config.share_layers:
+            return replace(self, config=config)
+        kept, tensors = np.linspace(0, layers - 1, count).round().astype(int).tolist(), {}
+        for name, read in self.tensors.items():
+            if not (match := re.fullmatch(r"(xlnet/(?:layer|biases)_)(\d+)(/.*)", name)):
+                tensors[name] = read
+            elif int(match[2]) in kept:
+                tensors[f"{match[1]}{kept.index(int(match[2]))}{match[3]}"] = read
+        log.info(f"Keeping the layers {listing(kept, 24)} of the {layers} in {self.origin}, counted from 0.")
+        return replace(self, config=config, tensors=tensors)
 
     def load_into(self, weights: dict[str, keras.Variable], *, may_be_fresh: bool, skip: Collection[str] = ()) -> None:
         """Assigns the weights, and says what was taken, what starts fresh and what was left."""

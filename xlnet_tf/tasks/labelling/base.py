@@ -14,13 +14,13 @@ from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import Logits, Summary
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.model.parts import sizes
-from xlnet_tf.tasks import documents
+from xlnet_tf.tasks import distillation, documents
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, weighted_loss
-from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.tasks.supervised import Prepared
 from xlnet_tf.text import layout
 
 
-class Labelling(Supervised):
+class Labelling(distillation.Distillable):
     Settings: ClassVar[type] = LabellingSettings
     finds_label_errors = True
 
@@ -89,7 +89,22 @@ class Labelling(Supervised):
         return documents.reduce_segments(self, batch, seed, add, lowest)
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
-        return weighted_loss(self.losses(self.logits(batch, seed), batch), batch)
+        logits = self.logits(batch, seed)
+        losses = self.losses(logits, batch)
+        if "teacher" in batch:
+            losses = distillation.combined(losses, self.teacher_losses(logits, batch["teacher"]), batch["has_label"])
+        return weighted_loss(losses, batch)
+
+    def teacher_losses(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
+        return distillation.softmax_loss(logits, teacher)
+
+    def teacher_outputs(self, numbers: np.ndarray, data: Prepared) -> np.ndarray:
+        return numbers
+
+    def with_teacher(self, data: Prepared, outputs: np.ndarray, like: Examples) -> Examples:
+        count, has_label = len(data.examples), data.records.labels is not None
+        missing = {name: np.zeros((count, *x.shape[1:]), x.dtype) for name, x in like.fields.items() if not has_label}
+        return data.examples.with_fields(**missing, teacher=outputs, has_label=np.full(count, has_label))
 
     def outputs(self, batch: Batch) -> Tensors:
         return {"logits": self.logits(batch, None)}

@@ -14,6 +14,7 @@ from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
+from xlnet_tf.tasks import distillation
 from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling import class_weights
 from xlnet_tf.tasks.labelling.confidence import OPTIMISTIC, Classifier
@@ -67,6 +68,9 @@ class MultiLabel(Classifier):
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         each = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(batch["label"], tf.float32), logits)
         return tf.reduce_mean(each * batch.get("class_weight", 1.0), axis=-1)
+
+    def teacher_losses(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
+        return distillation.sigmoid_loss(logits, teacher)
 
     def choose(self, logits: tf.Tensor) -> tf.Tensor:
         thresholds = np.add(self.settings.label_thresholds or 0.0, self.settings.predict_threshold)

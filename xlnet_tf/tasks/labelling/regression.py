@@ -44,6 +44,9 @@ class Regression(Labelling):
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         return tf.square(logits[:, 0] - batch["label"])
 
+    def teacher_losses(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
+        return self.losses(logits, {"label": teacher[:, 0]})
+
     def decode(self, logits: tf.Tensor) -> Tensors:
         return {"score": logits[:, 0]}
 

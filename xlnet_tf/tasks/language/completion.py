@@ -37,6 +37,10 @@ class Completion(Supervised, LanguageModel):
     reader = "completions"
     metric = "eval_f1"
 
+    @property
+    def is_one_pass(self) -> bool:
+        return False
+
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.lm = LanguageModelHead(self.config)
         return [self.lm]

@@ -19,9 +19,11 @@ from xlnet_tf.data.readers.tags import join_words
 from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import Logits
+from xlnet_tf.model.masks import comparable
+from xlnet_tf.tasks import distillation
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, weighted_loss
 from xlnet_tf.tasks.review import Review, average_score, class_scores, review_choices
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, as_examples, chunks
+from xlnet_tf.tasks.supervised import Predictions, Prepared, as_examples, chunks
 from xlnet_tf.tasks.tagging import entities
 from xlnet_tf.tasks.tagging.windows import Windows, make_windows
 from xlnet_tf.text import layout
@@ -38,6 +40,11 @@ class Alignment(NamedTuple):
     places: np.ndarray  # for each token: its window, counted from `first_window`, and its position there
     tags: np.ndarray  # for each token, counted from 1; 0 where it has none
     first_window: int
+
+    @property
+    def own(self) -> np.ndarray:
+        """The words that start a token."""
+        return (self.piece >= 0) & ~self.began
 
 
 def _non_spaces(text: str) -> list[int]:
@@ -66,7 +73,7 @@ def _warn_of_split_pieces(records: Records, offsets: list[tuple]) -> None:
         )
 
 
-class Tagging(Supervised):
+class Tagging(distillation.Distillable):
     name = "tagging"
     Settings: ClassVar[type] = TaggingSettings
     reader = "tags"
@@ -91,9 +98,32 @@ class Tagging(Supervised):
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         """`tags` count from 1; 0 marks a piece that has none."""
-        tagged = tf.cast(batch["tags"] > 0, tf.float32) * batch["weight"][:, None]
-        losses = tagged * cross_entropy(batch["tags"] - 1, self.linear(self.read(batch, seed).hidden))
-        return weighted_loss(tf.reduce_sum(losses, axis=1), batch)._replace(weight=tf.reduce_sum(tagged))
+        logits, counts = self.linear(self.read(batch, seed).hidden), comparable(batch["tags"]) > 0
+        losses = cross_entropy(batch["tags"] - 1, logits)
+        if "teacher" in batch:
+            from_teacher = distillation.softmax_loss(logits, tf.transpose(batch["teacher"], [0, 2, 1]))
+            has_teacher = comparable(batch["has_teacher"]) > 0
+            losses = tf.where(has_teacher, distillation.combined(losses, from_teacher, counts), losses)
+            counts |= has_teacher
+        weights = tf.cast(counts, tf.float32) * batch["weight"][:, None]
+        return weighted_loss(tf.reduce_sum(weights * losses, axis=1), batch)._replace(weight=tf.reduce_sum(weights))
+
+    def teacher_outputs(self, numbers: list[np.ndarray], data: Prepared) -> np.ndarray:
+        """Those of each word's first piece. NaN for a word that has none of its own."""
+        by_word = []
+        for logits, x in zip(numbers, data.extra, strict=True):
+            by_word.append(np.full((len(x.piece), logits.shape[1]), np.nan, np.float32))
+            by_word[-1][x.own] = logits[x.piece[x.own]]
+        return np.concatenate(by_word)
+
+    def with_teacher(self, data: Prepared, outputs: np.ndarray, like: Examples) -> Examples:
+        examples = data.examples
+        places = [x.places[x.piece[x.own]] + [x.first_window, 0] for x in data.extra]
+        window, position = np.concatenate(places).T
+        teacher = np.full((examples.lengths.sum(), outputs.shape[1]), np.nan, np.float32)
+        teacher[examples.starts[window] + position] = outputs[np.concatenate([x.own for x in data.extra])]
+        added = {"teacher": np.nan_to_num(teacher), "has_teacher": np.isfinite(teacher[:, 0])}
+        return dataclasses.replace(examples, tokens=examples.tokens | added)
 
     def outputs(self, batch: Batch) -> Tensors:
         return {"logits": self.linear(self.read(batch, None).hidden)}

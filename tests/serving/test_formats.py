@@ -1,0 +1,141 @@
+"""ONNX and LiteRT exports, in their own runtimes."""
+
+import importlib.util
+import json
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from onnxruntime import InferenceSession
+
+import xlnet_tf
+from tests import every_task, support
+from tests.support import QUICK, Path, close, read_json, reviews, write_csv
+from xlnet_tf import Model, XLNetError
+from xlnet_tf.display import Display
+from xlnet_tf.runs import evaluating
+from xlnet_tf.serving import export
+
+FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
+# In `tokens`, each other task of one pass computes what one of these does.
+DISTINCT = ["classification", "tagging", "question_answering", "contrastive"]
+
+
+def runner(folder, form):
+    path = str(Path(folder) / FILES[form])
+    if form == "litert":
+        return Interpreter(path).get_signature_runner("tokens")
+    session = InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    return lambda **batch: dict(zip(names, session.run(names, batch), strict=True))
+
+
+def random_batch(rows, width):
+    rng = np.random.default_rng(width)
+    length = np.array([width, *rng.integers(width // 2 + 1, width + 1, rows - 1)], np.int32)
+    segments = (np.arange(width) >= length[:, None] // 2 + 3).astype(np.int32)
+    return {"input_ids": rng.integers(9, 200, (rows, width), np.int32), "segment_ids": segments, "length": length}
+
+
+def cases():
+    for name in DISTINCT:
+        for form in FILES:
+            yield pytest.param(name, form, marks=[] if name == "tagging" else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("name", "form"), list(cases()))
+def test_any_batch_and_length_gives_the_models_numbers(name, form, tmp_path):
+    task = every_task.make(name)
+    run = runner(Model(task).export(tmp_path, format=form), form)
+    for shape in ((3, 20), (1, 14), (2, 70)):  # the last is past the stored positions
+        batch = random_batch(*shape)
+        found, expected = run(**batch), {key: x.numpy() for key, x in task.outputs(batch).items()}
+        if name == "tagging":
+            expected["logits"] *= (np.arange(shape[1]) < batch["length"][:, None])[..., None]
+        assert found.keys() == expected.keys()
+        for key in expected:
+            close(found[key], expected[key])
+    description = read_json(tmp_path / "1/assets.extra/model.json")
+    assert (description["format"], description["task"]) == (form, name)
+    assert not (tmp_path / "compose.yaml").exists()
+    if form == "onnx":
+        assert {node.domain for node in onnx.load(tmp_path / "1/model.onnx").graph.node} == {""}
+    else:
+        assert b"Flex" not in (tmp_path / "1/model.tflite").read_bytes()
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    home = tmp_path_factory.mktemp("formats")
+    settings = QUICK | {"max_seq_length": 16, "keep": "both", "min_probability": 0.6, "verbose": False}
+    xlnet_tf.fine_tune(write_csv(home / "train.csv", reviews(200)), **settings).save(home / "model")
+    return home / "model", write_csv(home / "eval.csv", reviews(60, seed=1))
+
+
+@pytest.mark.parametrize(
+    ("form", "precision"),
+    [("onnx", "int8"), *(pytest.param(*x, marks=pytest.mark.slow) for x in (("litert", "int8"), ("onnx", "float16")))],
+)
+def test_a_smaller_export_is_scored_and_runs_without_tensorflow(trained, form, precision, command, tmp_path):
+    source, rows = trained
+    flags = {"export_dir": tmp_path / "export", "export_format": form, "export_precision": precision}
+    output = command("classify", init_checkpoint=source, eval_file=rows, predict_dir=tmp_path, **flags)
+    results = read_json(tmp_path / "eval_results.json")
+    assert f"Export ({form}, {precision})" in output
+    assert results["export_eval_accuracy"] == results["eval_accuracy"] > 0.9
+    assert 0 < abs(results["export_eval_loss"] - results["eval_loss"]) < 0.01
+    share = (tmp_path / "export/1" / FILES[form]).stat().st_size / (source / "model.safetensors").stat().st_size
+    assert share < 1
+
+    model, script = xlnet_tf.load(source), tmp_path / "export/1/predict.py"
+    texts = ["  Zoë's ``good'' film of 1987, was  fine", "the old house " * 9 + "was awful"]
+    predictor = runpy.run_path(script)["Predictor"](script.parent)
+    for text in texts:
+        assert predictor.encode(text)["input_ids"].tolist() == model.preprocess([text])["input_ids"].numpy().tolist()
+    code = "import runpy, sys; sys.modules['tensorflow'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__')"
+    found = json.loads(subprocess.check_output([sys.executable, "-c", code, script, texts[1]]))
+    expected = model.predict(texts[1:])
+    assert (found["label"], found["confident"]) == (expected["label"][0], expected["confident"][0])
+    close(found["probabilities"], expected["probabilities"][0], 0.02)
+
+
+def test_an_export_that_loses_accuracy_is_warned_of(trained, monkeypatch, capfd):
+    task = xlnet_tf.load(trained[0])._task
+    rows = evaluating.labelled_rows(task, str(trained[1]), xlnet_tf.config.TableOptions())
+
+    def always_the_first(batch):
+        return {"logits": np.tile(np.float32([1, 0]), (len(batch["length"]), 1))}
+
+    monkeypatch.setattr(export, "load_tokens", lambda *_: always_the_first)
+    for accuracy, warns in ((0.505, False), (0.52, True)):
+        evaluating.score_export(task, "", xlnet_tf.config.ExportConfig(), rows, {"eval_accuracy": accuracy}, Display())
+        assert ("loses 2.0 points of eval_accuracy" in capfd.readouterr().err) == warns
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("completion", {"format": "onnx"}, "needs a loop"),
+        ("long_documents", {"format": "litert"}, "long_documents"),
+        ("classification", {"precision": "int8"}, 'needs `export_format="onnx"` or `export_format="litert"`'),
+        ("classification", {"format": "onnx", "precision": "bfloat16"}, "saved_model"),
+        ("classification", {"format": "onnx", "xla": True}, "export_xla"),
+    ],
+)
+def test_what_a_format_lacks_is_refused(name, options, message, tmp_path):
+    with pytest.raises(XLNetError, match=message):
+        Model(every_task.make(name)).export(tmp_path / "export", **options)
+    assert not (tmp_path / "export").exists()
+
+
+def test_a_missing_converter_is_named_before_training(command, tmp_path, monkeypatch):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "tf2onnx" else find_spec(name))
+    flags = {"train_file": write_csv(tmp_path / "a.csv", support.reviews(20)), "model_dir": tmp_path / "run"}
+    output = command("classify", **QUICK, **flags, export_dir=tmp_path / "e", export_format="onnx", fails=True)
+    assert 'needs tf2onnx. In xlnet-tf\'s folder, run: pip install ".[onnx]"' in output
+    assert not (tmp_path / "run").exists()
