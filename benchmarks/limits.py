@@ -58,6 +58,15 @@ def memory(sizes: tuple[str, ...] = ("base", "large")) -> None:
         shutil.rmtree(WORK / size)
 
 
+def lora() -> None:
+    """Two fine-tuning steps of Large at 8 x 128, with the checkpoint and the saved model."""
+    flags = {"train_file": labelled("long.csv", 8, 200), "spiece_model_file": VOCABULARY, "max_seq_length": 128}
+    flags |= {"do_train": True, "train_steps": 2, "train_batch_size": 8, "model_size": "large"}
+    for rank in (8, 0):
+        run(f"large, 8 x 128, --lora_rank={rank}", "classify", **flags, lora_rank=rank, model_dir=WORK / "large")
+        shutil.rmtree(WORK / "large")
+
+
 def corpus() -> None:
     """Preparing the books once and ten times over, and training on each."""
     (WORK / "tiny.txt").write_text("Good day.")
@@ -251,7 +260,7 @@ def server() -> None:
 
 
 CHECKS: dict[str, Callable[[], None]] = {
-    check.__name__: check for check in (memory, corpus, rows, questions, repeated, labels, padding, server)
+    check.__name__: check for check in (memory, lora, corpus, rows, questions, repeated, labels, padding, server)
 }
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402  (TensorFlow is started first, as the commands start it)
 
+import functools
 import sys
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.readers.named_tasks import read_split
+from xlnet_tf.serving.formats import onnx
 from xlnet_tf.serving.repository import Servable
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.labelling.classification import Classification
@@ -60,6 +62,11 @@ def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     model = xlnet_tf.Model(classifier(work, 512))
     if side == "ours-for-peers":
         model.save(folder / side, "huggingface")
+    elif "int8" in side:
+        if side.endswith("4-layers"):
+            rows = {"text": ["Good.", "Bad."], "label": [1, 0]}
+            model = xlnet_tf.fine_tune(rows, teacher=model, keep_layers=4, train_steps=1, xla=False)
+        model.export(folder / side, format="onnx", precision="int8")
     elif work.device == "gpu":
         model.export(folder / side, device="gpu", precision=precision(work).removeprefix("mixed_"))
     else:
@@ -67,12 +74,16 @@ def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 
 def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    servable, ids = Servable(str(folder / side / "1")), workloads.random_ids(work.rows, work.length)
+    if "int8" in side:
+        run = onnx.load(str(folder / side / "1" / onnx.FILE))
+    else:
+        run = functools.partial(Servable(str(folder / side / "1")).predict, "tokens")
+    ids = workloads.random_ids(work.rows, work.length)
     inputs = {"input_ids": ids, "segment_ids": ids * 0, "length": np.full(work.rows, work.length, np.int32)}
     flops = work.rows * workloads.classifier_flops(work.length)
 
     def answer(inputs: dict[str, np.ndarray]) -> dict[str, Any]:
-        return {"logits": servable.predict("tokens", inputs)["logits"].tolist(), "flops": flops}
+        return {"logits": run(inputs)["logits"].tolist(), "flops": flops}
 
     turns.take(answer, [inputs] * work.turns, calls=work.calls)
 

@@ -75,6 +75,11 @@ def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     torch.onnx.export(
         Logits().eval(), (*inputs.values(),), folder / side, input_names=list(inputs), dynamic_axes=axes, dynamo=False
     )
+    if side == "onnxruntime-int8":  # the same steps as in our export
+        from onnxruntime.quantization import quant_pre_process, quantize_dynamic
+
+        quant_pre_process(folder / side, folder / side, skip_symbolic_shape=True)
+        quantize_dynamic(folder / side, folder / side, ["MatMul", "Gather"], per_channel=True, reduce_range=True)
 
 
 def inference(work: Workload) -> contextlib.ExitStack:
@@ -88,7 +93,7 @@ def inference(work: Workload) -> contextlib.ExitStack:
 def logits(
     side: str, work: Workload, folder: Path, turns: Turns
 ) -> Callable[[dict[str, torch.Tensor]], dict[str, Any]]:
-    if side != "onnxruntime":
+    if not side.startswith("onnxruntime"):
         model = placed(classifier(folder).to(dtype(work)), side, turns)
 
         def answer(inputs: dict[str, torch.Tensor]) -> dict[str, Any]:
@@ -110,7 +115,7 @@ def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     run, encode = logits(side, work, folder, turns), tokenizer(folder)
-    turns.take(lambda batch: run(encode(batch[0])), workloads.sst2("dev", work))
+    turns.take(lambda batch: run(encode(batch[0])), workloads.sst2("dev", work), warm_up=3)
 
 
 def trainer(model: torch.nn.Module, work: Workload) -> Callable[[dict[str, Any]], Any]:
@@ -138,8 +143,9 @@ def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 
 def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    step, encode = trainer(classifier(folder), work), tokenizer(folder)
-    turns.take(step, [encode(x) | {"labels": torch.tensor(labels)} for x, labels in workloads.sst2("train", work)])
+    step, encode = trainer(placed(classifier(folder), side, turns), work), tokenizer(folder)
+    batches = [encode(x) | {"labels": torch.tensor(labels)} for x, labels in workloads.sst2("train", work)]
+    turns.take(step, batches, warm_up=2 if side == "transformers-compiled" else 1)  # a second length compiles again
 
 
 def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:

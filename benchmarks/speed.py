@@ -20,8 +20,9 @@ import numpy as np
 
 from benchmarks.workloads import ALONE, GPU_WORKLOADS, VOCABULARY, WORKLOADS, Workload
 
-_PEERS = {"cpu": ("transformers", "onnxruntime"), "gpu": ("transformers", "transformers-compiled")}
+_PEERS = ("transformers", "transformers-compiled", "onnxruntime")
 _TOLERANCES = {"cpu": 1e-3, "gpu": 0.03}  # of the logits
+_INT8_TOLERANCE = 0.1
 _LENGTHS = {"fine-tune": (128, 512, 1024, 2048), "document": (1020, 10200)}
 
 
@@ -66,6 +67,9 @@ def set_up(work: Workload, folder: Path) -> None:
             side = Side(made, work._replace(kind="set_up"), folder)
             if side.process.wait():
                 side.fail()
+            if "int8" in made:
+                path = folder / made / "1/model.onnx" if made.startswith("ours") else folder / made
+                print(f"{made}: {path.stat().st_size / 1e6:.0f} MB", file=sys.stderr)
 
 
 def product_rate() -> float:
@@ -94,17 +98,19 @@ def race(work: Workload, folder: Path) -> tuple[dict[str, Side], float]:
 def compare(name: str, work: Workload, folder: Path) -> None:
     set_up(work, folder)
     sides, rate = race(work, folder)
-    peers = _PEERS[work.device]
+    peers = {x.removesuffix("-int8"): side for x, side in sides.items() if not x.startswith("ours")}
     for side_name, side in sides.items():
-        if not np.allclose(
-            side.column("logits"), sides["transformers"].column("logits"), atol=_TOLERANCES[work.device]
+        is_same_model = not side_name.endswith("layers")
+        tolerance = _INT8_TOLERANCE if "int8" in side_name else _TOLERANCES[work.device]
+        if is_same_model and not np.allclose(
+            side.column("logits"), peers["transformers"].column("logits"), atol=tolerance
         ):
             sys.exit(f"{name}: {side_name} and transformers give different logits.")
-        seconds, ratios, share = side.column("seconds"), ["", ""], ""
-        if side_name not in peers:
-            ratios = [f"{np.median(sides[x].column('seconds') / seconds):.2f}" if x in sides else "" for x in peers]
-        if side_name not in peers and work.device == "cpu" and work.size == "base":
-            share = f"{np.median(side.column('flops') / seconds) / rate:.0%} of {rate / 1e9:.0f}"
+        seconds, ratios, share = side.column("seconds"), [""] * len(_PEERS), ""
+        if side_name.startswith("ours"):
+            ratios = [f"{np.median(peers[x].column('seconds') / seconds):.2f}" if x in peers else "" for x in _PEERS]
+            if work.device == "cpu" and work.size == "base" and "int8" not in side_name:
+                share = f"{np.median(side.column('flops') / seconds) / rate:.0%} of {rate / 1e9:.0f}"
         print(f"| {name} | {side_name} | {side.summary()} | {' | '.join(ratios)} | {share} |", flush=True)
 
 
@@ -113,14 +119,14 @@ def lengths(folder: Path) -> None:
     for name, sizes in _LENGTHS.items():
         for length in sizes:
             sides, _ = race(ALONE[name]._replace(length=length), folder)
-            print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | | | |", flush=True)
+            print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | | | | |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     names = f"{', '.join(WORKLOADS)}, or lengths\nOn a GPU: {', '.join(GPU_WORKLOADS)}"
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=names)
-    parser.add_argument("--device", choices=list(_PEERS), default="cpu")
+    parser.add_argument("--device", choices=list(_TOLERANCES), default="cpu")
     parser.add_argument(
         "--size", choices=["base", "tiny"], default="base", help="tiny is a rehearsal, and needs no GPU"
     )
@@ -135,9 +141,9 @@ def main() -> None:
         workloads = {
             name: work._replace(size="tiny", turns=2, calls=min(work.calls, 2)) for name, work in workloads.items()
         }
-    over = " | ".join(f"Over {peer}" for peer in _PEERS[arguments.device])
+    over = " | ".join(f"Over {peer}" for peer in _PEERS)
     print(f"| Work | Side | Seconds: median (quartiles) | Host's peak GB | Warm-up, s | {over} ", end="")
-    print("| Share of product rate, GFLOP/s |\n" + "|---" * 8 + "|")
+    print("| Share of product rate, GFLOP/s |\n" + "|---" * 9 + "|")
     with tempfile.TemporaryDirectory(prefix="xlnet-speed-") as scratch:
         for name in arguments.names or workloads:
             if name == "lengths":

@@ -21,32 +21,36 @@ class Workload(NamedTuple):
     rows: int
     length: int
     turns: int
-    sides: tuple[str, ...] = ("ours", "transformers")
+    sides: tuple[str, ...] = ("ours", "transformers", "transformers-compiled")
     calls: int = 1  # steps or requests in a turn
     device: str = "cpu"  # gpu also means half precision
     size: str = "base"
 
 
-_SERVED = ("ours", "ours-xla", "transformers", "onnxruntime")
+_PEERS = ("transformers", "transformers-compiled", "onnxruntime")
+_SERVED = ("ours", "ours-xla", *_PEERS)
+_IN_8_BITS = ("ours-int8", "ours-int8-4-layers", "transformers", "onnxruntime-int8")
 WORKLOADS = {
     "serve-8x128": Workload("serve", 8, 128, 7, _SERVED),
     "serve-2x512": Workload("serve", 2, 512, 7, _SERVED),
     "serve-1x32": Workload("serve", 1, 32, 21, _SERVED),
     "serve-1x128": Workload("serve", 1, 128, 15, _SERVED),
-    "predict-sst2": Workload("predict", 32, 128, 27, ("ours", "transformers", "onnxruntime")),
-    "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", "transformers")),
+    "int8-1x32": Workload("serve", 1, 32, 21, _IN_8_BITS),
+    "int8-1x128": Workload("serve", 1, 128, 15, _IN_8_BITS),
+    "int8-8x128": Workload("serve", 8, 128, 7, _IN_8_BITS),
+    "predict-sst2": Workload("predict", 32, 128, 27, ("ours", *_PEERS)),
+    "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", *_PEERS[:2])),
     "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6),
     "pretrain-2x512": Workload("pretrain", 2, 512, 3),
     "generate-256+64": Workload("generate", 1, 256, 3),
 }
-_ON_A_GPU = {"sides": ("ours", "transformers", "transformers-compiled"), "device": "gpu"}
 GPU_WORKLOADS = {
-    "fine-tune-32x128": Workload("fine_tune", 32, 128, 7, calls=50, **_ON_A_GPU),
-    "fine-tune-16x512": Workload("fine_tune", 16, 512, 7, calls=20, **_ON_A_GPU),
-    "pretrain-8x512": Workload("pretrain", 8, 512, 7, calls=20, **_ON_A_GPU),
-    "serve-1x128": Workload("serve", 1, 128, 15, calls=50, **_ON_A_GPU),
-    "serve-64x128": Workload("serve", 64, 128, 15, calls=10, **_ON_A_GPU),
-    "generate-256+64": Workload("generate", 1, 256, 7, **_ON_A_GPU),
+    "fine-tune-32x128": Workload("fine_tune", 32, 128, 7, calls=50, device="gpu"),
+    "fine-tune-16x512": Workload("fine_tune", 16, 512, 7, calls=20, device="gpu"),
+    "pretrain-8x512": Workload("pretrain", 8, 512, 7, calls=20, device="gpu"),
+    "serve-1x128": Workload("serve", 1, 128, 15, calls=50, device="gpu"),
+    "serve-64x128": Workload("serve", 64, 128, 15, calls=10, device="gpu"),
+    "generate-256+64": Workload("generate", 1, 256, 7, device="gpu"),
 }
 ALONE = {"fine-tune": Workload("fine_tune", 1, 0, 2, ("ours",)), "document": Workload("document", 1, 0, 2, ("ours",))}
 

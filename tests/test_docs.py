@@ -43,7 +43,8 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
     support.write_csv("reviews.csv", support.reviews(40))
     # Where the hub would be asked for the released model, a folder of that name is found first.
-    saving.save(every_task.make("pretraining", config={"n_layer": 1}), "xlnet/xlnet-base-cased")
+    for name in ("xlnet/xlnet-base-cased", "hfl/chinese-xlnet-base"):
+        saving.save(every_task.make("pretraining", config={"n_layer": 1}), name)
     saving.save(every_task.make("pretraining"), "runs/demo/pretrained/model")
     saving.save(classifier := every_task.make("classification"), "runs/demo/classifier/model")
     code = "\n".join(blocks(page, "python"))

@@ -65,8 +65,8 @@ def test_the_report_shows_mistakes_as_text_and_warnings_are_given(trained, comma
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
     parser.feed((tmp_path / "report.html").read_text())
     assert "script" not in tags
-    assert hostile.replace("\x1b", "\\x1b") in texts
-    assert "good day" not in texts
+    assert hostile.replace("\x1b", "\\x1b") in "".join(texts)  # each word has its own colour
+    assert "good day" not in "".join(texts)
     assert "<polyline" in (trained / "report.html").read_text()
     path = write_csv(tmp_path / "eval.csv", [("bad day", "pos"), ("good day", "neg"), ("great film", "pos")])
     assert "no better than the majority" in command("classify", "do_eval", init_checkpoint=trained, eval_file=path)

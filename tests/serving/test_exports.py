@@ -157,7 +157,7 @@ def test_the_contract(name, tmp_path):
         assert {len(x) for x in result.values()} == {len(next(iter(inputs.values())))}
         assert all(np.isfinite(x).all() for x in result.values() if x.dtype.kind == "f")
     same(results[0], in_memory(task, "serving_default", whole))
-    assert results[0]["truncated"].tolist() == [False] * 4 + [name != "long_documents", False]
+    assert results[0]["truncated"].tolist() == [False] * 4 + [name not in ("long_documents", "tagging"), False]
     same(results[1], results[0])
     same(results[2], real_tokens_only(task, in_memory(task, "tokens", batch), batch))
     same(results[3], results[2])

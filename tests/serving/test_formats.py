@@ -41,6 +41,15 @@ def random_batch(rows, width):
     return {"input_ids": rng.integers(9, 200, (rows, width), np.int32), "segment_ids": segments, "length": length}
 
 
+def embedding_types(path, config):
+    """Of each stored array that has the embedding table's shape."""
+    if path.suffix == ".onnx":
+        arrays = [(x.shape, x.dtype) for x in map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)]
+    else:
+        arrays = [(tuple(x["shape"]), np.dtype(x["dtype"])) for x in Interpreter(str(path)).get_tensor_details()]
+    return [dtype.name.removeprefix("u") for shape, dtype in arrays if shape == (config.n_token, config.d_model)]
+
+
 def cases():
     for name in DISTINCT:
         for form in FILES:
@@ -88,15 +97,15 @@ def test_a_smaller_export_is_scored_and_runs_without_tensorflow(trained, form, p
     assert f"Export ({form}, {precision})" in output
     assert results["export_eval_accuracy"] == results["eval_accuracy"] > 0.9
     assert 0 < abs(results["export_eval_loss"] - results["eval_loss"]) < 0.01
-    share = (tmp_path / "export/1" / FILES[form]).stat().st_size / (source / "model.safetensors").stat().st_size
-    assert share < 1
+    assert embedding_types(tmp_path / "export/1" / FILES[form], xlnet_tf.load(source).config) == [precision]
 
     model, script = xlnet_tf.load(source), tmp_path / "export/1/predict.py"
     texts = ["  Zoë's ``good'' film of 1987, was  fine", "the old house " * 9 + "was awful"]
     predictor = runpy.run_path(script)["Predictor"](script.parent)
     for text in texts:
         assert predictor.encode(text)["input_ids"].tolist() == model.preprocess([text])["input_ids"].numpy().tolist()
-    code = "import runpy, sys; sys.modules['tensorflow'] = None; del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__')"
+    code = "import runpy, sys; sys.modules['tensorflow'] = None; del sys.argv[0]\n"
+    code += "runpy.run_path(sys.argv[0], None, '__main__')"
     found = json.loads(subprocess.check_output([sys.executable, "-c", code, script, texts[1]]))
     expected = model.predict(texts[1:])
     assert (found["label"], found["confident"]) == (expected["label"][0], expected["confident"][0])

@@ -16,7 +16,7 @@ def _flag(name: str, default: Any, help: str) -> Setting:
     )
 
 
-_TEXT = _flag("text", str, "One text. It may be given bare.")
+_TEXT = _flag("text", str, "One text. The flag's name may be left out.")
 _TABLES = [*declared(TableOptions, "text_column"), *schemas.TABLES]
 
 
@@ -38,12 +38,12 @@ _CONVERT = {
     "From": [*schemas.SOURCE, *declared(ModelOptions, "head")],
     "To": [
         _flag("output_dir", str, "The folder to write."),
-        Setting("format", str, "native", "Its format.", ("native", "huggingface")),
+        Setting("format", str, "native", "The format to write.", ("native", "huggingface")),
         Setting("overwrite", bool, False, "Keep no copy of a model that the folder already holds."),
     ],
 }
 _SERVE = [
-    _flag("export_dir", str, "The folder that holds the numbered versions. It may be given bare."),
+    _flag("export_dir", str, "The folder that holds the numbered versions. The flag's name may be left out."),
     _flag("builtin", False, "Use the built-in server even where TF Serving is installed."),
     *declared(inference.ServerOptions),
 ]

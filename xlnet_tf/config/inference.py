@@ -12,8 +12,8 @@ POOLINGS = ("mean", "max", "cls")
 
 @dataclass(frozen=True, kw_only=True)
 class EmbedOptions(Settings):
-    layer: int = setting(-1, "0 is the embeddings, and -1 the last layer.")
-    pooling: str = setting("mean", "How the tokens' vectors become one.", choices=POOLINGS)
+    layer: int = setting(-1, "The layer to read: 0 is the embeddings, and -1 the last.")
+    pooling: str = setting("mean", "How the tokens' vectors are pooled.", choices=POOLINGS)
     normalize: bool = setting(False, "Scale each vector to length 1, so that a dot product is a cosine.")
 
 
@@ -27,7 +27,7 @@ class FillOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ScoreOptions(Settings):
     orders: int = setting(0, "Average over this many sampled orders; 0 is left to right.")
-    seed: int = setting(0, "Fixes the orders.", least=0)
+    seed: int = setting(0, "The random seed for the orders.", least=0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class Sampling(Settings):
     top_k: int = setting(0, "Sample from this many tokens; 0 is all.", least=0)
     top_p: float = setting(1.0, "Sample from the fewest tokens that hold this much probability.")
     repetition_penalty: float = setting(1.0, "Above 1, tokens already used are less likely.", least=1)
-    seed: int | None = setting(None, "Fixes the sampling.", least=0)
+    seed: int | None = setting(None, "The random seed for sampling.", least=0)
     mode: str = setting(
         "frozen",
         "frozen reads the prompt once, and caches it; exact reads all again for each token.",
@@ -67,8 +67,8 @@ class Sampling(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions(Settings):
     model_name: str = setting("xlnet", "The name that the model is served under.")
-    port: int = setting(8500, "For gRPC.")
-    rest_port: int = setting(8501, "For REST.")
+    port: int = setting(8500, "The gRPC port.")
+    rest_port: int = setting(8501, "The REST port.")
     host: str = setting("127.0.0.1", "The address that the built-in server listens on.")
     max_request_mb: float = setting(4.0, "The largest request that the built-in server takes.")
 
@@ -76,7 +76,7 @@ class ServerOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class ClientOptions(Settings):
     server: str = setting(f"localhost:{ServerOptions.port}", "HOST:PORT for gRPC, or http://HOST:PORT for REST.")
-    version: int | None = setting(None, "By default the newest.")
+    version: int | None = setting(None, "The model version. By default the newest.")
     batch_size: int = setting(32, "Rows in a request.")
     timeout: float = setting(60.0, "Seconds for a request, with its retries.")
-    retries: int = setting(3, "More tries at a server that cannot be reached.")
+    retries: int = setting(3, "Retries when the server is busy or cannot be reached.")

@@ -9,20 +9,20 @@ from xlnet_tf.errors import require
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(Settings):
     do_train: bool = setting(False, "Train.")
-    do_eval: bool = setting(False, "Evaluate. With no file for it, a part of the training file is held out.")
+    do_eval: bool = setting(False, "Evaluate. Without `eval_file=`, a part of the training file is held out.")
     do_predict: bool = setting(False, "Write a prediction for each row.")
     model_dir: str | None = setting(None, "Where the model, checkpoints and logs go. The same command resumes there.")
-    overwrite: bool = setting(False, "Start afresh, in place of the run that `model_dir=` holds.")
+    overwrite: bool = setting(False, "Delete the run in `model_dir=` and start again.")
     predict_format: str = setting(
         "csv",
-        "Of the table of predictions. The last two change no cell, and have every class's probability.",
+        "The prediction file's format. jsonl and parquet keep each cell as it is, and add all probabilities.",
         choices=("csv", "jsonl", "parquet"),
     )
     predict_dir: str | None = setting(None, "Where predictions go. By default `model_dir=`.")
-    export_dir: str | None = setting(None, "Write the model there, as the next numbered version.")
-    eval_all_ckpt: bool = setting(False, "Evaluate every checkpoint in `model_dir=`, and go on with the best.")
-    eval_batch_size: int = setting(128, "Rows in a batch of evaluation.", least=1)
-    predict_batch_size: int = setting(128, "Rows in a batch of prediction.", least=1)
+    export_dir: str | None = setting(None, "Export the model to this folder, as its next numbered version.")
+    eval_all_ckpt: bool = setting(False, "Evaluate every checkpoint in `model_dir=`, and use the best.")
+    eval_batch_size: int = setting(128, "The batch size in evaluation.", least=1)
+    predict_batch_size: int = setting(128, "The batch size in prediction.", least=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class TuningOptions(Settings):
         least=0,
         most=1,
     )
-    tune_thresholds: bool = setting(False, "Multi-label: choose each label's threshold for the best F1 on those rows.")
+    tune_thresholds: bool = setting(False, "Multi-label: tune each label's threshold for F1 on the evaluation rows.")
 
     @property
     def requested(self) -> list[str]:
@@ -52,7 +52,7 @@ class DataOptions(Settings):
     )
     eval_file: str | None = setting(None, "Labelled rows to evaluate on.")
     predict_file: str | None = setting(None, "Rows to label.")
-    eval_fraction: float = setting(0.1, "The share that is held out where there is no `eval_file=`.")
+    eval_fraction: float = setting(0.1, "The fraction of the training rows to hold out, without `eval_file=`.")
     teacher: str | None = setting(None, "Distil this fine-tuned model: train on its outputs as well as on the labels.")
     unlabelled_file: str | None = setting(None, "More texts to train on, with the teacher's outputs only.")
     find_label_errors: bool = setting(
@@ -63,14 +63,14 @@ class DataOptions(Settings):
     task_name: str | None = setting(
         None, "cola, sst-2, mrpc, sts-b, qqp, mnli_matched, mnli_mismatched, qnli, rte, wnli, imdb, yelp5 or race."
     )
-    data_dir: str | None = setting(None, "That data set's folder.")
+    data_dir: str | None = setting(None, "The folder of the data set that `task_name=` names.")
     eval_split: str = setting("dev", "The split to evaluate and predict: dev or test.")
     high_only: bool = setting(False, "RACE: evaluate on the high-school part only.")
     middle_only: bool = setting(False, "RACE: evaluate on the middle-school part only.")
     task_type: str | None = setting(
         None,
         "classification, regression, multi_label, multiple_choice, tagging, completion or contrastive. "
-        "By default the first, unless the data has tags, spans or lists of labels.",
+        "By default classification, unless the data has tags, spans or lists of labels.",
     )
     is_regression: bool = setting(False, 'The same as `task_type="regression"`.')
     target_eval_key: str = setting("best_f1", "The metric for `keep_best=True`.")
@@ -107,7 +107,7 @@ class PrepareOptions(Settings):
     sp_path: str | None = setting(None, "The 2019 name of `spiece_model_file=`.")
     vocab_size: int = setting(32000, "Pieces in the vocabulary to train.")
     num_task: int = setting(1, "How many processes share the work. They need a given vocabulary.")
-    task: int = setting(0, "Which of them this is, from 0.")
+    task: int = setting(0, "This process's number among `num_task=`, from 0.")
     split: str = setting(
         "train", "dev and test go to a folder of that name inside `save_dir=`.", choices=("train", "dev", "test")
     )

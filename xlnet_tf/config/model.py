@@ -15,21 +15,21 @@ class XLNetConfig(Settings):
     """The backbone, under the 2019 names. The defaults are XLNet-Base."""
 
     n_token: int = setting(32000, "Rows in the embedding table. By default the vocabulary's size.", least=1)
-    n_layer: int = setting(12, "Layers.", least=1)
-    d_model: int = setting(768, "Width.", least=1)
-    n_head: int = setting(12, "Attention heads.", least=1)
-    d_head: int = setting(64, "Width of a head.", least=1)
-    d_inner: int = setting(3072, "Width of the feed-forward layer.", least=1)
+    n_layer: int = setting(12, "The number of layers.", least=1)
+    d_model: int = setting(768, "The hidden size.", least=1)
+    n_head: int = setting(12, "The number of attention heads.", least=1)
+    d_head: int = setting(64, "The size of an attention head.", least=1)
+    d_inner: int = setting(3072, "The size of the feed-forward layer.", least=1)
     # GELU in its tanh form, as in 2019.
     ff_activation: str = setting("gelu", "The feed-forward activation.", choices=("gelu", "relu"))
     untie_r: bool = setting(True, "Give each layer its own attention biases.")
     d_embed: int = setting(0, least=0)  # a narrower embedding table, as in ALBERT; 0 is d_model
     share_layers: bool = setting(False, "All layers share their weights, as in ALBERT.")
     attn_type: str = setting(
-        "bi", "Two-way or left-to-right attention. By default the checkpoint's.", choices=("bi", "uni")
+        "bi", "Bidirectional or left-to-right attention. By default the checkpoint's.", choices=("bi", "uni")
     )
     same_length: bool = setting(False, "With left-to-right attention, every token sees equally far back.")
-    clamp_len: int = setting(-1, "Treat longer distances as this long.")
+    clamp_len: int = setting(-1, "Clamp relative positions to this distance; -1 is no limit.")
     mem_len: int = setting(0, least=0)
     reuse_len: int = setting(0, least=0)  # 0 is the whole segment
     dropout: float = setting(0.1, "Dropout rate.", least=0)
@@ -95,7 +95,9 @@ class ModelOptions(Settings):
     keep_layers: int | None = setting(
         None, "Start from this many evenly spaced layers of `init_checkpoint=`, or else of `teacher=`.", least=1
     )
-    recompute: bool = setting(False, "Compute activations again in the backward pass, to save memory.")
+    recompute: bool = setting(
+        False, "Gradient checkpointing: recompute activations in the backward pass, to save memory."
+    )
     precision: str = setting(
         "float32", "The type of the activations. auto picks the fastest that the device has.", choices=PRECISIONS
     )

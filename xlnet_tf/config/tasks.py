@@ -17,7 +17,7 @@ class EncoderSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class TextSettings(Settings):
     max_seq_length: int = setting(128, "The most tokens that the model reads at once.", least=5, most=MAX_LENGTH)
-    keep: str = setting("head", "The part of a longer text to keep.", choices=("head", "tail", "both"))
+    keep: str = setting("head", "The part to keep when a text is truncated.", choices=("head", "tail", "both"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,9 @@ class LabellingSettings(TextSettings):
     pair: bool = setting(
         False, "Whether the model reads pairs of texts. Needed only to export another library's model with no data."
     )
-    summary_type: str = setting("last", "How a text becomes one vector.", choices=SUMMARY_TYPES)
+    summary_type: str = setting(
+        "last", "How the tokens' states are pooled. last is the <cls> token.", choices=SUMMARY_TYPES
+    )
     use_summ_proj: bool = setting(True, "Pass the summary through a tanh layer.")
     long_documents: bool = setting(False, "Read whole texts, in segments with memory between them.")
     max_segments: int = setting(16, "The most segments of a long document in training.", least=1)
@@ -104,7 +106,7 @@ class CompletionSettings(TextSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ContrastiveSettings(TextSettings):
-    temperature: float = setting(0.05, "Contrastive: what the cosines are divided by.")
+    temperature: float = setting(0.05, "Contrastive: the temperature of the loss.")
     min_score: float | None = setting(None, "Contrastive: train on the pairs with this score or more.")
 
     def __post_init__(self) -> None:
@@ -119,8 +121,8 @@ class AnswerSettings(Settings):
     doc_stride: int = setting(128, "Tokens between the starts of windows.", least=1)
     max_answer_length: int = setting(64, "The most tokens of an answer.", least=1)
     n_best_size: int = setting(5, "Answers to list for each question.", least=1)
-    start_n_top: int = setting(5, "Starts that the beam keeps.", least=1, most=100)
-    end_n_top: int = setting(5, "Ends that it keeps for each start.", least=1, most=100)
+    start_n_top: int = setting(5, "The beam size for an answer's start.", least=1, most=100)
+    end_n_top: int = setting(5, "The beam size for its end, for each start.", least=1, most=100)
     null_threshold: float | None = setting(
         None, "No answer where the no-answer logit is above this. By default the tuned one."
     )

@@ -18,23 +18,27 @@ class TrainConfig(Settings):
 
     train_steps: int = setting(1000, "Steps to train for.", least=1)
     epochs: float | None = setting(None, "Passes over the data. It overrides `train_steps=`.", least=0)
-    train_batch_size: int = setting(8, "Rows in a step, over all devices.", least=1)
+    train_batch_size: int = setting(8, "The global batch size, over all devices.", least=1)
     learning_rate: float = setting(1e-5, "The peak learning rate.", least=0)
     warmup_steps: int = setting(0, "Steps over which the learning rate rises from 0.", least=0)
-    decay_method: str = setting("poly", "Linear or cosine decay.", choices=("poly", "cos"))
-    min_lr_ratio: float = setting(0.0, "The last learning rate over the peak one.", least=0)
-    clip: float = setting(1.0, "The largest norm of the gradient; 0 is no limit.", least=0)
+    decay_method: str = setting(
+        "poly", "The learning rate's decay: poly is linear, and cos is cosine.", choices=("poly", "cos")
+    )
+    min_lr_ratio: float = setting(0.0, "The final learning rate, as a fraction of the peak.", least=0)
+    clip: float = setting(1.0, "Clip gradients to this global norm; 0 turns clipping off.", least=0)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", least=0)
     optimizer: str = setting(
         "adamw", "muon trains the layers' matrices with Muon, and the rest with AdamW.", choices=("adamw", "muon")
     )
     adam_epsilon: float = setting(1e-8, "Adam's epsilon.")
-    seed: int = setting(0, "Fixes the weights, the order of the data and dropout.", least=0, most=2**31 - 1)
+    seed: int = setting(
+        0, "The random seed for new weights, the order of the data and dropout.", least=0, most=2**31 - 1
+    )
     log_steps: int = setting(100, "Steps between log lines.", least=1)
     eval_steps: int = setting(0, "Steps between evaluations; 0 is at the end only.", least=0)
     save_steps: int = setting(1000, "Steps between checkpoints. The last step is always saved.", least=0)
     max_save: int = setting(5, "Checkpoints to keep; 0 keeps all.", least=0)
-    lr_layer_decay_rate: float = setting(1.0, "Layer-wise decay: each layer gets this share of the one above it.")
+    lr_layer_decay_rate: float = setting(1.0, "Layer-wise decay: the factor from each layer to the one below it.")
     layer_decay_mode: str = setting(
         "gradient", "What the decay scales: gradients, as in 2019, or the learning rate.", choices=("gradient", "rate")
     )
@@ -48,8 +52,10 @@ class TrainConfig(Settings):
     keep_best: bool = setting(False, "Evaluate while training, and end with the best step's model.")
     best_metric: str = setting("", "The metric that picks the best step. The default is the task's main metric.")
     patience: int = setting(0, "Stop after this many evaluations with no new best. Implies `keep_best=True`.", least=0)
-    accumulation_steps: int = setting(1, "Split each batch into this many parts, to save memory.", least=1)
-    xla: bool = setting(True, "Compile the training step and, on an accelerator, evaluation and prediction.")
+    accumulation_steps: int = setting(
+        1, "Accumulate gradients over this many parts of each batch, to save memory.", least=1
+    )
+    xla: bool = setting(True, "Use XLA to compile the training step and, on an accelerator, evaluation and prediction.")
     iterations: int = setting(1000, "The most steps in one call to a TPU.", least=1)
 
     def __post_init__(self) -> None:
@@ -88,13 +94,17 @@ class ExportConfig(Settings):
     export_format: str = setting(
         "saved_model", "onnx and litert take token ids, and run without TensorFlow.", choices=tuple(_PRECISIONS)
     )
-    export_inputs: str = setting("text", "With ids, the export has core TensorFlow ops only.", choices=("text", "ids"))
+    export_inputs: str = setting(
+        "text", "What the export takes. With ids, it needs no tensorflow-text.", choices=("text", "ids")
+    )
     export_device: str = setting(
-        "cpu", "What the export's batch shapes and server files are made for.", choices=("cpu", "gpu")
+        "cpu",
+        "The server's device, which decides the batch shapes and the server's config files.",
+        choices=("cpu", "gpu"),
     )
     export_precision: str = setting(
         "float32",
-        "Of its weights. bfloat16 is for a SavedModel, and int8 for the other formats. Outputs are float32.",
+        "The type of the exported weights. bfloat16 needs saved_model; int8 needs onnx or litert.",
         choices=("float32", "bfloat16", "float16", "int8"),
     )
     export_xla: bool | None = setting(
@@ -139,15 +149,19 @@ class PretrainConfig(Settings):
     """The objective and the shape of a pretraining row. None is derived from `seq_len`, as the paper's is."""
 
     objective: str = setting(
-        "permutation", "XLNet's, Transformer-XL's or BERT's.", choices=("permutation", "causal", "masked")
+        "permutation",
+        "The pretraining objective: XLNet's, Transformer-XL's or BERT's.",
+        choices=("permutation", "causal", "masked"),
     )
-    seq_len: int = setting(512, "Tokens in a row. The default suits the size.", least=8, most=MAX_LENGTH)
-    reuse_len: int = setting(None, "Tokens that a row moves on by, and adds to the memory. By default half.", least=0)
+    seq_len: int = setting(512, "The sequence length. The default depends on `model_size=`.", least=8, most=MAX_LENGTH)
+    reuse_len: int = setting(None, "Tokens that each step adds to the memory. By default half of `seq_len=`.", least=0)
     mem_len: int = setting(None, "Tokens of memory; 0 turns it off. By default three quarters of `seq_len=`.", least=0)
     eval_mem_len: int = setting(None, "Tokens of memory in evaluation.", least=0)
     perm_size: int = setting(None, "Permute within blocks of this size. By default each part is one block.", least=1)
-    num_predict: int = setting(None, "Targets in a row. By default one in six; 15% for masked.", least=1)
-    bi_data: bool = setting(True, "Half of the rows read the text backwards.")
+    num_predict: int = setting(
+        None, "Tokens to predict in each sequence. By default one in six; 15% for masked.", least=1
+    )
+    bi_data: bool = setting(True, "Read the text backwards in half of each batch.")
     use_spans: bool = setting(True, "Choose targets in spans, not one by one.")
     span_unit: str = setting(
         "word", "What a span's length counts. The 2019 code counted pieces.", choices=("word", "piece")

@@ -44,7 +44,7 @@ class Predictions(NamedTuple):
 
 class Tuning(NamedTuple):
     settings: dict[str, Any]
-    notes: dict[str, str]  # on the metrics that it flatters
+    notes: dict[str, str]  # on the metrics that it makes optimistic
 
 
 class Supervised(Task):

@@ -120,7 +120,8 @@ def test_the_graph_finds_the_same_entities(tokenizer, sentences):
     pieces, tags = tokenizer.tokenize_with_offsets(tf.constant(texts)), []
     for text, sentence, starts in zip(texts, sentences, pieces.starts.to_list(), strict=True):
         tags += [sentence[text[:at].count(" ")][1] if text[at - 1 : at] in ("", " ") else 3 for at in starts]
-    found = entities.decode(tf.constant(texts), pieces, tf.constant(tags, tf.int32), TAGS, tokenizer.pieces)
+    logits = tf.one_hot(tf.constant(tags, tf.int32), len(TAGS))
+    found = entities.decode(tf.constant(texts), pieces, logits, TAGS, tokenizer.pieces)
     for n, sentence in enumerate(sentences):
         spans = sorted(entities.spans([TAGS[tag] for _, tag in sentence]), key=lambda span: span[1])
         expected = [(kind, " ".join(word for word, _ in sentence[first : last + 1])) for kind, first, last in spans]

@@ -124,11 +124,11 @@ class Classifier(Labelling):
 
     def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions) -> Tuning:
         settings: dict[str, Any] = {}
-        flattered = []
+        optimistic = []
         if options.calibrate:
             settings["calibration_temperature"] = temperature = self._best_temperature(numbers, data)
             self.settings = dataclasses.replace(self.settings, **settings)
-            flattered.append("eval_calibration_error")
+            optimistic.append("eval_calibration_error")
             log.info(f"Calibrated: the logits are divided by a temperature of {temperature:.3f}.")
             if self.settings.min_probability and options.target_precision is None:
                 log.info(
@@ -138,5 +138,5 @@ class Classifier(Labelling):
             is_right = self.is_right(numbers, data.examples.fields["label"])
             confidence = self.confidence(numbers).numpy()
             settings["min_probability"] = lowest_threshold(confidence, is_right, options.target_precision)
-            flattered += ["eval_coverage", "eval_confident_precision"]
-        return Tuning(settings, dict.fromkeys(flattered, OPTIMISTIC))
+            optimistic += ["eval_coverage", "eval_confident_precision"]
+        return Tuning(settings, dict.fromkeys(optimistic, OPTIMISTIC))
