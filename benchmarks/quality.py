@@ -107,7 +107,7 @@ def label_errors() -> None:
     noisy = [(text, str(1 - int(label)) if n in flipped else label) for n, (text, label) in enumerate(rows)]
     trained("flipped", table(noisy), **TINY, find_label_errors=True)
     with open(FOLDER / "flipped/label_errors.csv", encoding="utf-8-sig", newline="") as file:
-        ranked = [int(row["row"]) - 1 for row in csv.DictReader(file)]
+        ranked = [int(row["row"]) for row in csv.DictReader(file)]
     print(f"flipped among the top 5%: {len(flipped.intersection(ranked[: len(flipped)])) / len(flipped):.1%}")
 
 
@@ -120,6 +120,19 @@ def new_label() -> None:
         model = xlnet_tf.fine_tune(table(few_sentences(0) + novels[200:]), init_checkpoint=sentiment(), **settings)
         new = model.evaluate(table(novels[:200]))["eval_accuracy"]
         print(f"{steps} steps at rate {rate}: {dev_accuracy(model):.1f} on dev, {100 * new:.1f} on the new class")
+
+
+def entities() -> None:
+    folder = DATA / "wnut17"
+    settings = {"model_size": "tiny", "learning_rate": 3e-3, "vocab_size": 4000, "epochs": 20}
+    for seed in SEEDS[:2]:
+        trained(f"wnut-{seed}", folder / "wnut17train.conll", **settings, seed=seed)
+        for valid in (False, True):
+            model = xlnet_tf.load(FOLDER / f"wnut-{seed}", valid_tags_only=valid)
+            dev, test = (
+                model.evaluate(folder / x)["eval_f1"] for x in ("emerging.dev.conll", "emerging.test.annotated")
+            )
+            print(f"seed {seed}, {'Viterbi' if valid else 'each word apart'}: F1 {dev:.3f} on dev, {test:.3f} on test")
 
 
 def int8() -> None:
@@ -174,7 +187,9 @@ def lora() -> None:
     print("LoRA of rank 8:", fine_tuned_accuracy("adamw-lora", start, learning_rate=5e-3, lora_rank=8))
 
 
-CHECKS = {x.__name__: x for x in (confidence, explanations, label_errors, new_label, int8, distillation, lora)}
+CHECKS = {
+    x.__name__: x for x in (confidence, explanations, label_errors, new_label, entities, int8, distillation, lora)
+}
 
 if __name__ == "__main__":
     if not (sys.argv[1:] and set(sys.argv[1:]) <= CHECKS.keys() and VOCABULARY.exists()):

@@ -20,7 +20,7 @@ SETTINGS = {
     "regression": {"max_seq_length": 48, "pair": True},
     "multi_label": {"max_seq_length": 48, "labels": ("neg", "pos")},
     "multiple_choice": {"max_seq_length": 48},
-    "tagging": {"max_seq_length": 48, "labels": ("B-bad", "B-good", "I-bad", "I-good", "O")},
+    "tagging": {"max_seq_length": 48, "labels": ("B-bad", "B-good", "I-bad", "I-good", "O"), "valid_tags_only": True},
     "question_answering": {"max_seq_length": 32, "doc_stride": 8},
     "completion": {"max_seq_length": 32, "max_completion_length": 6},
     "contrastive": {"max_seq_length": 48},

@@ -84,6 +84,7 @@ class ChoiceSettings(ConfidenceSettings):
 class TaggingSettings(TextSettings):
     labels: tuple[str, ...] = ()
     train_on_all_windows: bool = True
+    valid_tags_only: bool = False  # decode with Viterbi; set where all the training sequences are valid
 
     def __post_init__(self) -> None:
         super().__post_init__()

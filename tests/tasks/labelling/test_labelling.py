@@ -1,3 +1,6 @@
+import itertools
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -13,10 +16,12 @@ from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tags import read_tagged
 from xlnet_tf.model.dropout import make_seed
+from xlnet_tf.runs.evaluating import local_evaluator
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import flatten_groups
 from xlnet_tf.tasks.registry import TASKS
-from xlnet_tf.tasks.tagging import entities
+from xlnet_tf.tasks.tagging import entities, viterbi
+from xlnet_tf.tasks.tagging.task import Tagging
 from xlnet_tf.weights import saving
 
 
@@ -121,12 +126,45 @@ def test_the_graph_finds_the_same_entities(tokenizer, sentences):
     for text, sentence, starts in zip(texts, sentences, pieces.starts.to_list(), strict=True):
         tags += [sentence[text[:at].count(" ")][1] if text[at - 1 : at] in ("", " ") else 3 for at in starts]
     logits = tf.one_hot(tf.constant(tags, tf.int32), len(TAGS))
-    found = entities.decode(tf.constant(texts), pieces, logits, TAGS, tokenizer.pieces)
+    found = entities.decode(
+        tf.constant(texts), pieces, logits, TAGS, tokenizer.pieces, lambda x, _: tf.argmax(x, -1, tf.int32)
+    )
     for n, sentence in enumerate(sentences):
         spans = sorted(entities.spans([TAGS[tag] for _, tag in sentence]), key=lambda span: span[1])
         expected = [(kind, " ".join(word for word, _ in sentence[first : last + 1])) for kind, first, last in spans]
         pairs = zip(found["labels"][n].numpy(), found["entities"][n].numpy(), strict=True)
         assert [(a.decode(), b.decode()) for a, b in pairs][: found["count"][n]] == expected
+
+
+def test_viterbi_finds_the_best_of_all_valid_sequences():
+    specs = [tf.TensorSpec([None, len(TAGS)]), tf.TensorSpec([None], tf.bool)]
+    decode = tf.function(lambda *inputs: viterbi.best_valid_tags(*inputs, TAGS), specs, autograph=False)
+    rng = np.random.default_rng(0)
+
+    def best(logits):
+        paths = itertools.product(range(len(TAGS)), repeat=len(logits))
+        invalid = re.compile(r"(?<!-a )[IE]-a|(?<!-b )I-b")
+        valid = [path for path in paths if not invalid.search(" ".join(TAGS[n] for n in path))]
+        return max(valid, key=lambda path: logits[range(len(path)), path].sum())
+
+    for lengths in ([], [1], [1, 1], [3, 1, 4, 2, 4], [2, 4, 3, 3, 1, 4, 4]):
+        logits = rng.normal(size=(sum(lengths), len(TAGS))).astype(np.float32)
+        is_first = np.array([n == 0 for length in lengths for n in range(length)], bool)
+        expected = [tag for text in np.split(logits, np.cumsum(lengths, dtype=int))[:-1] for tag in best(text)]
+        assert decode(logits, is_first).numpy().tolist() == expected
+    assert expected != logits.argmax(axis=1).tolist()
+
+
+@pytest.mark.parametrize(("first", "is_valid"), [("B-city", True), ("I-city", False)])
+def test_only_data_with_valid_sequences_is_decoded_so(first, is_valid, tmp_path):
+    """In IOB1, as in CoNLL-2003, an I- opens an entity."""
+    (path := tmp_path / "a.conll").write_text(f"in O\nNew {first}\nYork I-city\n\nOslo B-city\n")
+    records = READERS["tags"](str(path), TableOptions(), Wanted(labelled=True))
+    task = every_task.make("tagging", **Tagging.settings_from(records))
+    task.linear.bias.assign([{"I-city": 9, "B-city": 5, "O": 0}[tag] for tag in task.settings.labels])
+    data = task.prepare(records)
+    shown = task.predictions(task.run(local_evaluator(task, 8), data), data).shown
+    assert shown == (["B-city I-city I-city", "B-city"] if is_valid else ["I-city I-city I-city", "I-city"])
 
 
 def test_a_long_document_is_its_segments_read_in_turn():

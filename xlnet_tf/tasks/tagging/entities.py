@@ -1,7 +1,8 @@
 """From tags to spans: B-, I-, O and their BIOES and BILOU kin, or plain tags such as parts of speech."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -43,8 +44,14 @@ def spans(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     return {(kind, first, last) for kind, first, last in found}
 
 
-def best_tags(logits: tf.Tensor, is_first: tf.Tensor, labels: Sequence[str]) -> tf.Tensor:
-    return tf.argmax(logits, axis=-1, output_type=tf.int32)
+def continues(tag: str) -> bool:
+    prefix, _ = parse(tag)
+    return bool(prefix) and prefix not in _OPENS
+
+
+def is_valid(tags: Sequence[str]) -> bool:
+    """Whether no I- opens an entity. In the older IOB1 scheme, it does."""
+    return all(parse(before)[1] == parse(tag)[1] for before, tag in itertools.pairwise(["O", *tags]) if continues(tag))
 
 
 def _slices(texts: tf.Tensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor) -> tf.Tensor:
@@ -56,10 +63,16 @@ def _slices(texts: tf.Tensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor) ->
 
 
 def decode(
-    texts: tf.Tensor, pieces: Pieces, logits: tf.Tensor, labels: Sequence[str], vocabulary: list[str]
+    texts: tf.Tensor,
+    pieces: Pieces,
+    logits: tf.Tensor,
+    labels: Sequence[str],
+    vocabulary: list[str],
+    best_tags: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
 ) -> Tensors:
     """The same rules in a graph, on raw text. `logits` has a row for each of `pieces.ids.values`.
 
+    `best_tags` takes the words' logits, and which words start a text.
     An entity's score is the mean probability of its words' tags.
     """
     solid = pieces.ends.values > pieces.starts.values
@@ -78,7 +91,7 @@ def decode(
     joins, open_ended = ([bool(letter.match(piece.strip(WORD_START)[at:])) for piece in vocabulary] for at in (0, -1))
     new_word = gap | ~(of(joins, ids.values) & before(of(open_ended, ids.values)))
     word, word_logits = tf.cumsum(tf.cast(new_word, tf.int32)) - 1, tf.boolean_mask(logits, new_word)
-    word_tags = best_tags(word_logits, tf.boolean_mask(first, new_word), labels)
+    word_tags = best_tags(word_logits, tf.boolean_mask(first, new_word))
     word_probabilities = tf.gather(tf.nn.softmax(word_logits), word_tags, batch_dims=1)
     tags = tf.gather(word_tags, word)
 

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf import hardware
 from xlnet_tf.config.tasks import TaggingSettings
 from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.readers import labels
@@ -24,10 +25,10 @@ from xlnet_tf.tasks import distillation
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, weighted_loss
 from xlnet_tf.tasks.review import Review, average_score, class_scores, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared, as_examples, chunks
-from xlnet_tf.tasks.tagging import entities
+from xlnet_tf.tasks.tagging import entities, viterbi
 from xlnet_tf.tasks.tagging.windows import Windows, make_windows
 from xlnet_tf.text import layout
-from xlnet_tf.text.tokenizer import as_strings
+from xlnet_tf.text.tokenizer import Pieces, as_strings
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class Tagging(distillation.Distillable):
     metric = "eval_f1"
     per_token = ("logits",)
     finds_label_errors = True
-    earlier_settings: ClassVar = {"train_on_all_windows": False}
+    earlier_settings: ClassVar = {"train_on_all_windows": False, "valid_tags_only": False}
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -88,12 +89,17 @@ class Tagging(distillation.Distillable):
         require(len(tags) > 1, f"{records.table.path} needs two different tags at least.")
         later = map(entities.inside, tags) if entities.are_entities(tags) else ()
         found = labels.collect_labels([*tags, *later], records.table.path)
-        return {"labels": labels.in_named_order(found, records.label_names)}
+        is_valid = entities.are_entities(tags) and all(map(entities.is_valid, records.labels or ()))
+        return {"labels": labels.in_named_order(found, records.label_names), "valid_tags_only": is_valid}
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.named = entities.are_entities(self.settings.labels)
         self.linear = Logits(self.config, len(self.settings.labels))
-        self._traced_entities = tf.function(self._entities_of, [TEXTS, tf.TensorSpec([None, None])], autograph=False)
+        self._traced_entities = tf.function(
+            hardware.on_host(self._entities_of), [TEXTS, tf.TensorSpec([None, None])], autograph=False
+        )
+        words = [tf.TensorSpec([None, len(self.settings.labels)]), tf.TensorSpec([None], tf.bool)]
+        self._traced_tags = tf.function(hardware.on_host(self._best_tags), words, autograph=False)
         return [self.linear]
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
@@ -131,15 +137,23 @@ class Tagging(distillation.Distillable):
     def windows(self, text: tf.Tensor, training: bool = False) -> Windows:
         return make_windows(self.tokenizer, text, self.max_length, training and not self.settings.train_on_all_windows)
 
+    def _best_tags(self, logits: tf.Tensor, is_first: tf.Tensor) -> tf.Tensor:
+        if self.settings.valid_tags_only:
+            return viterbi.best_valid_tags(logits, is_first, self.settings.labels)
+        return tf.argmax(logits, axis=-1, output_type=tf.int32)
+
+    def _decode(self, texts: tf.Tensor, pieces: Pieces, logits: tf.Tensor) -> Tensors:
+        logits = tf.ensure_shape(logits, [None, len(self.settings.labels)])
+        return entities.decode(texts, pieces, logits, self.settings.labels, self.tokenizer.pieces, self._best_tags)
+
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         windows = self.windows(inputs["text"])
         logits = tf.gather_nd(core(layout.pad(windows.row))["logits"], windows.places)
-        found = entities.decode(inputs["text"], windows.pieces, logits, self.settings.labels, self.tokenizer.pieces)
-        return found | {"truncated": windows.truncated}
+        return self._decode(inputs["text"], windows.pieces, logits) | {"truncated": windows.truncated}
 
     def _entities_of(self, texts: tf.Tensor, logits: tf.Tensor) -> Tensors:
         pieces = self.tokenizer.tokenize_with_offsets(layout.clip(texts))
-        return entities.decode(texts, pieces, logits, self.settings.labels, self.tokenizer.pieces)
+        return self._decode(texts, pieces, logits)
 
     def on_cutting(self) -> str:
         return f"to 1 MB. The words beyond are not learned from, and are tagged {self._default_tag()}."
@@ -173,7 +187,7 @@ class Tagging(distillation.Distillable):
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         """The examples are windows. `extra` has an Alignment for each record."""
         texts, word_starts = _texts_and_word_starts(records)
-        split = tf.function(lambda text: self.windows(text, training), [TEXTS], autograph=False)
+        split = tf.function(lambda text: self.windows(text, training), [TEXTS], autograph=False).get_concrete_function()
         parts, offsets, places, counts, cut = [], list[tuple](), [], [], 0
         for windows in (split(chunk["text"]) for chunk in chunks({"text": list(texts)})):
             parts.append(as_examples(windows.row))
@@ -208,14 +222,17 @@ class Tagging(distillation.Distillable):
 
     def _chosen(self, logits: list[np.ndarray], data: Prepared) -> tuple[list[np.ndarray], np.ndarray]:
         """Each word's tag; and for each text, the probability of its least sure one."""
-        by_word = [row[x.piece[x.piece >= 0]] for row, x in zip(logits, data.extra, strict=True)]
+        # Several words may lie in one piece, as in Chinese.
+        pieces, places = zip(*(np.unique(x.piece[x.piece >= 0], return_inverse=True) for x in data.extra), strict=True)
+        by_word = [row[own] for row, own in zip(logits, pieces, strict=True)]
         sizes, words = np.array([len(row) for row in by_word]), np.concatenate(by_word)
         is_first = np.isin(np.arange(len(words)), np.cumsum(sizes) - sizes)
-        best = entities.best_tags(words, is_first, self.settings.labels).numpy()
+        best = self._traced_tags(words, is_first).numpy()
         probabilities = tf.nn.softmax(words).numpy()[np.arange(len(words)), best]
         inside, default = self._inside_ids(), self.settings.labels.index(self._default_tag())
         chosen, bounds = [], np.cumsum(sizes)[:-1]
-        for tags, x in zip(np.split(best, bounds), data.extra, strict=True):
+        for by_piece, place, x in zip(np.split(best, bounds), places, data.extra, strict=True):
+            tags = by_piece[place]
             chosen.append(np.full(len(x.piece), default))
             chosen[-1][x.piece >= 0] = np.where(x.began[x.piece >= 0], inside[tags], tags)
         return chosen, np.array([row.min(initial=1) for row in np.split(probabilities, bounds)])
