@@ -15,6 +15,7 @@ from xlnet_tf.config.tasks import SUMMARY_TYPES
 from xlnet_tf.data.pretraining.permutation import permutation_mask
 from xlnet_tf.model.dropout import dropout, make_seed, split
 from xlnet_tf.model.heads import Summary
+from xlnet_tf.model.positions import position_scores
 
 seeds = st.integers(0, 2**31 - 1)
 
@@ -123,3 +124,12 @@ def test_half_precision_keeps_long_distances_apart():
     half = XLNet(model().config, dtype="mixed_bfloat16")
     r = half.position_keys(600, 600)[0].numpy()[0].transpose(1, 0, 2).reshape(1200, -1)
     assert len(np.unique(r.astype(np.float32), axis=0)) == 1200
+
+
+@pytest.mark.parametrize(("length", "memory"), [(256, 0), (257, 0), (600, 7)])
+def test_position_scores_of_long_rows_follow_the_distance(length, memory):
+    rng, keys = np.random.default_rng(0), length + memory
+    q, r = (rng.normal(size=(1, 2, count, 3)).astype(np.float32) for count in (length, keys + length))
+    distance = memory + np.arange(length)[:, None] - np.arange(keys)
+    expected = np.einsum("bnih,bnijh->bnij", q, r[:, :, keys - distance])  # the table starts at the distance `keys`
+    close(position_scores(tf.constant(q), tf.constant(r), None, keys), expected)

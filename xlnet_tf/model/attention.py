@@ -7,7 +7,7 @@ import tensorflow as tf
 from xlnet_tf.model.dropout import Seed, dropout, split
 from xlnet_tf.model.masks import View
 from xlnet_tf.model.parts import Dense, FromHeads, Layer, ToHeads, sizes
-from xlnet_tf.model.positions import align_with_keys
+from xlnet_tf.model.positions import position_scores
 
 
 class Keys(NamedTuple):
@@ -83,8 +83,7 @@ class RelativeAttention(Attention):
     def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
         q_content, q_position, q_segment = ((q + bias[:, None]) * self.scale for bias in biases)
         content = tf.matmul(q_content, keys.k, transpose_b=True)
-        by_distance = tf.matmul(q_position, keys.r, transpose_b=True)
-        position = align_with_keys(by_distance, view.rows, sizes(keys.k)[2])
+        position = position_scores(q_position, keys.r, view.rows, sizes(keys.k)[2])
         scores = tf.cast(content, tf.float32) + tf.cast(position, tf.float32)
         if view.other_segment is None:
             return scores

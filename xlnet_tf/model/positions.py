@@ -10,6 +10,8 @@ from tensorflow.python.eager import record
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.model.parts import sizes
 
+_QUERY_BLOCK = 256  # a block of queries needs fewer distances than all of them do, which speeds up long rows
+
 
 def position_table(config: XLNetConfig, keys: tf.Tensor, length: tf.Tensor, both_ways: bool) -> tf.Tensor:
     """Sinusoids, float32 [1, R, D]; or [2, R, D], with the table for reversed rows second."""
@@ -20,6 +22,19 @@ def position_table(config: XLNetConfig, keys: tf.Tensor, length: tf.Tensor, both
     frequency = tf.constant([10000 ** (-k / config.d_model) for k in range(0, config.d_model, 2)])
     angle = distance[..., None] * frequency
     return tf.concat([tf.sin(angle), tf.cos(angle)], axis=-1)
+
+
+def position_scores(q: tf.Tensor, r: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) -> tf.Tensor:
+    """Each query, [B, N, Q, H], times the projected table's entry for its distance to each key: [B, N, Q, K]."""
+    length = q.shape[2]
+    if rows is not None or length is None or length <= _QUERY_BLOCK:
+        return align_with_keys(tf.matmul(q, r, transpose_b=True), rows, keys)
+    blocks = []
+    for start in range(0, length, _QUERY_BLOCK):
+        stop = min(start + _QUERY_BLOCK, length)
+        within_reach = r[:, :, length - stop : length - start + keys]
+        blocks.append(align_with_keys(tf.matmul(q[:, :, start:stop], within_reach, transpose_b=True), None, keys))
+    return tf.concat(blocks, axis=2)
 
 
 def align_with_keys(scores: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) -> tf.Tensor:
