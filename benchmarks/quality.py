@@ -1,4 +1,4 @@
-"""What calibration, explanations, label errors, 8 bits, distillation and LoRA give, on small models.
+"""What calibration, explanations, label errors, 8 bits, distillation, Muon and LoRA give, on small models.
 
     python -m benchmarks.quality CHECK...
 
@@ -181,6 +181,15 @@ def fine_tuned_accuracy(name: str, start: xlnet_tf.Model, **settings: Any) -> st
     return spread([dev_accuracy(model) for model in models])
 
 
+def muon() -> None:
+    """Muon gets 60% of the steps, each of which takes a little longer."""
+    changes = {"model_size": "mini", "dropout": 0, "dropatt": 0, "train_steps": 1200, "warmup_steps": 100}
+    for name, settings in (("adamw", {}), ("muon", changes | {"optimizer": "muon", "learning_rate": 3e-3})):
+        start = pretrained(name, **settings)
+        accuracy = fine_tuned_accuracy(f"{name}-tuned", start, learning_rate=5e-4)
+        print(f"{name}: held-out loss {start.results['eval_loss']:.3f}; fine-tuned, {accuracy}")
+
+
 def lora() -> None:
     start = pretrained("adamw")
     print("full fine-tuning:", fine_tuned_accuracy("adamw-tuned", start, learning_rate=5e-4))
@@ -188,7 +197,7 @@ def lora() -> None:
 
 
 CHECKS = {
-    x.__name__: x for x in (confidence, explanations, label_errors, new_label, entities, int8, distillation, lora)
+    x.__name__: x for x in (confidence, explanations, label_errors, new_label, entities, int8, distillation, muon, lora)
 }
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def test_from_raw_text_through_a_small_model_to_an_export(command, text, tmp_pat
 
     more = {"init_checkpoint": tmp_path / "first", "input_glob": text, "train_steps": 2, "xla": False}
     assert "where n_layer is 2" in command("pretrain", **more, n_layer=3, model_dir=tmp_path / "second", fails=True)
-    assert "Fresh: nothing" in command("pretrain", **more, seq_len=32, model_dir=tmp_path / "second")
+    assert " tensors).\n" in command("pretrain", **more, seq_len=32, model_dir=tmp_path / "second")
     second = xlnet_tf.load(tmp_path / "second")
     assert (second.config, second.tokenizer.proto, second.tokenizer.uncased) == (
         first.config,
@@ -64,7 +64,7 @@ def test_from_raw_text_through_a_small_model_to_an_export(command, text, tmp_pat
         "model_dir": tmp_path / "third",
         "export_dir": tmp_path / "export",
     }
-    assert "Fresh: summary, logits. Left: lm" in command("classify", "do_train", **flags)
+    assert "Newly initialized: summary, logits. Unused: lm" in command("classify", "do_train", **flags)
     assert (tmp_path / "export/1/saved_model.pb").exists()
 
 

@@ -42,8 +42,8 @@ def copy(tmp_path):
 def test_a_prefix_a_folder_a_zip_and_our_own_folder(tmp_path, command):
     archive = shutil.make_archive(tmp_path / "release", "zip", HOME.parent, HOME.name)
     output = command("convert", init_checkpoint=archive, head="classification_demo", output_dir=tmp_path / "ours")
-    assert "Taken: backbone, summary, logits" in output
-    assert "Left: lm" in output
+    assert ": backbone, summary, logits (" in output
+    assert "Unused: lm" in output
     for source in (HOME, HOME / "xlnet_model.ckpt", HOME / "xlnet_model.ckpt.index", archive):
         close(
             logits(xlnet_tf.load(source, head="classification_demo")),
@@ -76,7 +76,7 @@ def test_a_model_dir_gives_its_newest_checkpoint_and_its_only_head(tmp_path, cap
         xlnet_tf.load(tmp_path)
     model = xlnet_tf.load(tmp_path, model_config_path=HOME / "xlnet_config.json")
     close(logits(model), reference_case("gelu_untied", "classify_last")["logits"])
-    assert "Left: nothing" in capfd.readouterr().err
+    assert " tensors).\n" in capfd.readouterr().err  # and nothing is unused
 
 
 @pytest.mark.parametrize(

@@ -27,8 +27,7 @@ class TableOptions(FileOptions):
     option_columns: str | None = setting(None, "The options' columns in multiple choice, with commas between.")
     label_names: str | None = setting(None, "Names for integer labels or tags, in order from 0, with commas between.")
     skip_labels: str | None = setting(
-        None,
-        "The labels that mark a row as having none, or `none`. By default -, -1 and unsup, where they are no class.",
+        None, "Skip the rows with these labels, or `none`. By default -, -1 and unsup, unless they look like classes."
     )
 
     def __post_init__(self) -> None:

@@ -18,17 +18,23 @@ class TrainConfig(Settings):
 
     train_steps: int = setting(1000, "Steps to train for.", least=1)
     epochs: float | None = setting(None, "Passes over the data. It overrides `train_steps=`.", least=0)
-    train_batch_size: int = setting(8, "The global batch size, over all devices.", least=1)
-    learning_rate: float = setting(1e-5, "The peak learning rate.", least=0)
+    train_batch_size: int = setting(
+        8, "The global batch size, over all devices. `model_size=` changes the default.", least=1
+    )
+    learning_rate: float = setting(1e-5, "The peak learning rate. `model_size=` changes the default.", least=0)
     warmup_steps: int = setting(0, "Steps over which the learning rate rises from 0.", least=0)
     decay_method: str = setting(
-        "poly", "The learning rate's decay: poly is linear, and cos is cosine.", choices=("poly", "cos")
+        "poly",
+        "The learning rate's decay: poly is linear, cos is cosine, and wsd holds the peak before a linear decay.",
+        choices=("poly", "cos", "wsd"),
     )
     min_lr_ratio: float = setting(0.0, "The final learning rate, as a fraction of the peak.", least=0)
     clip: float = setting(1.0, "Clip gradients to this global norm; 0 turns clipping off.", least=0)
     weight_decay: float = setting(0.0, "AdamW's weight decay.", least=0)
     optimizer: str = setting(
-        "adamw", "muon trains the layers' matrices with Muon, and the rest with AdamW.", choices=("adamw", "muon")
+        "adamw",
+        "muon pretrains faster. It defaults to wsd decay, and to six times the rate of `model_size=`.",
+        choices=("adamw", "muon"),
     )
     adam_epsilon: float = setting(1e-8, "Adam's epsilon.")
     seed: int = setting(
@@ -45,7 +51,7 @@ class TrainConfig(Settings):
     freeze_layers: int = setting(0, "Do not train the embeddings and this many lower layers.", least=0)
     lora_rank: int = setting(
         0,
-        "LoRA: train only the head, and updates of this rank. The default learning rate is then ten times as high.",
+        "Train only the head and LoRA adapters of this rank, by default with `recompute=True` and ten times the rate.",
         least=0,
         most=1024,
     )

@@ -13,6 +13,8 @@ from xlnet_tf.weights.model_dir import LABEL_ERRORS
 
 log = logging.getLogger(__name__)
 
+_MOST_DISAGREEING = 1 / 3
+
 Fold = tuple[Records, Records]  # the rows to train on, and those to judge
 
 
@@ -42,6 +44,12 @@ def find(job: Job[FineTuneSpec], folds: list[Fold], train: Callable[[Job, Record
         assert review is not None
         found += mistakes.listed(judged, review)
         is_distance = review.is_distance
+    rows = sum(len(judged) for _, judged in folds)
+    if not is_distance and len(found) > _MOST_DISAGREEING * rows:
+        log.warning(
+            f"The folds' models disagree with {len(found) / rows:.0%} of the labels, so most of these may be the "
+            "models' own mistakes. Train for longer, or start from a pretrained model."
+        )
     found.sort(key=lambda mistake: -mistake.error)
     if path := job.write_beside_model(LABEL_ERRORS, lambda path: mistakes.write(path, found, is_distance)):
         job.display.say(

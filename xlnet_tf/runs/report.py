@@ -21,7 +21,7 @@ from xlnet_tf.weights.model_dir import MISTAKES, REPORT
 log = logging.getLogger(__name__)
 
 _CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Support")
-_ADVICE = "Train for longer, try another `learning_rate=`, or start from a pretrained model."
+_ADVICE = "Train for longer, or try another `learning_rate=`. docs/troubleshooting.md lists other causes."
 _MOST_CLASSES, _MOST_MISTAKES = 50, 25
 _EXPLAINING_BUDGET = 10**12  # tokens times weights: about 15 s on a small CPU
 

@@ -32,6 +32,7 @@ _RACE = {
 }
 _ONLY_FOR_TRAINING = ["overwrite", "epochs", "train_steps", "learning_rate", "class_weights", "keep_best", "patience"]
 _ONLY_FOR_TRAINING += ["lora_rank", "keep_layers", "teacher", "unlabelled_file"]
+_MUON_RATE_FACTOR = 6  # over a preset's rate for AdamW; tuned at `mini`
 _SHAPES_A_MODEL = {"init_checkpoint", "model_config_path", "n_layer", "d_model", "d_head", "d_inner"}
 
 
@@ -88,8 +89,13 @@ def _warn_of_unused(given: Mapping[str, Any], job: JobOptions) -> None:
 
 def _shared(given: dict[str, Any], defaults: dict[str, Any], in_memory: Mapping[str, Source] | None) -> dict[str, Any]:
     """The fields of Spec."""
+    if given.get("lora_rank"):  # the activations would otherwise take most of the memory that is left
+        defaults = defaults | {"recompute": True}
+    if given.get("optimizer") == "muon":
+        defaults = defaults | {"decay_method": "wsd"}
     if size := SIZES.get((defaults | given)["model_size"]):
-        defaults = defaults | {"learning_rate": size.learning_rate, "train_batch_size": size.batch_size}
+        rate = size.learning_rate * (_MUON_RATE_FACTOR if given.get("optimizer") == "muon" else 1)
+        defaults = defaults | {"learning_rate": rate, "train_batch_size": size.batch_size}
     elif given.get("lora_rank"):
         defaults = defaults | {"learning_rate": 10 * defaults["learning_rate"]}
     if size and given.get("lora_rank"):

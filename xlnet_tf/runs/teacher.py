@@ -11,7 +11,7 @@ import numpy as np
 from xlnet_tf import files
 from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.readers.labels import label_key
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.runs.job import Job
 from xlnet_tf.runs.spec import FineTuneSpec
 from xlnet_tf.tasks import registry
@@ -94,6 +94,7 @@ def taught(job: Job[FineTuneSpec], teacher: Source, student: Supervised, data: d
     """The training data, followed by any unlabelled rows, with the teacher's outputs in its examples."""
     assert isinstance(student, Distillable)
     parts = [data[use] for use in ("train", "unlabelled") if use in data]
+    log.info(f"Distilling from {teacher.origin}, on {counted(sum(len(part.records) for part in parts), 'row')}.")
     outputs = _outputs(job, teacher, student, parts)
     examples = [student.with_teacher(part, x, parts[0].examples) for part, x in zip(parts, outputs, strict=True)]
     return parts[0]._replace(examples=Examples.join(examples))

@@ -64,7 +64,7 @@ def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, kee
         raise XLNetError(f"No vocabulary could be trained from this text: {error}") from None
     tokenizer = Tokenizer(model.getvalue(), uncased, keep_accents)
     if len(tokenizer) < size:
-        log.info(f"The text fills only {len(tokenizer):,} pieces, so that is the vocabulary's size.")
+        log.info(f"The text is small, so the vocabulary has only {len(tokenizer):,} pieces.")
     return tokenizer
 
 

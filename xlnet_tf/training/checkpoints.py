@@ -98,7 +98,7 @@ def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:
 
 def _stored(variable: Any) -> np.ndarray:
     """The format has int32 counters."""
-    return np.asarray(variable.numpy(), np.int32 if variable.dtype.is_integer else np.float32)
+    return np.asarray(saving.snapshot(variable), np.int32 if variable.dtype.is_integer else np.float32)
 
 
 def save(model_dir: str, step: TrainStep, progress: Progress) -> None:

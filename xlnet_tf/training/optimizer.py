@@ -14,6 +14,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.model import lora
 
 BETA_1, BETA_2, MUON_MOMENTUM = 0.9, 0.999, 0.95
+_WSD_DECAY_SHARE = 0.4  # of the steps after warm-up, in the warmup-stable-decay schedule
 _GROWTH_STEPS = 2000  # good steps after which the loss scale doubles
 
 
@@ -21,7 +22,12 @@ def learning_rate(config: TrainConfig, step: tf.Tensor) -> tf.Tensor:
     """Steps count from 0, so a run with warm-up starts at rate 0."""
     step = tf.cast(step, tf.float32)
     done = tf.clip_by_value((step - config.warmup_steps) / max(config.train_steps - config.warmup_steps, 1), 0, 1)
-    left = 1 - done if config.decay_method == "poly" else (1 + tf.cos(math.pi * done)) / 2
+    if config.decay_method == "cos":
+        left = (1 + tf.cos(math.pi * done)) / 2
+    elif config.decay_method == "wsd":
+        left = tf.minimum((1 - done) / _WSD_DECAY_SHARE, 1)
+    else:
+        left = 1 - done
     decayed = config.min_lr_ratio + (1 - config.min_lr_ratio) * left
     return config.learning_rate * tf.where(step < config.warmup_steps, step / max(config.warmup_steps, 1), decayed)
 

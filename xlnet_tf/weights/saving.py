@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
@@ -41,8 +42,13 @@ def describe(task: Saveable) -> dict[str, Any]:
     return {"name": task.name, **dataclasses.asdict(task.settings), "trained_on": task.trained_on}
 
 
+def snapshot(variable: tf.Variable) -> np.ndarray:
+    """On a CPU it takes no memory, since TensorFlow copies a variable only when it is next written."""
+    return np.asarray(memoryview(tf.convert_to_tensor(variable)))
+
+
 def values(task: Saveable) -> dict[str, np.ndarray]:
-    return {name: weight.value.numpy() for name, weight in task.weights.items()}
+    return {name: snapshot(weight.value) for name, weight in task.weights.items()}
 
 
 def assign(task: Saveable, values: dict[str, np.ndarray]) -> None:

@@ -67,7 +67,7 @@ class Source:
                 tensors[name] = read
             elif int(match[2]) in kept:
                 tensors[f"{match[1]}{kept.index(int(match[2]))}{match[3]}"] = read
-        log.info(f"Keeping the layers {listing(kept, 24)} of the {layers} in {self.origin}, counted from 0.")
+        log.info(f"Keeping {len(kept)} of the {layers} layers of {self.origin}. By index: {listing(kept, 24)}.")
         return replace(self, config=config, tensors=tensors)
 
     def load_into(self, weights: dict[str, keras.Variable], *, may_be_fresh: bool, skip: Collection[str] = ()) -> None:
@@ -95,10 +95,12 @@ class Source:
             )
             weights[name].assign(value.astype(np.float32, copy=False))
         left = [name for name in self.tensors if name not in taken] + self.left
-        log.info(
-            f"Loaded {self.origin}. Taken: {_groups(taken)} ({len(taken)} tensors). "
-            f"Fresh: {_groups(fresh)}. Left: {_groups(left)}."
-        )
+        message = f"Loaded {self.origin}: {_groups(taken)} ({len(taken)} tensors)."
+        if fresh:
+            message += f" Newly initialized: {_groups(fresh)}."
+        if left:
+            message += f" Unused: {_groups(left)}."
+        log.info(message)
 
     def _without_head(self, fresh: list[str]) -> str:
         if self.other_heads:
@@ -115,4 +117,4 @@ class Source:
 
 def _groups(names: Iterable[str]) -> str:
     tops = (re.split(r"[/.]", name.removeprefix("model/"))[0] for name in names)
-    return listing(dict.fromkeys("backbone" if f"{top}/" == BACKBONE else top for top in tops), 12) or "nothing"
+    return listing(dict.fromkeys("backbone" if f"{top}/" == BACKBONE else top for top in tops), 12)

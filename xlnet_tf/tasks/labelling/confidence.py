@@ -129,7 +129,9 @@ class Classifier(Labelling):
             settings["calibration_temperature"] = temperature = self._best_temperature(numbers, data)
             self.settings = dataclasses.replace(self.settings, **settings)
             optimistic.append("eval_calibration_error")
-            log.info(f"Calibrated: the logits are divided by a temperature of {temperature:.3f}.")
+            log.info(f"Calibrated the probabilities, with a temperature of {temperature:.3f}.")
+            if np.isclose(temperature, _TEMPERATURES, rtol=0.01).any():
+                log.warning("That temperature is at its limit. The model may be undertrained, or the rows too few.")
             if self.settings.min_probability and options.target_precision is None:
                 log.info(
                     f"`min_probability={self.settings.min_probability:g}` now applies to calibrated probabilities."
