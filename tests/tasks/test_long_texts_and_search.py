@@ -141,3 +141,9 @@ def test_an_export_can_embed_a_long_text_whole(tmp_path):
     close(served(text=tf.constant(texts[1:2]))["embedding"], model.embed(texts[1:2]))
     assert not found["truncated"].numpy().any()
     assert np.abs(model.predict(texts)["embedding"][0] - found["embedding"][0]).max() > 0.01
+
+
+def test_a_short_file_of_triples_needs_no_flags(tmp_path):
+    (path := tmp_path / "a.csv").write_text("anchor,positive,negative\nwho wrote it,She did.,It rained.\n")
+    found = READERS["pairs"](str(path), TableOptions(), Wanted(labelled=True)).inputs
+    assert found == {"text": ["who wrote it"], "text_pair": ["She did."], "negative": ["It rained."]}

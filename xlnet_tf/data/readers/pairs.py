@@ -1,6 +1,7 @@
 """Two texts in each row: a prompt and its completion, or a pair that belongs together."""
 
 import dataclasses
+import itertools
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import records, tables
@@ -40,7 +41,7 @@ def _negative_column(table: tables.Table, options: TableOptions) -> int | None:
 
 def read_pairs(source: Input, options: TableOptions, wanted: Wanted) -> Records:
     """Pairs need no scores, and may have a hard negative each."""
-    table = read_table(source, options, wanted.labelled)
+    table = read_table(source, options, wanted.labelled, itertools.chain(*_RETRIEVAL_NAMES, _NEGATIVE_NAMES))
     negative = _negative_column(table, options) if wanted.labelled else None
     keys = [tables.key(name) for name in table.names]
     usual = next((names for names in _RETRIEVAL_NAMES if set(names) <= set(keys)), None)
