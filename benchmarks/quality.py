@@ -193,7 +193,7 @@ def muon() -> None:
 def lora() -> None:
     start = pretrained("adamw")
     print("full fine-tuning:", fine_tuned_accuracy("adamw-tuned", start, learning_rate=5e-4))
-    print("LoRA of rank 8:", fine_tuned_accuracy("adamw-lora", start, learning_rate=5e-3, lora_rank=8))
+    print("LoRA of rank 8:", fine_tuned_accuracy("adamw-lora", start, learning_rate=1.5e-3, lora_rank=8))
 
 
 CHECKS = {
