@@ -130,8 +130,14 @@ def main() -> None:
     parser.add_argument(
         "--size", choices=["base", "tiny"], default="base", help="tiny is a rehearsal, and needs no GPU"
     )
+    parser.add_argument("--no_compile", action="store_true", help="leave out torch.compile, whose warm-up is long")
     arguments = parser.parse_args()
     workloads = GPU_WORKLOADS if arguments.device == "gpu" else WORKLOADS
+    if arguments.no_compile:
+        workloads = {
+            name: work._replace(sides=tuple(x for x in work.sides if x != "transformers-compiled"))
+            for name, work in workloads.items()
+        }
     if unknown := set(arguments.names) - {*workloads, "lengths"}:
         parser.error(f"no workload {', '.join(sorted(unknown))}")
     if not VOCABULARY.exists():
