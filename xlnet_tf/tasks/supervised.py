@@ -143,8 +143,9 @@ class Supervised(Task):
         self, records: Records, columns: dict[str, list[str]], encode: Any, group: int | None = None
     ) -> Examples:
         """Runs `encode`, which makes a `layout.Row` of string tensors, over the columns."""
-        function = tf.function(encode, [dict.fromkeys(columns, tf.TensorSpec([None], tf.string))], autograph=False)
-        function = function.get_concrete_function()  # or TensorFlow would warn of retracing after a few calls
+        specs = dict.fromkeys(columns, tf.TensorSpec([None], tf.string))
+        # Traced here, or TensorFlow would warn of retracing after a few calls. The lambda hides optional arguments.
+        function = tf.function(lambda inputs: encode(inputs), autograph=False).get_concrete_function(specs)
         rows = (function(chunk) for chunk in chunks(columns))
         examples = Examples.join([as_examples(row).with_fields(cut=row.truncated.numpy()) for row in rows])
         self.report_cut(records, int(examples.fields["cut"].reshape(len(records), -1).any(axis=1).sum()))
