@@ -69,7 +69,8 @@ def write_data(name, folder, count=22):
 def command_line(name, folder):
     """The command, and the flags with which it trains and evaluates this task."""
     path, flags = write_data(name, folder, 23), MICRO | {"train_batch_size": 8}  # an epoch's last batch is uneven
-    flags |= {key: value for key, value in SETTINGS[name].items() if key != "labels"}
+    from_the_data = ("labels", "valid_tags_only")
+    flags |= {key: value for key, value in SETTINGS[name].items() if key not in from_the_data}
     if name == "pretraining":
         return "pretrain", flags | {"input_glob": path}
     flags |= {"train_file": path, "eval_file": path, "do_train": True, "do_eval": True}

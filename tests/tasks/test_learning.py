@@ -97,7 +97,7 @@ def test_a_deciding_word_up_to_ten_windows_back(command, tmp_path):
         "train_file": write_csv(tmp_path / "a.csv", documents(2000)),
         "eval_file": write_csv(tmp_path / "b.csv", documents(400)),
     }
-    flags |= {"max_seq_length": 16, "train_steps": 300, "do_train": True, "do_eval": True}
+    flags |= {"max_seq_length": 16, "train_steps": 300, "learning_rate": 0.002, "do_train": True, "do_eval": True}
     command("classify", "long_documents", **flags, model_dir=tmp_path / "long")
     assert "2,000 of 2,000 rows are cut" in command("classify", **flags, keep="tail", model_dir=tmp_path / "tail")
     long, tail = (read_json(tmp_path / x / "eval_results.json")["eval_accuracy"] for x in ("long", "tail"))
