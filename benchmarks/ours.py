@@ -65,7 +65,8 @@ def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     elif "int8" in side:
         if side.endswith("4-layers"):
             rows = {"text": ["Good.", "Bad."], "label": [1, 0]}
-            model = xlnet_tf.fine_tune(rows, teacher=model, keep_layers=4, train_steps=1, xla=False)
+            layers = min(4, model.config.n_layer)  # the rehearsal's model has fewer
+            model = xlnet_tf.fine_tune(rows, teacher=model, keep_layers=layers, train_steps=1, xla=False)
         model.export(folder / side, format="onnx", precision="int8")
     elif work.device == "gpu":
         model.export(folder / side, device="gpu", precision=precision(work).removeprefix("mixed_"))

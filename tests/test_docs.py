@@ -21,6 +21,7 @@ CONTRIBUTING = ROOT / "docs/contributing.md"
 OTHER_PROGRAMS_FLAGS = {
     "rest_api_timeout_in_ms",
     "logdir",
+    "no_compile",
     "glue_dir",
     "squad_dir",
     "model_config_file",
@@ -36,7 +37,13 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", [x for x in PAGES if blocks(x, "python") and x != CONTRIBUTING], ids=lambda page: page.name
+    "page",
+    [
+        x if x.name == "README.md" else pytest.param(x, marks=pytest.mark.slow)
+        for x in PAGES
+        if blocks(x, "python") and x != CONTRIBUTING
+    ],
+    ids=lambda page: page.name,
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     """On small stand-ins for the demo's models."""

@@ -247,6 +247,7 @@ def test_every_task_trains_evaluates_and_predicts(command, tmp_path, name, metri
         assert [len(x) for x in read_json(tmp_path / "run/custom.logits.json")] == [len(row["options"]) for row in rows]
 
 
+@pytest.mark.slow
 def test_tensorflow_says_nothing_and_a_tiny_file_trains(tmp_path):
     flags = {"train_file": write_csv(tmp_path / "a.csv", reviews(4)), "model_dir": tmp_path / "run", "train_steps": 2}
     output = support.finish(support.start("classify", "do_train", **flags, model_size="tiny"))

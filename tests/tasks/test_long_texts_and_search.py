@@ -133,6 +133,7 @@ def test_embed_keeps_the_other_columns(command, tmp_path, suffix):
     assert found == {"id": "007", "text": "a fine day", "input_embedding": "old"}
 
 
+@pytest.mark.slow
 def test_an_export_can_embed_a_long_text_whole(tmp_path):
     model, texts = Model(every_task.make("pretraining")), [LONG, "a day", LONG[:150]]
     served = tf.saved_model.load(model.export(tmp_path, long_documents=True)).signatures["serving_default"]

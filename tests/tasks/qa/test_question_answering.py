@@ -248,6 +248,7 @@ def test_chinese_f1_is_over_characters():
     assert squad_metrics.score([question], ["北京。"], np.zeros(1), None)[0]["f1"] == pytest.approx(100 * 2 / 3)
 
 
+@pytest.mark.slow
 def test_the_tuned_threshold_is_stored_and_applied_everywhere(command, tmp_path):
     path, run = every_task.write_data("question_answering", tmp_path, 60), tmp_path / "run"
     flags = MICRO | {
