@@ -29,7 +29,7 @@ from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.readers.named_tasks import read_split
-from xlnet_tf.serving.formats import onnx
+from xlnet_tf.serving.formats import FORMATS
 from xlnet_tf.serving.repository import Servable
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.labelling.classification import Classification
@@ -62,12 +62,13 @@ def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     model = xlnet_tf.Model(classifier(work, 512))
     if side == "ours-for-peers":
         model.save(folder / side, "huggingface")
-    elif "int8" in side:
+    elif side in workloads.STANDALONE:
         if side.endswith("4-layers"):
             rows = {"text": ["Good.", "Bad."], "label": [1, 0]}
             layers = min(4, model.config.n_layer)  # the rehearsal's model has fewer
             model = xlnet_tf.fine_tune(rows, teacher=model, keep_layers=layers, train_steps=1, xla=False)
-        model.export(folder / side, format="onnx", precision="int8")
+        export_format, export_precision = workloads.STANDALONE[side]
+        model.export(folder / side, format=export_format, precision=export_precision)
     elif work.device == "gpu":
         model.export(folder / side, device="gpu", precision=precision(work).removeprefix("mixed_"))
     else:
@@ -75,8 +76,10 @@ def set_up(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 
 def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    if "int8" in side:
-        run = onnx.load(str(folder / side / "1" / onnx.FILE))
+    if side in workloads.STANDALONE:
+        export_format, _ = workloads.STANDALONE[side]
+        runtime = FORMATS[export_format]
+        run = runtime.load(str(folder / side / "1" / runtime.FILE))
     else:
         run = functools.partial(Servable(str(folder / side / "1")).predict, "tokens")
     ids = workloads.random_ids(work.rows, work.length)

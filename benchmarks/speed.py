@@ -22,7 +22,7 @@ from benchmarks.workloads import ALONE, GPU_WORKLOADS, VOCABULARY, WORKLOADS, Wo
 
 _PEERS = ("transformers", "transformers-compiled", "onnxruntime")
 _TOLERANCES = {"cpu": 1e-3, "gpu": 0.03}  # of the logits
-_INT8_TOLERANCE = 0.1
+_ROUNDED_TOLERANCES = {"float16": _TOLERANCES["gpu"], "int8": 0.1}  # of a side whose name ends so
 _LENGTHS = {"fine-tune": (128, 512, 1024, 2048), "document": (1020, 10200)}
 
 
@@ -59,6 +59,10 @@ class Side:
         return f"{median:.3g} ({low:.3g} to {high:.3g}) | {self.column('peak').max() / 1e9:.1f} | {compiling:.0f}"
 
 
+def size_on_disk(path: Path) -> int:
+    return sum(x.stat().st_size for x in (path, *path.rglob("*")) if x.is_file())
+
+
 def set_up(work: Workload, folder: Path) -> None:
     """One classifier, in the form that each side loads."""
     exported = work.sides if work.kind in ("serve", "predict") else ()
@@ -67,9 +71,7 @@ def set_up(work: Workload, folder: Path) -> None:
             side = Side(made, work._replace(kind="set_up"), folder)
             if side.process.wait():
                 side.fail()
-            if "int8" in made:
-                path = folder / made / "1/model.onnx" if made.startswith("ours") else folder / made
-                print(f"{made}: {path.stat().st_size / 1e6:.0f} MB", file=sys.stderr)
+            print(f"{made}: {size_on_disk(folder / made) / 1e6:.0f} MB", file=sys.stderr)
 
 
 def product_rate() -> float:
@@ -101,7 +103,7 @@ def compare(name: str, work: Workload, folder: Path) -> None:
     peers = {x.removesuffix("-int8"): side for x, side in sides.items() if not x.startswith("ours")}
     for side_name, side in sides.items():
         is_same_model = not side_name.endswith("layers")
-        tolerance = _INT8_TOLERANCE if "int8" in side_name else _TOLERANCES[work.device]
+        tolerance = _ROUNDED_TOLERANCES.get(side_name.split("-")[-1], _TOLERANCES[work.device])
         if is_same_model and not np.allclose(
             side.column("logits"), peers["transformers"].column("logits"), atol=tolerance
         ):

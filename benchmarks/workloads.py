@@ -30,6 +30,15 @@ class Workload(NamedTuple):
 _PEERS = ("transformers", "transformers-compiled", "onnxruntime")
 _SERVED = ("ours", "ours-xla", *_PEERS)
 _IN_8_BITS = ("ours-int8", "ours-int8-4-layers", "transformers", "onnxruntime-int8")
+# Our sides that run without TensorFlow, and the format and precision of each.
+STANDALONE = {
+    "ours-onnx": ("onnx", "float32"),
+    "ours-onnx-float16": ("onnx", "float16"),
+    "ours-int8": ("onnx", "int8"),
+    "ours-int8-4-layers": ("onnx", "int8"),
+    "ours-litert": ("litert", "float32"),
+    "ours-litert-int8": ("litert", "int8"),
+}
 WORKLOADS = {
     "serve-8x128": Workload("serve", 8, 128, 7, _SERVED),
     "serve-2x512": Workload("serve", 2, 512, 7, _SERVED),
@@ -38,6 +47,7 @@ WORKLOADS = {
     "int8-1x32": Workload("serve", 1, 32, 21, _IN_8_BITS),
     "int8-1x128": Workload("serve", 1, 128, 15, _IN_8_BITS),
     "int8-8x128": Workload("serve", 8, 128, 7, _IN_8_BITS),
+    "formats-1x128": Workload("serve", 1, 128, 15, ("ours", *STANDALONE, "transformers")),
     "predict-sst2": Workload("predict", 32, 128, 27, ("ours", *_PEERS)),
     "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", *_PEERS[:2])),
     "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6),

@@ -1,5 +1,6 @@
 """LiteRT, through TensorFlow's converter, with its dynamic-range quantization for int8."""
 
+import os
 import tempfile
 
 import tensorflow as tf
@@ -31,5 +32,5 @@ def write(task: Task, path: str, precision: str) -> None:
 def load(path: str) -> Runner:
     from ai_edge_litert.interpreter import Interpreter
 
-    run = Interpreter(path).get_signature_runner("tokens")
+    run = Interpreter(path, num_threads=os.cpu_count()).get_signature_runner("tokens")
     return lambda batch: run(**batch)

@@ -7,6 +7,7 @@
 """
 
 import json
+import os
 import sys
 import unicodedata
 from pathlib import Path
@@ -29,7 +30,8 @@ class Predictor:
         else:
             from ai_edge_litert.interpreter import Interpreter
 
-            self.run = Interpreter(str(folder / "model.tflite")).get_signature_runner("tokens")
+            interpreter = Interpreter(str(folder / "model.tflite"), num_threads=os.cpu_count())
+            self.run = interpreter.get_signature_runner("tokens")
 
     def tokenize(self, text: str) -> list[int]:
         text = " ".join(text.split()).replace("``", '"').replace("''", '"')
