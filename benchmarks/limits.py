@@ -269,9 +269,11 @@ if __name__ == "__main__":
     try:
         if not (sys.argv[1:] and set(sys.argv[1:]) <= CHECKS.keys() and VOCABULARY.exists()):
             sys.exit(f"{__doc__}\nThe checks: {', '.join(CHECKS)}.")
-        if {"corpus", "questions", "server"} & set(sys.argv):
+        *earlier, last = sys.argv[1:]
+        for chosen in earlier:  # each in a process of its own, since a child's peak starts at its parent's
+            subprocess.run([sys.executable, "-m", "benchmarks.limits", chosen], check=True)
+        if last in ("corpus", "questions", "server"):
             cli.start_tensorflow()
-        for chosen in sys.argv[1:]:
-            CHECKS[chosen]()
+        CHECKS[last]()
     finally:
         shutil.rmtree(WORK)
