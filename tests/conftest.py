@@ -18,7 +18,6 @@ if "XLNET_TF_TEST_GPU" not in os.environ:  # which tests/test_gpu.py sets for th
 # PyTorch's CUDA build brings Triton, whose copy of LLVM crashes a process that holds TensorFlow's.
 sys.modules["triton"] = None
 cli.start_tensorflow()
-cli.console.show_messages()
 
 import tensorflow as tf  # noqa: E402
 
@@ -30,6 +29,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def messages():
+    """Each test sees the log as a command shows it, whatever level an earlier command left."""
+    cli.console.show_messages()
 
 
 @pytest.fixture(scope="session")

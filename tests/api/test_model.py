@@ -188,6 +188,7 @@ def test_a_mistake_gets_a_clear_error(call, message):
         call()
 
 
+@pytest.mark.slow
 def test_the_commands(command, tmp_path):
     model, texts = pretrained(), [text for text, _ in support.reviews(300)]
     model.save(tmp_path / "model")

@@ -114,6 +114,7 @@ def test_each_front_end_spells_a_setting():
     assert as_flags(str(error)) == "Give --seed, --noheader, --do_eval or --keep=tail, not `tab`."
 
 
+@pytest.mark.slow
 def test_an_interrupt_saves_and_the_starting_model_is_left_alone(model, tmp_path, monkeypatch):
     before, launch = saving.values(model._task), TrainStep.launch
     settings = {name: x for name, x in QUICK.items() if name not in MICRO} | {"xla": False, "train_steps": 6}

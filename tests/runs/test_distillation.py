@@ -65,6 +65,7 @@ def test_a_student_learns_from_unlabelled_text_and_resumes_without_the_teachers_
     np.testing.assert_equal(saving.values(xlnet_tf.load(tmp_path / "run")._task), saving.values(student._task))
 
 
+@pytest.mark.slow
 def test_a_student_starts_from_evenly_spaced_layers_of_its_teacher():
     teacher = Model(every_task.make("classification", config={"n_layer": 5}))
     rows = [{"text": text, "label": label} for text, label in reviews(8)]

@@ -111,6 +111,7 @@ def test_overwrite_starts_afresh_and_removes_only_its_own(own_run, command, refu
     assert (run / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_best_checkpoint_is_checked_and_follows_the_evaluation_rows(command, refused, tmp_path):
     run, rows = tmp_path / "run", reviews(40, seed=1)
     flags = QUICK | {"train_file": write_csv(tmp_path / "train.csv", reviews(200)), "model_dir": run, "do_eval": True}

@@ -149,6 +149,7 @@ def test_a_mistake_gets_a_short_message_before_any_training(command, tmp_path, m
     assert not (tmp_path / "run/train_log.jsonl").exists()
 
 
+@pytest.mark.slow
 def test_a_model_remembers_its_columns_and_its_held_out_part(command, tmp_path):
     path = write_csv(
         tmp_path / "a.csv", [(text, "the same old words", x) for text, x in reviews(40)], ("Title", "body", "Mood")
