@@ -37,7 +37,7 @@ test: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow and not gpu"
 
 test-slow: setup
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-full: test test-slow
 
