@@ -18,9 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import ALONE, GPU_WORKLOADS, VOCABULARY, WORKLOADS, Workload
+from benchmarks.workloads import ALONE, GPU_WORKLOADS, PEERS, VOCABULARY, WORKLOADS, Workload
 
-_PEERS = ("transformers", "transformers-compiled", "onnxruntime")
 _TOLERANCES = {"cpu": 1e-3, "gpu": 0.03}  # of the logits
 _ROUNDED_TOLERANCES = {"float16": _TOLERANCES["gpu"], "int8": 0.1}  # of a side whose name ends so
 _LENGTHS = {"fine-tune": (128, 512, 1024, 2048), "document": (1020, 10200)}
@@ -108,9 +107,9 @@ def compare(name: str, work: Workload, folder: Path) -> None:
             side.column("logits"), peers["transformers"].column("logits"), atol=tolerance
         ):
             sys.exit(f"{name}: {side_name} and transformers give different logits.")
-        seconds, ratios, share = side.column("seconds"), [""] * len(_PEERS), ""
+        seconds, ratios, share = side.column("seconds"), [""] * len(PEERS), ""
         if side_name.startswith("ours"):
-            ratios = [f"{np.median(peers[x].column('seconds') / seconds):.2f}" if x in peers else "" for x in _PEERS]
+            ratios = [f"{np.median(peers[x].column('seconds') / seconds):.2f}" if x in peers else "" for x in PEERS]
             if work.device == "cpu" and work.size == "base" and "int8" not in side_name:
                 share = f"{np.median(side.column('flops') / seconds) / rate:.0%} of {rate / 1e9:.0f}"
         print(f"| {name} | {side_name} | {side.summary()} | {' | '.join(ratios)} | {share} |", flush=True)
@@ -149,7 +148,7 @@ def main() -> None:
         workloads = {
             name: work._replace(size="tiny", turns=2, calls=min(work.calls, 2)) for name, work in workloads.items()
         }
-    over = " | ".join(f"Over {peer}" for peer in _PEERS)
+    over = " | ".join(f"Over {peer}" for peer in PEERS)
     print(f"| Work | Side | Seconds: median (quartiles) | Host's peak GB | Warm-up, s | {over} ", end="")
     print("| Share of product rate, GFLOP/s |\n" + "|---" * 9 + "|")
     with tempfile.TemporaryDirectory(prefix="xlnet-speed-") as scratch:

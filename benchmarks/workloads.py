@@ -27,8 +27,8 @@ class Workload(NamedTuple):
     size: str = "base"
 
 
-_PEERS = ("transformers", "transformers-compiled", "onnxruntime")
-_SERVED = ("ours", "ours-xla", *_PEERS)
+PEERS = ("transformers", "transformers-compiled", "onnxruntime")
+_SERVED = ("ours", "ours-xla", *PEERS)
 _IN_8_BITS = ("ours-int8", "ours-int8-4-layers", "transformers", "onnxruntime-int8")
 # Our sides that run without TensorFlow, and the format and precision of each.
 STANDALONE = {
@@ -48,8 +48,8 @@ WORKLOADS = {
     "int8-1x128": Workload("serve", 1, 128, 15, _IN_8_BITS),
     "int8-8x128": Workload("serve", 8, 128, 7, _IN_8_BITS),
     "formats-1x128": Workload("serve", 1, 128, 15, ("ours", *STANDALONE, "transformers")),
-    "predict-sst2": Workload("predict", 32, 128, 27, ("ours", *_PEERS)),
-    "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", *_PEERS[:2])),
+    "predict-sst2": Workload("predict", 32, 128, 27, ("ours", *PEERS)),
+    "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", *PEERS[:2])),
     "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6),
     "pretrain-2x512": Workload("pretrain", 2, 512, 3),
     "generate-256+64": Workload("generate", 1, 256, 3),
