@@ -28,8 +28,10 @@ WIDTH = 128
 CLS, SEP, PAD, MASK = 3, 4, 5, 6
 
 
-def descend(weights: list[Any], losses: Iterator[torch.Tensor], rate: float, warmup: int, steps: int) -> None:
-    optimizer = torch.optim.AdamW(weights, rate, eps=1e-6)
+def descend(
+    weights: list[Any], losses: Iterator[torch.Tensor], rate: float, warmup: int, steps: int, **adam: Any
+) -> None:
+    optimizer = torch.optim.AdamW(weights, rate, **{"eps": 1e-6} | adam)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, warmup, steps)
     for loss in losses:
         loss.backward()

@@ -107,9 +107,9 @@ def start(name, *switches, env=None, **flags):
     )
 
 
-def finish(process, status=0):
+def finish(process, status=0, seconds=600):
     try:
-        output, _ = process.communicate(timeout=600)
+        output, _ = process.communicate(timeout=seconds)
     finally:
         process.kill()
     assert process.returncode == status, output

@@ -12,21 +12,23 @@ import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 
 import xlnet_tf
-from tests import every_task, gpu_kernels, support
+from tests import encoders, every_task, gpu_kernels, support
 from tests.support import close
 from xlnet_tf import files, hardware
 from xlnet_tf.config import PretrainConfig, TextOptions, TrainConfig
+from xlnet_tf.data.adaptation import AdaptationData, Texts
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.positions import align_with_keys
-from xlnet_tf.runs import check
+from xlnet_tf.runs import adapting, check
 from xlnet_tf.tasks.base import TOKENS, flatten_groups
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.loop import Loop
 from xlnet_tf.training.step import StepResult, TrainStep
 from xlnet_tf.weights import saving
+from xlnet_tf.weights.opening import open_model
 
 ONE_LAYER = {"n_layer": 1}
 
@@ -62,6 +64,17 @@ def test_a_gpu_can_train_and_evaluate(name, precision):
     large = 4 * tokens["input_ids"].shape.num_elements()
     evaluation = tf.function(task.outputs, jit_compile=True, autograph=False)
     assert gpu_kernels.function_faults(evaluation.get_concrete_function({x: tokens[x] for x in TOKENS}), large) == []
+
+
+def test_a_gpu_can_convert_an_encoder(tmp_path):
+    """Its step also trains only some rows of the table, as fine-tuning does with a large one."""
+    task = adapting.unadapted(open_model(str(encoders.write(tmp_path / "bert"))))
+    data = AdaptationData(Texts([[50, 51, 52]] * 3, task.tokenizer), task.max_length)
+    batch = tf.nest.map_structure(tf.constant, next(data.batches(range(1), range(1))))
+    step = TrainStep(task, TrainConfig(train_batch_size=1), support.one_device(), table_rows=np.array([3, 4]))
+    training = tf.function(step.replica_step, jit_compile=True, autograph=False)
+    large = 4 * batch["input_ids"].shape.num_elements()
+    assert gpu_kernels.function_faults(training.get_concrete_function(batch, tf.constant(0)), large) == []
 
 
 def test_the_walk_finds_each_kind_of_fault():

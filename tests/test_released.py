@@ -7,11 +7,13 @@ from tests.support import FIXTURES, read_json
 
 RELEASED = read_json(FIXTURES / "released.json")
 # `export_xla` was False, and is now None: that is False for every device but the GPU, which came later.
+# `pooling` and `normalize` are None too: that is what they were, for every model but a sentence-transformers one.
+DECIDED_LATER = {"export_xla", "pooling", "normalize"}
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])
 def test_every_flag_keeps_its_default(command):
-    expected = {name: None if name == "export_xla" else x for name, x in RELEASED["flags"][command].items()}
+    expected = {name: None if name in DECIDED_LATER else x for name, x in RELEASED["flags"][command].items()}
     found = released.flags()[command]
     assert {name: found.get(name, "missing") for name in expected} == expected
 
@@ -19,7 +21,10 @@ def test_every_flag_keeps_its_default(command):
 def test_every_call_keeps_its_parameters():
     found = released.calls()
     for name, parameters in RELEASED["calls"].items():
-        expected = [["xla", x[1], "None"] if (name, x[0]) == ("Model.export", "xla") else x for x in parameters]
+        expected = [
+            [*x[:2], "None"] if x[0] in DECIDED_LATER or (name, x[0]) == ("Model.export", "xla") else x
+            for x in parameters
+        ]
         old = {parameter[0] for parameter in expected}
         assert [x for x in found[name] if x[0] in old] == expected, name
         added = [x for x in found[name] if x[0] not in old]

@@ -89,6 +89,10 @@ def read_json(path: str) -> dict[str, Any]:
     return value
 
 
+def read_json_if_any(path: str) -> dict[str, Any]:
+    return read_json(path) if gfile.exists(path) else {}
+
+
 def read_versioned(path: str, version: int) -> dict[str, Any]:
     """One of our own JSON files, refused if a later release wrote it."""
     value = read_json(path)

@@ -1,11 +1,8 @@
-"""Folders and hub names, with no PyTorch."""
+"""Hugging Face folders, with no PyTorch."""
 
-import hashlib
-import http.server
 import json
 import os
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -89,61 +86,3 @@ def test_what_transformers_cannot_express_is_refused(tmp_path, options, reason):
     with pytest.raises(XLNetError, match=reason):
         Model(every_task.make("classification", **options)).save(tmp_path / "hub", "huggingface")
     assert not list(tmp_path.iterdir())
-
-
-LOAD = """
-import json, sys, xlnet_tf
-def attempt(name):
-    try:
-        return xlnet_tf.load(name).predict(["the film was good", "a bad day"])["logits"].tolist()
-    except xlnet_tf.XLNetError as error:
-        return str(error)
-print(json.dumps([attempt(name) for name in sys.argv[1:]]))
-assert not {"torch", "transformers"} & set(sys.modules)
-"""
-
-
-@pytest.mark.slow
-def test_a_hub_name_through_the_real_client(saved, tmp_path):
-    (model, home), fetched = saved, []
-    (home / "pytorch_model.bin").write_bytes(b"not needed")
-
-    class Hub(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            path, ours = home / self.path.rpartition("/")[2], self.path.startswith("/owner/model/resolve/")
-            self.body = path.read_bytes() if ours and path.is_file() else b""
-            self.send_response(200 if self.body else 404)
-            headers = {
-                "X-Repo-Commit": "a" * 40,
-                "ETag": hashlib.sha1(self.body).hexdigest(),
-                "Content-Length": len(self.body),
-            }
-            headers |= {} if self.body else {"X-Error-Code": "EntryNotFound" if ours else "RepoNotFound"}
-            for name, value in headers.items():
-                self.send_header(name, str(value))
-            self.end_headers()
-
-        def do_GET(self):
-            self.do_HEAD()
-            fetched.extend([self.path.rpartition("/")[2]] * bool(self.body))
-            self.wfile.write(self.body)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path / "cache"),
-            "HF_HUB_OFFLINE": "0",
-        }
-        env |= {"HF_HUB_CACHE": str(tmp_path / "cache/hub"), "HF_HUB_ETAG_TIMEOUT": "10"}
-        logits, unknown = support.python(LOAD, "owner/model", "owner/other", env=env)
-        server.shutdown()
-    close(logits, model.predict(TEXTS)["logits"])
-    assert sorted(fetched) == ["config.json", "model.safetensors", "spiece.model", "tokenizer_config.json"]
-    assert "has no such model" in unknown
-    cached, unreachable = support.python(LOAD, "owner/model", "owner/third", env=env)
-    assert cached == logits
-    assert "cannot be reached" in unreachable

@@ -9,23 +9,28 @@ from typing import Any
 
 from xlnet_tf import display, files, hardware
 from xlnet_tf.api.model import Model, Path
+from xlnet_tf.config import TextOptions, from_mapping, schemas
+from xlnet_tf.config.jobs import ConversionOptions
 from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs import fine_tuning, pretraining, spec
+from xlnet_tf.runs.converting import convert
 from xlnet_tf.runs.job import Outcome
 from xlnet_tf.serving.export import plain_copy
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
 from xlnet_tf.training.history import History
 from xlnet_tf.weights import saving
+from xlnet_tf.weights.bert.reading import BertEncoder
 from xlnet_tf.weights.model_dir import MODEL, RESULTS
-from xlnet_tf.weights.opening import open_source
+from xlnet_tf.weights.opening import open_model
 from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
 
+_CONVERSION = schemas.Schema({"": schemas.CONVERSION})
 _ASK_FOR_EVALUATION: tuple[str, ...] = (
     "eval_file",
     "eval_fraction",
@@ -35,6 +40,18 @@ _ASK_FOR_EVALUATION: tuple[str, ...] = (
     "patience",
 )
 _ASK_FOR_EVALUATION += ("calibrate", "target_precision", "tune_thresholds", "group_column")
+
+
+def _as_xlnet(model: Source | BertEncoder, conversion: dict[str, Any]) -> Source:
+    named = listing(f"`{name}=`" for name in conversion)
+    if isinstance(model, Source):
+        require(not conversion, f"{model.origin} is an XLNet already, so nothing is adapted. Leave out {named}.")
+        return model
+    options = from_mapping(ConversionOptions, conversion)
+    is_read = options.input_glob or conversion.keys() <= {"train_steps"}
+    require(is_read, "`text_layout=`, `text_column=` and `encoding=` need an `input_glob=` to read.")
+    with quiet_tensorflow():
+        return convert(model, display.for_python(True), options=options, text=from_mapping(TextOptions, conversion))
 
 
 def load(
@@ -50,6 +67,8 @@ def load(
 ) -> Model:
     """Opens a model folder or model_dir, a 2019 checkpoint or zip, or a Hugging Face folder or hub name.
 
+    A BERT-family encoder is converted to an XLNet, once. With `input_glob` or `train_steps` among the `settings`, it is
+    adapted on that text or for that long, as by `xlnet-tf convert`, and not cached.
     `head` picks one head of a 2019 checkpoint that has several, such as "classification_imdb" or "squad".
     `precision` is float32, mixed_bfloat16, mixed_float16 or auto. The weights and the outputs are float32 in all.
     `settings` replace the task's, as in a classifier's `max_seq_length=256` or `pair=True`. What was loaded is logged.
@@ -58,7 +77,9 @@ def load(
     precision = hardware.choose_precision(precision, hardware.default_device_type())
     location = os.path.expanduser(source)
     config_path, vocabulary = (os.fspath(x) if x else None for x in (model_config_path, spiece_model_file))
-    opened = open_source(location, config_path=config_path, vocabulary_path=vocabulary, head=head)
+    conversion = _CONVERSION.checked({name: settings.pop(name, None) for name in _CONVERSION.settings})
+    opened = open_model(location, config_path=config_path, vocabulary_path=vocabulary, head=head)
+    opened = _as_xlnet(opened, conversion)
     if opened.task.get("name") in ("pretraining", "encoder"):
         heads = listing(opened.other_heads)
         require(not head, f"{opened.origin} has no head {head!r}. It has: {heads or 'none'}.")

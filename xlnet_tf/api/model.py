@@ -15,6 +15,7 @@ from xlnet_tf.config.fields import declared
 from xlnet_tf.config.inference import EmbedOptions, FillOptions, GenerateOptions, Sampling, ScoreOptions
 from xlnet_tf.config.jobs import JobOptions
 from xlnet_tf.config.schemas import Schema
+from xlnet_tf.config.tasks import EncoderSettings
 from xlnet_tf.data.readers.memory import as_input, is_table, row_index
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.data.readers.records import Wanted
@@ -191,10 +192,16 @@ class Model:
         texts: Iterable[str],
         *,
         layer: int = EmbedOptions.layer,
-        pooling: str = EmbedOptions.pooling,
-        normalize: bool = EmbedOptions.normalize,
+        pooling: str | None = EmbedOptions.pooling,
+        normalize: bool | None = EmbedOptions.normalize,
     ) -> np.ndarray:
-        """A vector for each text, of any length. `layer` 0 is the embeddings; `pooling` is mean, max or cls."""
+        """A vector for each text, of any length. `layer` 0 is the embeddings; `pooling` is mean, max or cls.
+
+        By default the vector is the mean, and is not normalized. A sentence-transformers model brings its own choices.
+        """
+        own = from_mapping(EncoderSettings, vars(self._task.settings))
+        pooling = own.pooling if pooling is None else pooling
+        normalize = own.normalize if normalize is None else normalize
         vectors = self._tool(Embedder, layer, self._on_gpu).sentences(self._texts(texts), pooling)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if normalize else vectors
 

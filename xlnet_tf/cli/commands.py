@@ -36,6 +36,7 @@ def _use(name: str, summary: str, example: str, *options: Setting, model: str = 
 
 _CONVERT = {
     "From": [*schemas.SOURCE, *declared(ModelOptions, "head")],
+    "Adapting a BERT-family encoder": schemas.CONVERSION,
     "To": [
         _flag("output_dir", str, "The folder to write."),
         Setting("format", str, "native", "The format to write.", ("native", "huggingface")),
@@ -91,8 +92,9 @@ COMMANDS = {
         schemas.PREPARE,
     ),
     "convert": Command(
-        "turn any XLNet checkpoint into a model folder, ours or one for transformers.",
-        "COMMAND --init_checkpoint=cased_L-12_H-768_A-12.zip --output_dir=models/base",
+        "turn an XLNet checkpoint or a BERT-family encoder into a model folder, ours or one for transformers.",
+        "COMMAND --init_checkpoint=cased_L-12_H-768_A-12.zip --output_dir=models/base\n"
+        "COMMAND --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2 --output_dir=models/mini",
         "convert:run",
         Schema(_CONVERT),
     ),

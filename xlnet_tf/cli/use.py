@@ -24,7 +24,7 @@ from xlnet_tf.display import printable
 from xlnet_tf.errors import counted, require
 from xlnet_tf.inference.explaining import Explanation
 from xlnet_tf.tasks import registry
-from xlnet_tf.weights import folder, huggingface
+from xlnet_tf.weights import folder, hub
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def _embedded(flags: Flags, model: api.Model, rows: list[Row]) -> Iterator[dict[
 def _inputs(flags: Flags) -> list[str]:
     paths = [flags.input_file, flags.init_checkpoint, flags.model_config_path, flags.spiece_model_file]
     if flags.init_checkpoint:
-        names = (folder.CONFIG, folder.VOCABULARY, *huggingface.WEIGHT_FILES)
+        names = (folder.CONFIG, folder.VOCABULARY, *hub.WEIGHT_FILES)
         paths += [os.path.join(flags.init_checkpoint, name) for name in names]
     return list(filter(None, paths))
 

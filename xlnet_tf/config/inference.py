@@ -13,8 +13,16 @@ POOLINGS = ("mean", "max", "cls")
 @dataclass(frozen=True, kw_only=True)
 class EmbedOptions(Settings):
     layer: int = setting(-1, "The layer to read: 0 is the embeddings, and -1 the last.")
-    pooling: str = setting("mean", "How the tokens' vectors are pooled.", choices=POOLINGS)
-    normalize: bool = setting(False, "Scale each vector to length 1, so that a dot product is a cosine.")
+    pooling: str | None = setting(
+        None,
+        "How the tokens' vectors are pooled. By default mean, or as a sentence-transformers model does.",
+        choices=POOLINGS,
+    )
+    normalize: bool | None = setting(
+        None,
+        "Scale each vector to length 1, so that a dot product is a cosine. "
+        "By default only if a sentence-transformers model does.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

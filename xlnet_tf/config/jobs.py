@@ -1,6 +1,7 @@
 """What a job is asked to do, with which data, and where its results go."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xlnet_tf.config.fields import Settings, setting
 from xlnet_tf.errors import require
@@ -98,6 +99,18 @@ class CorpusOptions(Settings):
     )
     eval_glob: str | None = setting(None, "Held-out text. By default the corpus's last 2%, up to 65,536 tokens.")
     eval_batches: int = setting(256, "The most batches, of 8 rows, in one evaluation.", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionOptions(Settings):
+    """How a BERT-family encoder is adapted. With either of these, the result is not cached."""
+
+    DEFAULT_STEPS: ClassVar[int] = 270
+
+    input_glob: str | None = setting(None, "Text to adapt on, in place of the docstrings that come with Python.")
+    train_steps: int | None = setting(
+        None, f"Steps to adapt for, of 512 tokens each. By default {DEFAULT_STEPS}.", least=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,6 +37,9 @@ class XLNetConfig(Settings):
     init: str = setting("normal", "The distribution of new weights.", choices=("normal", "uniform"))
     init_std: float = setting(0.02, "The standard deviation of the normal distribution.", least=0)
     init_range: float = setting(0.1, "The range of the uniform distribution.", least=0)
+    # The BERT-family encoder that the weights descend from, if any, and the licence that it states.
+    converted_from: str = ""
+    source_license: str = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,7 +79,9 @@ class ModelOptions(Settings):
     """The model that a run starts from, and how it computes."""
 
     init_checkpoint: str | None = setting(
-        None, "A model folder or model_dir, a 2019 checkpoint or zip, or a Hugging Face folder or name."
+        None,
+        "A model folder or model_dir, a 2019 checkpoint or zip, or a Hugging Face folder or name. "
+        "A BERT-family encoder is converted to an XLNet, once.",
     )
     model_config_path: str | None = setting(None, "The config, if it is not beside the checkpoint.")
     spiece_model_file: str | None = setting(None, "The vocabulary, if it is not beside the checkpoint.")

@@ -9,7 +9,14 @@ from typing import Any
 
 from xlnet_tf.config import tasks
 from xlnet_tf.config.fields import Setting, declared, with_defaults, without_defaults
-from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions, PrepareOptions, TuningOptions
+from xlnet_tf.config.jobs import (
+    ConversionOptions,
+    CorpusOptions,
+    DataOptions,
+    JobOptions,
+    PrepareOptions,
+    TuningOptions,
+)
 from xlnet_tf.config.model import ModelOptions, XLNetConfig
 from xlnet_tf.config.reading import FileOptions, TableOptions, TextOptions
 from xlnet_tf.config.training import DeviceConfig, ExportConfig, PretrainConfig, TrainConfig
@@ -111,6 +118,11 @@ _DEVICES_AND_EXPORT = {
 _TEXT_FILES = [
     *declared(CorpusOptions, "input_glob"),
     *declared(TextOptions, "text_layout", "text_column", "use_eod"),
+    *declared(FileOptions),
+]
+CONVERSION = [
+    *declared(ConversionOptions),
+    *declared(TextOptions, "text_layout", "text_column"),
     *declared(FileOptions),
 ]
 _RETIRED = [

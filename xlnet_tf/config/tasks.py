@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from xlnet_tf.config.fields import MAX_LENGTH, Settings, setting
+from xlnet_tf.config.inference import POOLINGS
 from xlnet_tf.errors import require
 
 SUMMARY_TYPES = ("last", "first", "mean", "attn")
@@ -12,6 +13,9 @@ SUMMARY_TYPES = ("last", "first", "mean", "attn")
 @dataclass(frozen=True, kw_only=True)
 class EncoderSettings(Settings):
     max_seq_length: int = setting(512, least=5, most=MAX_LENGTH)
+    # How a text becomes one vector. A sentence-transformers model brings its own.
+    pooling: str = setting("mean", choices=POOLINGS)
+    normalize: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

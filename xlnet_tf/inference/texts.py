@@ -29,6 +29,11 @@ def padded(rows: Sequence[Sequence[int]], shape: tuple[int, int] | None = None) 
 
 def language_model(task: Task, purpose: str, *objectives: str) -> LanguageModel:
     require(
+        isinstance(task, LanguageModel) or not task.config.converted_from,
+        f"This model was converted from {task.config.converted_from} and has not learned to predict words, so it "
+        f"cannot {purpose}. Continue its pretraining first, with `xlnet-tf pretrain`: see docs/encoders.md.",
+    )
+    require(
         isinstance(task, LanguageModel),
         f"A model for {task.name} has no language-model head, so it cannot {purpose}. Use a pretrained model.",
     )

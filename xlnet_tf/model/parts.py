@@ -29,10 +29,10 @@ class Layer(keras.Layer):
     def dense(self, name: str, inputs: int, outputs: int, bias: bool = True) -> "Dense":
         return Dense(self.config, (inputs, outputs), bias, dtype=self.dtype_policy, name=name)
 
-    def layer_norm(self) -> keras.Layer:
+    def layer_norm(self, epsilon: float = 1e-12) -> keras.Layer:
         # Its weights stay float32 in a half-precision export: they are few, and too near to 1 to round well.
         policy = "float32" if self.compute_dtype == "float32" else f"mixed_{self.compute_dtype}"
-        layer = keras.layers.LayerNormalization(epsilon=1e-12, dtype=policy, name="layer_norm")
+        layer = keras.layers.LayerNormalization(epsilon=epsilon, dtype=policy, name="layer_norm")
         layer.build((None, None, self.config.d_model))
         return layer
 

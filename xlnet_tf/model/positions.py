@@ -13,14 +13,17 @@ from xlnet_tf.model.parts import sizes
 _QUERY_BLOCK = 256  # a block of queries needs fewer distances than all of them do, which speeds up long rows
 
 
+def frequencies(config: XLNetConfig) -> list[float]:
+    return [10000 ** (-k / config.d_model) for k in range(0, config.d_model, 2)]
+
+
 def position_table(config: XLNetConfig, keys: tf.Tensor, length: tf.Tensor, both_ways: bool) -> tf.Tensor:
     """Sinusoids, float32 [1, R, D]; or [2, R, D], with the table for reversed rows second."""
     distance = tf.cast(tf.range(keys, -length, -1), tf.float32)
     if config.clamp_len > 0:
         distance = tf.clip_by_value(distance, -config.clamp_len, config.clamp_len)
     distance = tf.stack([distance, -distance] if both_ways else [distance])
-    frequency = tf.constant([10000 ** (-k / config.d_model) for k in range(0, config.d_model, 2)])
-    angle = distance[..., None] * frequency
+    angle = distance[..., None] * tf.constant(frequencies(config))
     return tf.concat([tf.sin(angle), tf.cos(angle)], axis=-1)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf import hardware
 from xlnet_tf.config import ExportConfig, TableOptions, TextOptions
 from xlnet_tf.config.jobs import CorpusOptions
 from xlnet_tf.data.batching import Batch
@@ -24,7 +23,7 @@ from xlnet_tf.serving.formats.common import Runner
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised
-from xlnet_tf.training.devices import Devices
+from xlnet_tf.training.devices import Devices, local_device
 from xlnet_tf.training.evaluator import Evaluator
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ def score_export(
 
 
 def local_evaluator(task: Task, batch_size: int) -> Evaluator:
-    return Evaluator(task, Devices(tf.distribute.OneDeviceStrategy(f"/{hardware.default_device_type()}:0")), batch_size)
+    return Evaluator(task, local_device(), batch_size)
 
 
 def labelled_rows(task: Supervised, source: Input, options: TableOptions) -> Prepared:

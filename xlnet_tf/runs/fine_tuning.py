@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.data.readers.records import Records
@@ -19,6 +21,7 @@ from xlnet_tf.runs.job import Job, Outcome
 from xlnet_tf.runs.spec import FineTuneSpec
 from xlnet_tf.runs.splits import Splits, read_splits
 from xlnet_tf.runs.teacher import open_teacher, taught
+from xlnet_tf.tasks.language.base import LanguageModel
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text.vocabulary import warn_of_unknown
 from xlnet_tf.training.loop import is_better
@@ -28,6 +31,8 @@ from xlnet_tf.weights.model_dir import MODEL, PROGRESS, RESULTS, damage
 from xlnet_tf.weights.opening import checkpoints_in
 
 log = logging.getLogger(__name__)
+
+_LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
 
 
 def run(spec: FineTuneSpec, display: Display) -> Outcome:
@@ -93,6 +98,13 @@ def _prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:
     return data
 
 
+def trained_table_rows(task: Supervised, training: Prepared) -> np.ndarray | None:
+    """Of a large table, the rows that the data reads. No other gets a gradient, unless the table is an output layer."""
+    if task.config.n_token <= _LARGE_TABLE or isinstance(task, LanguageModel):
+        return None
+    return np.unique(training.examples.tokens["input_ids"])
+
+
 def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluation: Prepared | None) -> None:
     config = schedule.fine_tuning_batch(job)
     parts = micro_batches(config.train_batch_size, config.accumulation_steps, job.devices)
@@ -105,7 +117,8 @@ def _train(job: Job[FineTuneSpec], task: Supervised, training: Prepared, evaluat
     earlier = folder.open_folder(home).task if job.checkpoint and folder.is_folder(home) else {}
     metric = task_choice.main_metric(job.spec, task, evaluation)
     rows = zlib.crc32(held_out.row_hashes(evaluation.records).encode()) if evaluation and config.keeps_best else None
-    if not schedule.train(job, task, config, batches, batches.steps_per_epoch, evaluate, metric, rows):
+    table_rows = trained_table_rows(task, training)
+    if not schedule.train(job, task, config, batches, batches.steps_per_epoch, evaluate, metric, rows, table_rows):
         # The weights are those that were there, so what was tuned for them still holds.
         _store(job, task, {name: earlier[name] for name in _tunable(job, task) if name in earlier})
 

@@ -15,6 +15,7 @@ import tensorflow as tf
 from xlnet_tf import files
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
+from xlnet_tf.runs.converting import convert
 from xlnet_tf.runs.spec import Spec
 from xlnet_tf.serving import export
 from xlnet_tf.tasks.base import Task
@@ -23,8 +24,9 @@ from xlnet_tf.training.devices import connect
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.history import History
 from xlnet_tf.weights import folder, tf1
+from xlnet_tf.weights.bert.reading import BertEncoder
 from xlnet_tf.weights.model_dir import MODEL, RESULTS
-from xlnet_tf.weights.opening import model_in, open_source
+from xlnet_tf.weights.opening import model_in, open_model
 from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
@@ -104,9 +106,10 @@ class Job(contextlib.ExitStack, Generic[S]):
         options = self.spec.model
         if location in self.spec.in_memory:
             return self.spec.in_memory[location]
-        return open_source(
+        model = open_model(
             location, config_path=options.model_config_path, vocabulary_path=options.spiece_model_file, head=self.head
         )
+        return convert(model, self.display, self.devices) if isinstance(model, BertEncoder) else model
 
     def _find_source(self) -> Source | None:
         options = self.spec.model

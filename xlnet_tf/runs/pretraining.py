@@ -56,7 +56,7 @@ def run(spec: PretrainSpec, display: Display) -> Outcome:
                 batches = held_out_batches(task, held, job.devices.replicas, spec.corpus.eval_batches)
                 evaluate = functools.partial(task.evaluate, job.evaluator(task, 1), batches)
         if spec.job.do_train:
-            if corpus and spec.model.model_size and not job.checkpoint:  # without a preset, the start is the 2019 one
+            if corpus and not job.checkpoint and _starts_at_unigram(job):
                 task.initialize_head(corpus.piece_counts(task.config.n_token))
             rows = _training_rows(job, task, corpus, batch_size)
             data = PretrainingData(rows, settings, tokenizer, task.config.n_token, spec.training.seed)
@@ -66,6 +66,11 @@ def run(spec: PretrainSpec, display: Display) -> Outcome:
             job.report(evaluate(), {})
         job.export(task)
         return job.outcome(task)
+
+
+def _starts_at_unigram(job: Job[PretrainSpec]) -> bool:
+    """A source keeps any output bias that it has. Random weights without a preset start as they did in 2019."""
+    return "lm/bias" not in job.source.tensors if job.source else bool(job.spec.model.model_size)
 
 
 def _given(spec: PretrainSpec) -> dict[str, Any]:

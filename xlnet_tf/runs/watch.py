@@ -47,8 +47,8 @@ class _Watcher(Observer):
 
 
 @contextlib.contextmanager
-def watching(display: Display, done: int, steps: int) -> Iterator[Observer]:
-    with display.bar("Training", steps, done) as update, contextlib.ExitStack() as stack:
+def watching(display: Display, done: int, steps: int, title: str = "Training") -> Iterator[Observer]:
+    with display.bar(title, steps, done) as update, contextlib.ExitStack() as stack:
         watcher = _Watcher(display, steps, update)
         if threading.current_thread() is threading.main_thread():
             for signal_number in (signal.SIGINT, signal.SIGTERM):

@@ -19,7 +19,8 @@ def clean_tokens(task: Task, batch: Batch) -> Batch:
     clean = {"input_ids": ids, "length": tf.clip_by_value(batch["length"], 1, width)}
     real = padding_mask(clean)
     known = real & (ids >= 0) & (ids < task.config.n_token)
-    return clean | {"input_ids": tf.where(known, ids, 0), "segment_ids": tf.where(real, segments, 0)}
+    unknown = task.optional_tokenizer.unknown_id if task.optional_tokenizer else 0
+    return clean | {"input_ids": tf.where(known, ids, unknown), "segment_ids": tf.where(real, segments, 0)}
 
 
 def zero_padding(x: tf.Tensor, batch: Batch) -> tf.Tensor:

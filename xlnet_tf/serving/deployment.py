@@ -119,6 +119,8 @@ def _card(
         labels=json.dumps(task["labels"], ensure_ascii=False) if task.get("labels") else "",
         curl=f"curl {url} -d {shlex.quote(json.dumps({'inputs': example}))}",
         call=f'print(model.signatures["{DEFAULT_SIGNATURE}"]({arguments}))',
+        converted_from=task["converted_from"],
+        source_license=task["source_license"],
         config=config,
         xla_flag=XLA_FLAGS[config.export_device],
     )

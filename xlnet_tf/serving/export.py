@@ -141,7 +141,7 @@ def _description(task: Task, config: ExportConfig) -> dict[str, Any]:
         "labels": settings.pop("labels", ()),
         "settings": settings,
         "tokenizer": tokenizer.settings if tokenizer else {},
-    }
+    } | (saving.provenance(task) if task.config.converted_from else {})
 
 
 def load_tokens(folder: str, config: ExportConfig) -> Runner:
@@ -221,7 +221,7 @@ def export(task: Task, export_dir: str, config: ExportConfig) -> str:
         raise
     example = sample_inputs(task, task.inputs() if config.takes_text else TOKENS, rows=1)
     example = {name: protocol.readable(value).tolist() for name, value in example.items()}
-    deployment.write(export_dir, version, saving.describe(task), functions, example, config)
+    deployment.write(export_dir, version, saving.describe(task) | saving.provenance(task), functions, example, config)
     size = sum(
         files.gfile.stat(os.path.join(home, x)).length for home, _, names in files.gfile.walk(path) for x in names
     )

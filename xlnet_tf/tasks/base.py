@@ -128,6 +128,10 @@ class Task(abc.ABC):
     def inputs(self) -> dict[str, tf.TensorSpec]:
         return {"text": TEXTS}
 
+    def rate_factor(self, name: str) -> float | np.ndarray:
+        """What multiplies the learning rate of this weight, or of each of its values."""
+        return 1.0
+
     def initial_state(self, rows: int) -> Tensors:
         return {}
 

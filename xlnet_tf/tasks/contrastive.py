@@ -53,7 +53,7 @@ class Contrastive(Supervised, Encoder):
     reader = "pairs"
 
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
-        return tf.math.l2_normalize(self.mean_state(batch, seed), axis=-1)
+        return tf.math.l2_normalize(self.pooled_state(batch, seed), axis=-1)
 
     def outputs(self, batch: Batch) -> Tensors:
         return {"embedding": self.vectors(batch, None)}

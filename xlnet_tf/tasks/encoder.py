@@ -17,6 +17,8 @@ from xlnet_tf.tasks import documents
 from xlnet_tf.tasks.base import Core, Engine, Loss, Task, Tensors, padding_mask
 from xlnet_tf.text import layout
 
+_LOWEST = -1e9
+
 
 class Encoder(Task):
     name = "encoder"
@@ -26,6 +28,10 @@ class Encoder(Task):
     @property
     def long_documents(self) -> bool:
         return self._long_documents
+
+    @property
+    def pooling(self) -> str:
+        return getattr(self.settings, "pooling", "mean")
 
     def for_long_documents(self) -> Task:
         task = copy.copy(self)
@@ -41,28 +47,47 @@ class Encoder(Task):
     def evaluate(self, engine: Engine, data: Any) -> dict[str, float]:
         raise XLNetError("A backbone with no head has nothing to be scored by.")
 
-    def mean_state(self, batch: Batch, seed: Seed) -> tf.Tensor:
+    def _reduced(self, hidden: tf.Tensor, batch: Batch, exists: tf.Tensor) -> tf.Tensor:
+        """One segment's part of the pooling, [B, D + 1]: its states' maximum, or their sum, and then their count."""
+        position = tf.range(tf.shape(hidden)[1])
+        counted = tf.equal(position, batch["length"][:, None] - 1) if self.pooling == "cls" else padding_mask(batch)
+        counted = tf.expand_dims(counted & tf.expand_dims(exists, 1), -1)
+        states = tf.concat([tf.cast(hidden, tf.float32), tf.ones_like(counted, tf.float32)], axis=-1)
+        if self.pooling == "max":
+            return tf.reduce_max(tf.where(counted, states, _LOWEST), axis=1)
+        return tf.reduce_sum(states * tf.cast(counted, tf.float32), axis=1)
+
+    def _pooled(self, hidden: tf.Tensor, batch: Batch) -> tf.Tensor:
+        if self.pooling == "mean":
+            return masked_mean(hidden, padding_mask(batch))
+        return self._reduced(hidden, batch, batch["length"] >= 0)[:, :-1]
+
+    def _pooled_over_segments(self, batch: Batch) -> tf.Tensor:
+        is_max = self.pooling == "max"
+
+        def add(pooled: tf.Tensor, part: Batch, exists: tf.Tensor, seed: Seed, **memory: Any) -> tuple:
+            output = self.read(part, seed, **memory)
+            reduced = self._reduced(output.hidden, part, exists)
+            return tf.maximum(pooled, reduced) if is_max else pooled + reduced, output.mems
+
+        start = tf.fill([sizes(batch["input_ids"])[0], self.config.d_model + 1], _LOWEST if is_max else 0.0)
+        pooled = documents.reduce_segments(self, batch, None, add, start)
+        return pooled[:, :-1] / pooled[:, -1:]
+
+    def pooled_state(self, batch: Batch, seed: Seed) -> tf.Tensor:
         def in_one_pass() -> tf.Tensor:
-            return masked_mean(self.read(batch, seed).hidden, padding_mask(batch))
+            return self._pooled(self.read(batch, seed).hidden, batch)
 
         if not self.long_documents:
             return in_one_pass()
         fits = tf.shape(batch["input_ids"])[1] <= self.max_length
-        return tf.cond(fits, in_one_pass, lambda: self._mean_over_segments(batch))
+        return tf.cond(fits, in_one_pass, lambda: self._pooled_over_segments(batch))
 
-    def _mean_over_segments(self, batch: Batch) -> tf.Tensor:
-        def add(sums: tf.Tensor, part: Batch, exists: tf.Tensor, seed: Seed, **memory: Any) -> tuple:
-            output = self.read(part, seed, **memory)
-            real = tf.cast(padding_mask(part) & exists[:, None], tf.float32)[..., None]
-            states_and_count = tf.concat([tf.cast(output.hidden, tf.float32) * real, real], axis=-1)
-            return sums + tf.reduce_sum(states_and_count, axis=1), output.mems
-
-        zeros = tf.zeros([sizes(batch["input_ids"])[0], self.config.d_model + 1])
-        sums = documents.reduce_segments(self, batch, None, add, zeros)
-        return sums[:, :-1] / sums[:, -1:]
+    def _embedding(self, pooled: tf.Tensor) -> tf.Tensor:
+        return tf.math.l2_normalize(pooled, axis=-1) if getattr(self.settings, "normalize", False) else pooled
 
     def outputs(self, batch: Batch) -> Tensors:
-        return {"embedding": self.mean_state(batch, None)}
+        return {"embedding": self._embedding(self.pooled_state(batch, None))}
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         texts, keep = [inputs["text"]], getattr(self.settings, "keep", "head")
@@ -79,6 +104,6 @@ class Encoder(Task):
                 make_seed(tf.raw_ops.RandomUniformInt(shape=[1], minval=0, maxval=2**31 - 1)[0]) if training else None
             )
             hidden = self.read(inputs, seed).hidden
-            return {"hidden": tf.cast(hidden, tf.float32), "embedding": masked_mean(hidden, padding_mask(inputs))}
+            return {"hidden": tf.cast(hidden, tf.float32), "embedding": self._embedding(self._pooled(hidden, inputs))}
 
         return call

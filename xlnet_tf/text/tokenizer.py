@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import sentencepiece
 import tensorflow as tf
+from sentencepiece import sentencepiece_model_pb2 as spm
 
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, listing, require
@@ -16,6 +17,8 @@ from xlnet_tf.text import normalize
 from xlnet_tf.text.sentencepiece_op import SentencePiece
 
 WORD_START = "▁"
+UNKNOWN_CHARACTER = "⁇"  # in a converted WordPiece vocabulary, what each character that it lacks becomes
+UNKNOWN_PIECES = ("<unk>", WORD_START + UNKNOWN_CHARACTER)
 _BLANKS = [0x20, 0x200B, 0xFEFF, 0xFFFD]  # SentencePiece reads the last three as spaces too
 
 
@@ -61,7 +64,10 @@ class Tokenizer:
         require(
             not missing, f"The vocabulary lacks XLNet's symbols {listing(missing)}. Train one with `xlnet-tf prepare`."
         )
+        self.unknown_id: int = self._processor.unk_id()
         self.special = SpecialIds(*map(self.pieces.index, symbols))
+        # As a converted WordPiece vocabulary does.
+        self.takes_longest_match = spm.ModelProto.FromString(self.proto).trainer_spec.model_type == spm.TrainerSpec.CHAR
         self.op = SentencePiece(self.proto)
         self._commas, self._comma_tails = self._digit_comma_table()
 
@@ -103,16 +109,36 @@ class Tokenizer:
         )
         return tf.strings.strip(tf.strings.regex_replace(joined, " +", " "))
 
-    @on_host
-    def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
-        clean, source = normalize.normalize(texts, self.uncased, self.keep_accents)
+    def _reported_spans(self, clean: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+        """The ids, and where each starts and ends in `clean.values`, from the bytes that the op reports."""
         ids, starts, ends = self.op.tokenize_with_offsets(normalize.encode(clean))
-
-        # From bytes of one clean text to indices in `clean.values`.
         widths = 1 + tf.searchsorted([0x80, 0x800, 0x10000], clean.values, side="right")
         bytes_before = tf.pad(tf.cumsum(widths), [[1, 0]])
         base = tf.gather(bytes_before, tf.gather(clean.row_splits, ids.value_rowids()))
         start, end = (tf.searchsorted(bytes_before, base + tf.cast(x.values, tf.int32)) for x in (starts, ends))
+        return ids, start, end
+
+    def _counted_spans(self, clean: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
+        """The same, by counting letters. The op misplaces user-defined pieces, and the spaces that a rule adds."""
+        ids = self.op.tokenize(normalize.encode(clean))
+        letters = tf.constant([0 if x == "<unk>" else len(x.removeprefix(WORD_START)) for x in self.pieces])
+        # The model's rules take one character at a time, so each gives alone the letters that it gives in a text.
+        characters, which = tf.unique(clean.values)
+        alone = self.op.tokenize(tf.strings.unicode_encode(characters[:, None], "UTF-8"))
+        of_character = tf.math.unsorted_segment_sum(
+            tf.gather(letters, alone.values), alone.value_rowids(), alone.nrows()
+        )
+        up_to_character = tf.cumsum(tf.gather(of_character, which))
+        of_piece = tf.gather(letters, ids.values)
+        up_to_piece = tf.cumsum(of_piece)
+        start = tf.searchsorted(up_to_character, up_to_piece - of_piece, side="right")
+        end = tf.searchsorted(up_to_character, up_to_piece) + 1
+        return ids, start, tf.where(of_piece > 0, end, start)
+
+    @on_host
+    def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
+        clean, source = normalize.normalize(texts, self.uncased, self.keep_accents)
+        ids, start, end = self._counted_spans(clean) if self.takes_longest_match else self._reported_spans(clean)
 
         # The parts of a piece that the digit-comma rule splits are measured back from its end.
         ids, piece, entry = self._commas.apply(ids)

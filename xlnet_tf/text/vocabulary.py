@@ -12,7 +12,7 @@ import sentencepiece
 
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.text import normalize
-from xlnet_tf.text.tokenizer import Tokenizer, as_strings
+from xlnet_tf.text.tokenizer import UNKNOWN_PIECES, Tokenizer, as_strings
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, kee
 
 
 def warn_of_unknown(tokenizer: Tokenizer, ids: np.ndarray, where: str) -> None:
-    unknown = sum(np.count_nonzero(ids == n) for n, piece in enumerate(tokenizer.pieces) if piece == "<unk>")
+    unknown = sum(np.count_nonzero(ids == n) for n, piece in enumerate(tokenizer.pieces) if piece in UNKNOWN_PIECES)
     total = ids.size - sum(np.count_nonzero(ids == n) for n in tokenizer.special)
     if unknown > _MOST_UNKNOWN * total:
         log.warning(

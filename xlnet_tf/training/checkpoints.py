@@ -16,6 +16,7 @@ from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.training.history import EVENTS
+from xlnet_tf.training.optimizer import TABLE
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
 from xlnet_tf.weights.model_dir import (
@@ -157,7 +158,10 @@ def restore(path: str, step: TrainStep) -> None:
     for name, variables in _variables(step).items():
         tensors = folder.read_tensors(os.path.join(path, name))
         for key, variable in variables.items():
-            variable.assign(tensors[key]().astype(variable.dtype.as_numpy_dtype, copy=False))
+            value = tensors[key]()
+            if key == TABLE and len(value) != variable.shape[0]:  # the format allows moments for every row
+                value = value[step.optimizer.table_rows]
+            variable.assign(value.astype(variable.dtype.as_numpy_dtype, copy=False))
     step.state.restore({k: read() for k, read in folder.read_tensors(os.path.join(path, "state.safetensors")).items()})
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
@@ -46,6 +47,24 @@ def all_gather(number: int, workers: int) -> list[int]:
             ordering_token=[],
         )
     return numbers.numpy().tolist()
+
+
+def broadcast(arrays: list[np.ndarray], worker: int, workers: int) -> list[np.ndarray]:
+    """The chief's arrays. The other workers give arrays of the same shapes, and wait for as long as it takes."""
+    received = []
+    with tf.device(HOST):
+        for n, array in enumerate(arrays, 1):
+            total = tf.raw_ops.CollectiveReduceV2(
+                input=array if worker == 0 else np.zeros_like(array),
+                group_size=workers,
+                group_key=_COLLECTIVE_KEY,
+                instance_key=_COLLECTIVE_KEY + n,
+                ordering_token=[],
+                merge_op="Add",
+                final_op="Id",
+            )
+            received.append(total.numpy())
+    return received
 
 
 class Watchdog:

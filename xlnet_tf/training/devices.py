@@ -97,6 +97,11 @@ class Devices:
             return cluster.all_gather(number, self.workers)
 
 
+def local_device() -> Devices:
+    """This machine's first GPU, or else its CPU."""
+    return Devices(tf.distribute.OneDeviceStrategy(f"/{hardware.default_device_type()}:0"))
+
+
 def without_autograph(function: Callable) -> Callable:
     """`Strategy.run` would rewrite the function, which is slow, and needless here."""
     return tf.autograph.experimental.do_not_convert(lambda *args: function(*args))

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import TrainConfig
@@ -75,14 +76,18 @@ class Loop:
         evaluate: Callable[[], dict[str, float]] | None = None,
         observer: Observer | None = None,
         history: History | None = None,
+        table_rows: np.ndarray | None = None,
     ) -> None:
-        """With no `model_dir` it writes nothing, and keeps the best weights in memory."""
+        """With no `model_dir` it writes nothing, and keeps the best weights in memory.
+
+        `table_rows` are the only rows of the embedding table to train. None is all of them.
+        """
         self.task, self.data, self.config, self.devices, self.model_dir = (task, data, config, devices, model_dir)
         self.evaluate, self.observer = evaluate, observer or Observer()
         if config.lora_rank:
             with devices.strategy.scope():
                 lora.attach(task.backbone, config.lora_rank, config.seed)
-        self.step = TrainStep(task, config, devices, data.varying)
+        self.step = TrainStep(task, config, devices, data.varying, table_rows)
         self.progress = Progress(fixed=self._fixed(), schedule={name: getattr(config, name) for name in _SCHEDULE})
         self.history = history or History(None)
         self._best_weights: dict[str, Any] = {}

@@ -5,14 +5,17 @@ Keras's optimizers have one rate for all weights, and cannot update inside a com
 
 import math
 import re
+from collections.abc import Callable
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import TrainConfig, XLNetConfig
 from xlnet_tf.errors import require
 from xlnet_tf.model import lora
 
+TABLE = "xlnet/embedding/table"
 BETA_1, BETA_2, MUON_MOMENTUM = 0.9, 0.999, 0.95
 _WSD_DECAY_SHARE = 0.4  # of the steps after warm-up, in the warmup-stable-decay schedule
 _GROWTH_STEPS = 2000  # good steps after which the loss scale doubles
@@ -76,10 +79,19 @@ def _slot(value: tf.Tensor) -> tf.Variable:
 
 
 class AdamW:
-    """Make it in the strategy's scope. Each replica applies the same sums to its own copy of the weights."""
+    """Make it in the strategy's scope. Each replica applies the same sums to its own copy of the weights.
+
+    With `table_rows`, only those rows of the embedding table have gradients and moments, and change.
+    """
 
     def __init__(
-        self, weights: dict[str, keras.Variable], model: XLNetConfig, config: TrainConfig, scale_loss: bool
+        self,
+        weights: dict[str, keras.Variable],
+        model: XLNetConfig,
+        config: TrainConfig,
+        scale_loss: bool,
+        rate_factor: Callable[[str], float | np.ndarray] = lambda _: 1.0,
+        table_rows: np.ndarray | None = None,
     ) -> None:
         frozen = config.freeze_layers
         require(frozen <= model.n_layer, f"`freeze_layers={frozen}` is more than the model's {model.n_layer} layers.")
@@ -89,11 +101,16 @@ class AdamW:
         )
         self.config, self.model, self.scale_loss = config, model, scale_loss
         self.weights = {name: weight.value for name, weight in weights.items() if not _is_frozen(name, model, config)}
+        self.rate_factor = rate_factor
+        self.table_rows = None if table_rows is None else table_rows.astype(np.int64)
 
-        self.m = {name: _slot(tf.zeros(weight.shape)) for name, weight in self.weights.items()}
+        shapes = {name: tuple(weight.shape) for name, weight in self.weights.items()}
+        if table_rows is not None and TABLE in shapes:
+            shapes[TABLE] = (len(table_rows), shapes[TABLE][1])
+        self.m = {name: _slot(tf.zeros(shape)) for name, shape in shapes.items()}
         self.v = {
-            name: _slot(tf.zeros(weight.shape))
-            for name, weight in self.weights.items()
+            name: _slot(tf.zeros(shape))
+            for name, shape in shapes.items()
             if not (config.optimizer == "muon" and _is_layer_matrix(name))  # Muon keeps the momentum only
         }
         self.counters = {
@@ -105,6 +122,19 @@ class AdamW:
 
     def loss_scale(self) -> tf.Tensor:
         return tf.convert_to_tensor(self.counters["loss_scale"]) if self.scale_loss else tf.constant(1.0)
+
+    def _rows(self, name: str) -> np.ndarray | None:
+        return self.table_rows if name == TABLE else None
+
+    def dense(self, name: str, gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor:
+        """The gradient of all that is trained of a weight. A repeated token's are added, as the norm needs."""
+        if (rows := self._rows(name)) is None:
+            return tf.convert_to_tensor(gradient)
+        if not isinstance(gradient, tf.IndexedSlices):
+            return tf.gather(gradient, rows)
+        places = np.full(self.model.n_token, -1)  # a negative segment is dropped
+        places[rows] = np.arange(len(rows))
+        return tf.math.unsorted_segment_sum(gradient.values, tf.gather(places, gradient.indices), len(rows))
 
     def _layer_factors(self, name: str) -> tuple[float, float]:
         """What multiplies a weight's gradient, and what its rate."""
@@ -121,16 +151,22 @@ class AdamW:
         clipped = mean * c.clip / tf.maximum(norm, c.clip) if c.clip else mean
         finite = tf.math.is_finite(norm)
 
+        def unless_overflowed(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+            """Under loss scaling, an overflow only skips the step."""
+            return tf.where(finite, new, old) if self.scale_loss else new
+
         def update(variable: tf.Variable, value: tf.Tensor) -> None:
-            # Under loss scaling, an overflow only skips the step.
-            variable.assign(tf.where(finite, value, variable) if self.scale_loss else value)
+            variable.assign(unless_overflowed(value, variable))
 
         rate, updates = learning_rate(c, step), self.counters["updates"] + 1
         t = tf.cast(updates, tf.float32)
         correction = tf.sqrt(1 - BETA_2**t) / (1 - BETA_1**t)
         for name, gradient in sums.items():
             gradient_factor, rate_factor = self._layer_factors(name)
-            w, g = self.weights[name], gradient * (clipped * gradient_factor)
+            rows = self._rows(name)
+            whole = tf.convert_to_tensor(self.weights[name])
+            w = whole if rows is None else tf.gather(whole, rows)
+            g = gradient * (clipped * gradient_factor)
             if name in self.v:
                 m = BETA_1 * self.m[name] + (1 - BETA_1) * g
                 v = BETA_2 * self.v[name] + (1 - BETA_2) * tf.square(g)
@@ -142,7 +178,8 @@ class AdamW:
             if c.weight_decay and decays(name):
                 change += c.weight_decay * w
             update(self.m[name], m)
-            update(w, w - rate * rate_factor * change)
+            new = unless_overflowed(w - rate * (rate_factor * self.rate_factor(name)) * change, w)
+            self.weights[name].assign(new if rows is None else tf.tensor_scatter_nd_update(whole, rows[:, None], new))
         update(self.counters["updates"], updates)
         if self.scale_loss:
             good = tf.where(finite, self.counters["good_steps"] + 1, 0)

@@ -12,7 +12,7 @@ from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks.base import Task, Tensors
 from xlnet_tf.training.devices import Devices, State
-from xlnet_tf.training.optimizer import AdamW
+from xlnet_tf.training.optimizer import TABLE, AdamW
 
 # A larger step is no faster as one program there, and compiling it leaves much more memory in use: 1.8 GB for Base.
 _MOST_WEIGHTS_WHOLE_ON_A_CPU = 30_000_000
@@ -61,13 +61,21 @@ def micro_batches(batch_size: int, accumulation_steps: int, devices: Devices) ->
 
 
 class TrainStep:
-    def __init__(self, task: Task, config: TrainConfig, devices: Devices, varying: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self,
+        task: Task,
+        config: TrainConfig,
+        devices: Devices,
+        varying: tuple[str, ...] = (),
+        table_rows: np.ndarray | None = None,
+    ) -> None:
         parts = micro_batches(config.train_batch_size, config.accumulation_steps, devices)
         self.task, self.config, self.devices, self.varying = task, config, devices, varying
         self.micro_rows = config.train_batch_size // parts
         self.steps_per_call = config.iterations if devices.kind == "TPU" else 1  # at most
+        scale_loss = task.backbone.compute_dtype == "float16"
         with devices.strategy.scope():
-            self.optimizer = AdamW(task.weights, task.config, config, task.backbone.compute_dtype == "float16")
+            self.optimizer = AdamW(task.weights, task.config, config, scale_loss, task.rate_factor, table_rows)
         self.state = State(devices, task.initial_state(config.train_batch_size // devices.replicas))
         # On several devices the all-reduce stands between these two, so each is compiled alone.
         if devices.kind == "CPU" and not config.xla:
@@ -84,8 +92,7 @@ class TrainStep:
             loss = self.task.loss(batch, state, seed)
             scaled = loss.total * self.optimizer.loss_scale()
         found = tape.gradient(scaled, self.optimizer.weights)
-        # Dense, so that a repeated token's gradients are added before the norm is taken.
-        gradients = {name: tf.convert_to_tensor(g) for name, g in found.items() if g is not None}
+        gradients = {name: self.optimizer.dense(name, g) for name, g in found.items() if g is not None}
         numbers = {"total": loss.total, "weight": loss.weight, "tokens": loss.statistics["tokens"]}
         return {"gradients": gradients, "numbers": numbers}, loss.state
 
@@ -111,7 +118,7 @@ class TrainStep:
         # Starting from zeros keeps the model in the loop alone, so that it is compiled once.
         like, _ = micro_step.get_concrete_function(tf.constant(0), state).structured_outputs
         zeros = {
-            "gradients": {name: tf.zeros(self.optimizer.weights[name].shape) for name in like["gradients"]},
+            "gradients": {name: tf.zeros(self.optimizer.m[name].shape) for name in like["gradients"]},
             "numbers": {name: tf.zeros([]) for name in like["numbers"]},
         }
         _, sums, state = tf.while_loop(lambda n, *_: n < count, add_next, (0, zeros, state), parallel_iterations=1)
@@ -143,6 +150,8 @@ class TrainStep:
         if not self.config.xla or self.devices.replicas > 1 or self.devices.kind == "TPU":
             return False
         weights = sum(weight.value.shape.num_elements() for weight in self.task.weights.values())
+        if self.optimizer.table_rows is not None:
+            weights -= self.task.weights[TABLE].value.shape.num_elements()
         return self.devices.kind == "GPU" or weights <= _MOST_WEIGHTS_WHOLE_ON_A_CPU
 
     def traced(self, batch: Batch) -> Any:

@@ -22,6 +22,7 @@ from xlnet_tf.weights.source import Reader, Source, vocabulary_checksum
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "spiece.model"
+CARD = "README.md"  # which only a converted model has
 
 
 def write_tensors(path: str, tensors: Mapping[str, Any], metadata: dict[str, str] | None = None) -> None:
@@ -76,6 +77,9 @@ def is_folder(folder: str) -> bool:
 def check_replaceable(folder: str) -> None:
     """Writing replaces a folder whole, so it must hold nothing but a model."""
     ours = {CONFIG, WEIGHTS, VOCABULARY, "tokenizer.json", "tokenizer_config.json"}
+    card = os.path.join(folder, CARD)
+    if files.gfile.exists(card) and files.read_bytes(card).startswith(b"# A converted XLNet, "):
+        ours.add(CARD)
     require(files.gfile.isdir(folder) or not files.gfile.exists(folder), f"{folder} is a file, not a folder.")
     others = sorted(set(files.list_folder(folder)) - ours)
     require(not others, f"{folder} holds other files, such as {listing(others[:1])}. Choose a new or empty folder.")

@@ -1,58 +1,143 @@
 """Between a SentencePiece model and the `tokenizer.json` that transformers 5 saves in its place."""
 
 import base64
-import math
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from sentencepiece import sentencepiece_model_pb2 as spm
 
 from xlnet_tf import files
 from xlnet_tf.errors import require
-from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.text.layout import CLS_SEGMENT
+from xlnet_tf.text.tokenizer import WORD_START, SpecialIds, Tokenizer
+from xlnet_tf.text.wordpiece import UNUSED_PREFIX, Piece
 
-_Piece = spm.ModelProto.SentencePiece
 _CONTROL = ("<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>")
+
+
+def normalizers(description: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The steps of a tokenizer.json's normalizer, by type."""
+    normalizer = description.get("normalizer") or {"normalizers": []}
+    return {step.get("type"): step for step in normalizer.get("normalizers", [normalizer])}
+
+
+def _model(description: dict[str, Any], kind: int, scored: Iterable[tuple[str, float]], unknown: int) -> spm.ModelProto:
+    model = spm.ModelProto()
+    model.trainer_spec.model_type = kind
+    if table := normalizers(description).get("Precompiled", {}).get("precompiled_charsmap"):
+        model.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
+    for n, (piece, score) in enumerate(scored):
+        model.pieces.add(piece=piece, score=score, type=Piece.UNKNOWN if n == unknown else _piece_type(piece, score))
+    return model
+
+
+def _piece_type(piece: str, score: float) -> int:
+    """The file does not keep it, but only symbols have a score of 0."""
+    if piece in _CONTROL:
+        return Piece.CONTROL
+    if piece.startswith(UNUSED_PREFIX):
+        return Piece.UNUSED
+    return Piece.USER_DEFINED if score == 0 else Piece.NORMAL
+
+
+def unigram_model(description: dict[str, Any]) -> spm.ModelProto:
+    unigram = description["model"]
+    return _model(description, spm.TrainerSpec.UNIGRAM, unigram["vocab"], unigram.get("unk_id", 0))
 
 
 def read_tokenizer_json(path: str) -> tuple[bytes, dict[str, bool]]:
     """The SentencePiece model, and the tokenizer's settings."""
-    content = files.read_json(path)
-    unigram = content.get("model") or {}
-    require(unigram.get("type") == "Unigram", f"{path} is not XLNet's kind of tokenizer. Give `spiece_model_file=`.")
-    normalizer = content.get("normalizer") or {}
-    steps = {step.get("type"): step for step in normalizer.get("normalizers", [normalizer])}
-    model = spm.ModelProto()
-    model.trainer_spec.model_type = spm.TrainerSpec.UNIGRAM
-    if table := steps.get("Precompiled", {}).get("precompiled_charsmap"):
-        model.normalizer_spec.precompiled_charsmap = base64.b64decode(table)
-    for n, (piece, score) in enumerate(unigram["vocab"]):
-        # The file does not keep the kinds, but only symbols have a score of 0.
-        kind = _Piece.CONTROL if piece in _CONTROL else _Piece.USER_DEFINED if score == 0 else _Piece.NORMAL
-        model.pieces.add(piece=piece, score=score, type=_Piece.UNKNOWN if n == unigram.get("unk_id", 0) else kind)
+    description = files.read_json(path)
+    stored = description.get("model") or {}
+    if stored.get("type") == "WordPiece" and stored.get("continuing_subword_prefix") == "":  # as `write` has it
+        ids = stored["vocab"]
+        model = _model(description, spm.TrainerSpec.CHAR, ((x, 0.0) for x in sorted(ids, key=ids.get)), ids["<unk>"])
+    else:
+        is_unigram = stored.get("type") == "Unigram"
+        require(is_unigram, f"{path} is not XLNet's kind of tokenizer. Give `spiece_model_file=`.")
+        model = unigram_model(description)
+    steps = normalizers(description)
     return model.SerializeToString(), {"uncased": "Lowercase" in steps, "keep_accents": "StripAccents" not in steps}
 
 
-def added_tokens(folder: str, vocabulary: bytes | None) -> list[str]:
+def piece_count(vocabulary: bytes) -> int:
+    return len(spm.ModelProto.FromString(vocabulary).pieces)
+
+
+def added_tokens(folder: str, pieces: int) -> list[str]:
     """The tokens that transformers' `add_tokens` has put after the vocabulary's pieces."""
 
     def read(name: str) -> dict[str, Any]:
-        return files.read_json(path) if files.gfile.exists(path := os.path.join(folder, name)) else {}
+        return files.read_json_if_any(os.path.join(folder, name))
 
     ids = read("added_tokens.json")
     ids |= {token["content"]: token["id"] for token in read("tokenizer.json").get("added_tokens", ())}
     ids |= {
         token["content"]: int(n) for n, token in read("tokenizer_config.json").get("added_tokens_decoder", {}).items()
     }
-    pieces = len(spm.ModelProto.FromString(vocabulary).pieces) if vocabulary else math.inf
     return [token for token, n in ids.items() if n >= pieces]
 
 
-def tokenizer_config(tokenizer: Tokenizer) -> dict[str, Any]:
+def _layout(special: SpecialIds) -> dict[str, Any]:
+    def closed(text: str, segment: int) -> list[dict[str, Any]]:
+        return [{"Sequence": {"id": text, "type_id": segment}}, {"SpecialToken": {"id": "<sep>", "type_id": segment}}]
+
+    cls = {"SpecialToken": {"id": "<cls>", "type_id": CLS_SEGMENT}}
+    symbols = {"<sep>": special.sep, "<cls>": special.cls}
     return {
+        "type": "TemplateProcessing",
+        "single": [*closed("A", 0), cls],
+        "pair": [*closed("A", 0), *closed("B", 1), cls],
+        "special_tokens": {name: {"id": name, "ids": [n], "tokens": [name]} for name, n in symbols.items()},
+    }
+
+
+def _description(tokenizer: Tokenizer) -> dict[str, Any]:
+    """A tokenizer.json that does what this tokenizer does."""
+    model = spm.ModelProto.FromString(tokenizer.proto)
+    steps: list[dict[str, Any]] = [{"type": "Replace", "pattern": {"String": x}, "content": '"'} for x in ("``", "''")]
+    if not tokenizer.keep_accents:
+        steps += [{"type": "NFKD"}, {"type": "StripAccents"}]
+    if tokenizer.uncased:
+        steps.append({"type": "Lowercase"})
+    if table := model.normalizer_spec.precompiled_charsmap:
+        steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(table).decode()})
+    if tokenizer.takes_longest_match:
+        pieces = {
+            "type": "WordPiece",
+            "vocab": {piece: n for n, piece in enumerate(tokenizer.pieces)},
+            "unk_token": "<unk>",
+            "continuing_subword_prefix": "",
+            "max_input_chars_per_word": 1000,
+        }
+    else:
+        scored = [[x.piece, x.score] for x in model.pieces]
+        pieces = {"type": "Unigram", "vocab": scored, "unk_id": tokenizer.unknown_id}
+    word_starts = {"type": "Metaspace", "replacement": WORD_START, "prepend_scheme": "always"}
+    return {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, word_starts]},
+        "model": pieces,
+        "post_processor": _layout(tokenizer.special),
+        "decoder": word_starts,
+    }
+
+
+def write(folder: str, tokenizer: Tokenizer, is_converted: bool) -> None:
+    """transformers' XLNetTokenizer has the released vocabularies' rules built in, so a converted one goes without."""
+    settings = {
         "tokenizer_class": "XLNetTokenizer",
         "do_lower_case": tokenizer.uncased,
         "keep_accents": tokenizer.keep_accents,
         "remove_space": True,
         "padding_side": "left",
     }
+    if is_converted:
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+        settings |= {f"{name}_token": f"<{name}>" for name in ("unk", "cls", "sep", "pad", "mask")}
+        files.write_json(os.path.join(folder, "tokenizer.json"), _description(tokenizer), indent=None)
+    files.write_json(os.path.join(folder, "tokenizer_config.json"), settings)

@@ -1,4 +1,4 @@
-"""Hugging Face folders and hub names, read and written without transformers or PyTorch."""
+"""Hugging Face folders of XLNets, read and written without transformers or PyTorch."""
 
 import dataclasses
 import functools
@@ -14,13 +14,15 @@ from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
-from xlnet_tf.weights import folder, hub_tokenizer, torch_file
+from xlnet_tf.weights import folder, hub, hub_tokenizer, torch_file
 from xlnet_tf.weights.names import Name, backbone_names, head_names
 from xlnet_tf.weights.source import Reader, Source
 
 log = logging.getLogger(__name__)
 
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+_PROVENANCE_KEYS = ["converted_from", "source_license"]
+_EMBEDDING_KEYS = ["pooling", "normalize"]
 _SHARED_KEYS = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "attn_type", "same_length", "clamp_len", "dropout"]
 _ARCHITECTURES = {
     "classification": "XLNetForSequenceClassification",
@@ -37,57 +39,24 @@ _PROBLEMS = {
 }
 
 
-def is_folder(path: str) -> bool:
-    return any(files.gfile.exists(os.path.join(path, name)) for name in WEIGHT_FILES)
+def weights_path(path: str) -> str:
+    """Empty if the folder has no weights file."""
+    return next(filter(files.gfile.exists, (os.path.join(path, name) for name in hub.WEIGHT_FILES)), "")
 
 
-def is_hub_name(location: str) -> bool:
-    """`owner/name`, unless it looks more like a mistyped local path."""
-    owner = location.partition("/")[0]
-    named = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*|xlnet-[\w-]+", location, re.ASCII)
-    local = os.path.exists(owner) and not location.startswith("xlnet/xlnet-")  # a 2019 clone is called xlnet
-    return bool(named) and not local and not re.search(r"\.(zip|ckpt(-\d+)?)$", location)
+def read_tensors(path: str) -> dict[str, Reader]:
+    weights = weights_path(path)
+    require(weights, f"{path} has neither {' nor '.join(hub.WEIGHT_FILES)}.")
+    return folder.read_tensors(weights) if weights.endswith(".safetensors") else torch_file.read_tensors(weights)
 
 
-def download(name: str) -> str:
-    """Fetches the config, the vocabulary and one weights file into the hub's cache, and returns their folder."""
-    import huggingface_hub  # slow to import
-    from huggingface_hub import errors
-
-    def fetch(*choices: str) -> str | None:
-        for filename in choices:
-            try:
-                return huggingface_hub.hf_hub_download(name, filename)
-            except errors.RemoteEntryNotFoundError:
-                continue
-            except errors.LocalEntryNotFoundError:
-                cached = [huggingface_hub.try_to_load_from_cache(name, file) for file in (folder.CONFIG, *WEIGHT_FILES)]
-                if not (isinstance(cached[0], str) and any(isinstance(path, str) for path in cached[1:])):
-                    raise
-        return None
-
-    try:
-        config = fetch(folder.CONFIG)
-        require(config, f"{name} on the Hugging Face hub has no config.json.")
-        read_config(str(config))  # before a large download
-        require(fetch(*WEIGHT_FILES), f"{name} on the Hugging Face hub has neither {' nor '.join(WEIGHT_FILES)}.")
-        fetch(folder.VOCABULARY, "tokenizer.json")
-        fetch("tokenizer_config.json")
-        fetch("added_tokens.json")
-    except XLNetError:
-        raise
-    except errors.RepositoryNotFoundError:
-        raise XLNetError(
-            f"{name} is no local path, and the Hugging Face hub has no such model. Check the name; "
-            "for a private or gated model, set HF_TOKEN."
-        ) from None
-    except Exception as error:  # the client lets its HTTP library's exceptions through
-        raise XLNetError(
-            f"{name} is no local path, and the Hugging Face hub cannot be reached or refuses it "
-            f"({type(error.__cause__ or error).__name__}). Check the connection, or download the model's files "
-            "elsewhere and name their folder."
-        ) from None
-    return os.path.dirname(str(config))
+def download(name: str, path: str) -> None:
+    """Fetches an XLNet's vocabulary and one weights file, to where its config is."""
+    read_config(os.path.join(path, folder.CONFIG))  # before a large download
+    hub.fetch(name, folder.VOCABULARY, "tokenizer.json")
+    hub.fetch(name, "tokenizer_config.json")
+    hub.fetch(name, "added_tokens.json")
+    hub.fetch_weights(name)
 
 
 def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
@@ -103,10 +72,11 @@ def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
         # Early uploads have a vocab_size of -1.
         "n_token": values.get("n_token") if values.get("vocab_size", -1) == -1 else values["vocab_size"],
         # The released weights were trained with the tanh form, though the hub calls it "gelu".
-        "ff_activation": "gelu" if activation in ("gelu_new", "gelu_fast", "gelu_pytorch_tanh") else activation,
+        "ff_activation": "gelu" if activation in TANH_GELUS else activation,
         "dropatt": values.get("dropout"),
         "init_std": values.get("initializer_range"),
     }
+    ours |= {key: values.get(key) for key in _PROVENANCE_KEYS}
     try:
         ours["d_head"] = values.get("d_head", ours["d_model"] // ours["n_head"])
         return from_mapping(XLNetConfig, ours), values  # transformers never ties the biases
@@ -119,7 +89,9 @@ def _task(values: dict[str, Any], tensors: dict[str, Reader]) -> dict[str, Any]:
         return {"name": "question_answering"} | {k: values[k] for k in ("start_n_top", "end_n_top") if k in values}
     last = tensors.get("logits_proj.bias") or tensors.get("classifier.bias")
     if last is None:
-        return {"name": "pretraining" if "lm_loss.bias" in tensors else "encoder"}
+        if "lm_loss.bias" in tensors:
+            return {"name": "pretraining"}
+        return {"name": "encoder"} | {key: values[key] for key in _EMBEDDING_KEYS if key in values}
     count = len(last())
     labels = [str(values.get("id2label", {}).get(str(n), f"LABEL_{n}")) for n in range(count)]
     named = {"label_count": count} if labels == [f"LABEL_{n}" for n in range(count)] else {"labels": labels}
@@ -151,8 +123,7 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
     config, values = read_config(
         config_path or beside(folder.CONFIG) or beside("xlnet_config.json") or os.path.join(path, folder.CONFIG)
     )
-    safe, pickled = map(beside, WEIGHT_FILES)
-    stored = folder.read_tensors(safe) if safe else torch_file.read_tensors(str(pickled))
+    stored = read_tensors(path)
     # A bare XLNetModel has no prefix.
     tensors = {re.sub(r"^(?=layer\.|mask_emb|word_embedding)", "transformer.", key): x for key, x in stored.items()}
     if tied := tensors.pop("lm_loss.weight", None):
@@ -177,7 +148,8 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
         for ours, theirs in (("uncased", "do_lower_case"), ("keep_accents", "keep_accents")):
             if given.get(theirs) is not None:
                 source.text[ours] = bool(given[theirs])
-    source.added_tokens = hub_tokenizer.added_tokens(path, source.vocabulary)
+    if source.vocabulary:
+        source.added_tokens = hub_tokenizer.added_tokens(path, hub_tokenizer.piece_count(source.vocabulary))
     return source
 
 
@@ -222,6 +194,9 @@ def write_folder(
         "pad_token_id": tokenizer.special.pad if tokenizer else 5,
     }
     values |= {key: task[key] for key in ("summary_type", "start_n_top", "end_n_top") if key in task}
+    if config.converted_from:
+        values |= {key: getattr(config, key) for key in _PROVENANCE_KEYS}
+        values |= {key: task[key] for key in _EMBEDDING_KEYS if key in task}
     if "logits/bias" in weights:
         values |= {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
         values["problem_type"] = _PROBLEMS.get(task["name"])
@@ -229,5 +204,5 @@ def write_folder(
     folder.write_tensors(os.path.join(path, folder.WEIGHTS), tensors, {"format": "pt"})
     if tokenizer:
         files.write_bytes(os.path.join(path, folder.VOCABULARY), tokenizer.proto)
-        files.write_json(os.path.join(path, "tokenizer_config.json"), hub_tokenizer.tokenizer_config(tokenizer))
+        hub_tokenizer.write(path, tokenizer, is_converted=bool(config.converted_from))
     files.write_json(os.path.join(path, folder.CONFIG), values)

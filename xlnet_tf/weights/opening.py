@@ -9,7 +9,9 @@ import zlib
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text.tokenizer import read_vocabulary
-from xlnet_tf.weights import folder, huggingface, model_dir, tf1
+from xlnet_tf.weights import folder, hub, huggingface, model_dir, tf1
+from xlnet_tf.weights.bert import reading as bert
+from xlnet_tf.weights.bert.reading import BertEncoder
 from xlnet_tf.weights.source import Source
 
 _MOST_UNZIPPED = 2**34
@@ -18,8 +20,24 @@ _MOST_UNZIPPED = 2**34
 def open_source(
     location: str, *, config_path: str | None = None, vocabulary_path: str | None = None, head: str | None = None
 ) -> Source:
-    """`head` picks one of a 2019 checkpoint's heads, by its scope."""
+    """An XLNet."""
+    model = open_model(location, config_path=config_path, vocabulary_path=vocabulary_path, head=head)
+    if isinstance(model, BertEncoder):
+        raise XLNetError(f"{location} is a BERT-family encoder. Fine-tune it first, as `init_checkpoint=`.")
+    return model
+
+
+def open_model(
+    location: str, *, config_path: str | None = None, vocabulary_path: str | None = None, head: str | None = None
+) -> Source | BertEncoder:
+    """An XLNet, or an encoder that has yet to be converted. `head` picks one of a 2019 checkpoint's heads."""
     source = _open(os.path.expanduser(location), config_path, head)
+    if isinstance(source, BertEncoder):
+        require(
+            not (config_path or vocabulary_path),
+            f"{location} has its own config and vocabulary. Leave out `model_config_path=` and `spiece_model_file=`.",
+        )
+        return source
     if vocabulary_path:
         source.vocabulary = read_vocabulary(vocabulary_path)
     require(
@@ -44,14 +62,16 @@ def model_in(run: str) -> str | None:
     return found[-1] if found else None
 
 
-def _open(location: str, config_path: str | None, head: str | None) -> Source:
+def _open(location: str, config_path: str | None, head: str | None) -> Source | BertEncoder:
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", location)
     if files.gfile.exists(f"{prefix}.index"):
         return _open_2019(prefix, config_path, head)
     if files.gfile.isdir(location):
         if folder.is_folder(location):
             return folder.open_folder(location)
-        if huggingface.is_folder(location):
+        if bert.is_encoder(location, location):
+            return BertEncoder(location, origin=location, name=_folder_name(location))
+        if huggingface.weights_path(location):
             return huggingface.open_folder(location, config_path)
         inside = [name for name in files.list_folder(location) if not re.match(r"\.|__|.*\.replaced-\d+$", name)]
         only = os.path.join(location, inside[0]) if len(inside) == 1 else None
@@ -63,15 +83,26 @@ def _open(location: str, config_path: str | None, head: str | None) -> Source:
         )
         return _open(str(found), config_path, head)
     if files.gfile.exists(location):
-        if os.path.basename(location) in (folder.CONFIG, *huggingface.WEIGHT_FILES):
+        if os.path.basename(location) in (folder.CONFIG, *hub.WEIGHT_FILES):
             return _open(os.path.dirname(location) or ".", config_path, head)
         source = _open(_unzip(location), config_path, head)
         source.origin = location
         return source
-    require(huggingface.is_hub_name(location), f"{location}: no such file, folder or checkpoint.")
-    source = huggingface.open_folder(huggingface.download(location), config_path)
+    require(hub.is_name(location), f"{location}: no such file, folder or checkpoint.")
+    home = hub.fetch_config(location)
+    if bert.is_encoder(home, location):
+        return bert.download(location, home)
+    huggingface.download(location, home)
+    source = huggingface.open_folder(home, config_path)
     source.origin = location
     return source
+
+
+def _folder_name(path: str) -> str:
+    """A folder of the hub's cache goes by its model's name."""
+    path = os.path.abspath(path)
+    cached = re.search(r"/models--([^/]+)/snapshots/[^/]+$", path)
+    return cached[1].replace("--", "/") if cached else os.path.basename(path)
 
 
 def _open_2019(prefix: str, config_path: str | None, head: str | None) -> Source:

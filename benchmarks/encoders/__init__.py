@@ -1,0 +1,1 @@
+"""Converted encoders beside their sources under transformers."""

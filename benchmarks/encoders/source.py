@@ -1,0 +1,130 @@
+"""The source encoder under transformers, with its own tokenizer and its usual heads."""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from benchmarks.controls import descend
+from benchmarks.encoders.tasks import BATCH, Benchmark, Rows
+
+transformers.logging.set_verbosity_error()
+_PART = 8  # rows of about one length are read together, so that little is padding
+_MOST_ANSWER_TOKENS = 64
+
+
+def mean_embeddings(name: str, texts: list[str], length: int) -> np.ndarray:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name).eval()
+    with torch.no_grad():
+        rows = (tokenizer(text, truncation=True, max_length=length, return_tensors="pt") for text in texts)
+        return np.stack([model(**row).last_hidden_state[0].mean(0).numpy() for row in rows])
+
+
+class Classification:
+    Model: Any = transformers.AutoModelForSequenceClassification
+
+    def __init__(self, benchmark: Benchmark, training: Rows, test: Rows) -> None:
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(benchmark.encoder)
+        self.options = {"truncation": True, "max_length": benchmark.max_length}
+        self.labels = sorted({x for row in training for x in row.get("tags", [row.get("label")])})
+        self.model = self.Model.from_pretrained(benchmark.encoder, num_labels=max(len(self.labels), 2))
+        # Only the rows of the table that are read are kept, which saves time and changes no result.
+        used = {self.tokenizer.pad_token_id, *(n for row in training + test for n in self.encode(row)["input_ids"])}
+        self.used = torch.tensor(sorted(used))
+        table = self.model.get_input_embeddings().weight[self.used].detach()
+        self.model.set_input_embeddings(torch.nn.Embedding.from_pretrained(table, freeze=False))
+
+    def encode(self, row: dict[str, Any]) -> Any:
+        return self.tokenizer(row["text"], row.get("text_pair"), **self.options)
+
+    def loss(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> tuple[torch.Tensor, int]:
+        """A sum, and its weight."""
+        return -output.logits[n].log_softmax(-1)[self.labels.index(row["label"])], 1
+
+    def answer(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> Any:
+        return self.labels[output.logits[n].argmax()]
+
+    def read(self, rows: Rows) -> Iterator[tuple[int, tuple]]:
+        """Each row's number, with the arguments of `loss` and `answer`."""
+        encoded = [self.encode(row) for row in rows]
+        order = sorted(range(len(rows)), key=lambda n: len(encoded[n]["input_ids"]))
+        for start in range(0, len(order), _PART):
+            part = order[start : start + _PART]
+            batch = dict(self.tokenizer.pad([dict(encoded[n]) for n in part], return_tensors="pt"))
+            output = self.model(**batch | {"input_ids": torch.searchsorted(self.used, batch["input_ids"])})
+            yield from ((n, (output, place, rows[n], encoded[n])) for place, n in enumerate(part))
+
+
+class Tagging(Classification):
+    Model = transformers.AutoModelForTokenClassification
+
+    def encode(self, row: dict[str, Any]) -> Any:
+        return self.tokenizer(row["tokens"], is_split_into_words=True)
+
+    def _first_tokens(self, encoded: Any) -> dict[int, int]:
+        return {word: n for n, word in reversed(list(enumerate(encoded.word_ids()))) if word is not None}
+
+    def loss(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> tuple[torch.Tensor, int]:
+        first = self._first_tokens(encoded)
+        tags = [self.labels.index(row["tags"][word]) for word in first]
+        return -output.logits[n].log_softmax(-1)[list(first.values()), tags].sum(), len(first)
+
+    def answer(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> Any:
+        first = self._first_tokens(encoded)
+        best = output.logits[n].argmax(-1)
+        return [self.labels[best[first[word]]] if word in first else "O" for word in range(len(row["tokens"]))]
+
+
+class QuestionAnswering(Classification):
+    Model = transformers.AutoModelForQuestionAnswering
+
+    def encode(self, row: dict[str, Any]) -> Any:
+        return self.tokenizer(row["question"], row["context"], **self.options)
+
+    def _passage(self, encoded: Any) -> list[int]:
+        return [n for n, sequence in enumerate(encoded.sequence_ids()) if sequence == 1]
+
+    def loss(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> tuple[torch.Tensor, int]:
+        [answer] = row["answers"]
+        start = answer["answer_start"]
+        spans = {token: encoded.token_to_chars(token) for token in self._passage(encoded)}
+        inside = [token for token, x in spans.items() if x.end > start and x.start < start + len(answer["text"])] or [0]
+        size = len(encoded["input_ids"])
+        starts, ends = (x[n, :size].log_softmax(-1) for x in (output.start_logits, output.end_logits))
+        return -(starts[inside[0]] + ends[inside[-1]]) / 2, 1
+
+    def answer(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> Any:
+        passage = self._passage(encoded)
+        scores = output.start_logits[n, passage, None] + output.end_logits[n, passage]
+        allowed = torch.ones_like(scores, dtype=torch.bool).triu().tril(_MOST_ANSWER_TOKENS - 1)
+        first, last = divmod(int(scores.masked_fill(~allowed, -torch.inf).argmax()), len(passage))
+        return row["context"][encoded.token_to_chars(passage[first]).start : encoded.token_to_chars(passage[last]).end]
+
+
+_HEADS = {"classification": Classification, "tagging": Tagging, "question_answering": QuestionAnswering}
+
+
+def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed: int) -> list[Any]:
+    torch.manual_seed(seed)
+    rng = random.Random(seed)
+    head = _HEADS[benchmark.task_type](benchmark, training, test)
+
+    def losses() -> Iterator[torch.Tensor]:
+        for _ in range(benchmark.epochs):
+            rows = rng.sample(training, len(training))
+            for start in range(0, len(rows), BATCH):
+                parts = [head.loss(*arguments) for _, arguments in head.read(rows[start : start + BATCH])]
+                yield sum(total for total, _ in parts) / sum(weight for _, weight in parts)
+
+    head.model.train()
+    options = {"eps": 1e-8, "weight_decay": 0.0, "fused": True}
+    weights = list(head.model.parameters())
+    descend(weights, losses(), benchmark.learning_rate, benchmark.steps // 10, benchmark.steps, **options)
+    head.model.eval()
+    with torch.no_grad():
+        answers = {n: head.answer(*arguments) for n, arguments in head.read(test)}
+    return [answers[n] for n in range(len(test))]

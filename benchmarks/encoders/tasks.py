@@ -1,0 +1,138 @@
+"""The fine-tuning tasks: the rows, the settings and the score, which both sides share."""
+
+import json
+import random
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.evidence import read_split, whole_sentences
+from benchmarks.workloads import DATA
+
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+BASE = "google-bert/bert-base-cased"
+BATCH = 16
+
+Rows = list[dict[str, Any]]
+
+
+class Benchmark(NamedTuple):
+    task_type: str
+    encoder: str
+    read: Callable[[], tuple[Rows, Rows]]  # all that may be trained on, and the test rows
+    training_rows: int  # each seed draws its own
+    epochs: int
+    learning_rate: float
+    max_length: int
+
+    def rows(self, seed: int) -> tuple[Rows, Rows]:
+        training, test = self.read()
+        return random.Random(seed).sample(training, self.training_rows), test
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * -(-self.training_rows // BATCH)
+
+
+def read_tsv(path: Path, **columns: int) -> Rows:
+    lines = path.read_text(encoding="utf-8").rstrip("\n").split("\n")[1:]
+    return [{name: line.split("\t")[n] for name, n in columns.items()} for line in lines]
+
+
+def read_paragraphs(path: Path) -> list[dict[str, Any]]:
+    articles = json.loads(path.read_text(encoding="utf-8"))["data"]
+    return [paragraph | {"title": article["title"]} for article in articles for paragraph in article["paragraphs"]]
+
+
+def sst_2() -> tuple[Rows, Rows]:
+    splits = (whole_sentences(read_split("train")), read_split("dev"))
+    training, test = ([{"text": text, "label": label} for text, label in rows] for rows in splits)
+    return training, test
+
+
+def mrpc() -> tuple[Rows, Rows]:
+    training, test = (read_tsv(DATA / f"glue/MRPC/{x}.tsv", label=0, text=3, text_pair=4) for x in ("train", "dev"))
+    return training, test
+
+
+def chnsenticorp() -> tuple[Rows, Rows]:
+    training, test = (read_tsv(DATA / f"chnsenticorp/{x}.tsv", label=0, text=1) for x in ("train", "dev"))
+    return training, test
+
+
+def wnut_17() -> tuple[Rows, Rows]:
+    def read(name: str) -> Rows:
+        lines = [line.split() for line in (DATA / "wnut17" / name).read_text(encoding="utf-8").split("\n")]
+        rows: Rows = [{"tokens": [], "tags": []}]
+        for cells in lines:
+            if len(cells) == 2:
+                rows[-1]["tokens"].append(cells[0])
+                rows[-1]["tags"].append(cells[1])
+            elif rows[-1]["tokens"]:
+                rows.append({"tokens": [], "tags": []})
+        return [row for row in rows if row["tokens"]]
+
+    return read("wnut17train.conll"), read("emerging.dev.conll")
+
+
+def xquad() -> tuple[Rows, Rows]:
+    """English questions from SQuAD, and German ones about other articles. Short passages keep it quick."""
+
+    def questions(paragraphs: list[dict[str, Any]], most_characters: int) -> Rows:
+        return [
+            {"id": x["id"], "question": x["question"], "context": paragraph["context"], "answers": x["answers"][:1]}
+            for paragraph in paragraphs
+            for x in paragraph["qas"]
+            if x["answers"] and len(paragraph["context"]) <= most_characters
+        ]
+
+    english = read_paragraphs(DATA / "squad2/dev-v2.0.json")
+    trained_on = {paragraph["title"] for paragraph in english}
+    german = [x for x in read_paragraphs(DATA / "xquad/xquad.de.json") if x["title"] not in trained_on]
+    return questions(english, 720), questions(german, 850)
+
+
+BENCHMARKS = {
+    "sst-2": Benchmark("classification", ENGLISH, sst_2, 2000, 2, 1e-4, 128),
+    "mrpc": Benchmark("classification", ENGLISH, mrpc, 1600, 2, 1e-4, 128),
+    "wnut-17": Benchmark("tagging", ENGLISH, wnut_17, 3394, 2, 2e-4, 128),
+    "chnsenticorp": Benchmark("classification", MULTILINGUAL, chnsenticorp, 1000, 1, 7e-5, 128),
+    "xquad": Benchmark("question_answering", MULTILINGUAL, xquad, 1200, 1, 1e-4, 320),
+}
+
+
+def _entities(tags: list[list[str]]) -> set[tuple[int, int, int, str]]:
+    """As conlleval reads them: an I- tag that continues nothing begins an entity."""
+    entities = set()
+    for n, row in enumerate(tags):
+        start = 0
+        for end in range(1, len(row) + 1):
+            if end == len(row) or row[end] != f"I-{row[start][2:]}":
+                if row[start] != "O":
+                    entities.add((n, start, end, row[start][2:]))
+                start = end
+    return entities
+
+
+def _answer_f1(answer: str, truth: str) -> float:
+    def words(text: str) -> list[str]:
+        return "".join(x for x in text.lower() if x.isalnum() or x.isspace()).split()
+
+    left = words(truth)
+    for word in words(answer):
+        if word in left:
+            left.remove(word)
+    return 2 * (len(words(truth)) - len(left)) / max(len(words(answer)) + len(words(truth)), 1)
+
+
+def score(task_type: str, predicted: list[Any], test: Rows) -> float:
+    """Accuracy, entity F1 or answer F1, in percent."""
+    pairs = list(zip(predicted, test, strict=True))
+    if task_type == "classification":
+        return 100 * statistics.mean(label == row["label"] for label, row in pairs)
+    if task_type == "tagging":
+        ours, truth = _entities(predicted), _entities([row["tags"] for row in test])
+        return 200 * len(ours & truth) / (len(ours) + len(truth))
+    return 100 * statistics.mean(_answer_f1(answer, row["answers"][0]["text"]) for answer, row in pairs)

@@ -1,0 +1,54 @@
+"""Of a large embedding table, only the rows that the data reads are updated. That must change no result."""
+
+import json
+
+import pytest
+
+from tests import every_task, support
+from tests.support import close
+from xlnet_tf.runs import fine_tuning
+from xlnet_tf.training.optimizer import TABLE
+from xlnet_tf.weights.folder import read_tensors
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [
+        ("classification", {}),
+        pytest.param("classification", {"xla": True, "accumulation_steps": 2}, marks=slow),
+        pytest.param("long_documents", {}, marks=slow),
+        pytest.param("completion", {}, marks=slow),
+    ],
+)
+def test_the_weights_are_those_of_a_dense_update(command, tmp_path, monkeypatch, name, more):
+    script, flags = every_task.command_line(name, tmp_path)
+    flags |= {"do_eval": False, "learning_rate": 0.01, "train_steps": 4, "save_steps": 2} | more
+    command(script, **flags, model_dir=tmp_path / "run")
+    dense = read_tensors(str(tmp_path / "run/model/model.safetensors"))
+    dense = {key: read() for key, read in dense.items()}
+
+    # It goes on from a checkpoint that has moments for every row.
+    (tmp_path / "run/checkpoints/step-4").rename(tmp_path / "aside")
+    monkeypatch.setattr(fine_tuning, "_LARGE_TABLE", 0)
+    assert "Resuming from step 2" in command(script, **flags, model_dir=tmp_path / "run")
+    for key, read in read_tensors(str(tmp_path / "run/model/model.safetensors")).items():
+        close(read(), dense[key], 1e-5)
+    moments = read_tensors(str(tmp_path / "run/checkpoints/step-4/adam_m.safetensors"))[TABLE]()
+    assert (len(moments) == len(dense[TABLE])) == (name == "completion")  # whose output layer is the table
+
+
+@slow
+def test_two_devices_and_loss_scaling(tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(support.read_json(support.MICRO["model_config_path"]) | {"n_token": 70000}))
+    script, flags = every_task.command_line("classification", tmp_path)
+    flags |= {"model_config_path": config, "dropout": 0, "dropatt": 0, "learning_rate": 0.01, "train_steps": 4}
+    runs = {"one": {}, "two": {"cpu_devices": 2, "xla": True}, "half": {"precision": "mixed_float16"}}
+    losses = {}
+    for name, more in runs.items():
+        support.finish(support.start(script, **flags | more, model_dir=tmp_path / name))
+        losses[name] = support.read_json(tmp_path / name / "eval_results.json")["eval_loss"]
+    assert losses["two"] == pytest.approx(losses["one"], abs=1e-4)
+    assert losses["half"] == pytest.approx(losses["one"], abs=0.01)

@@ -1,0 +1,104 @@
+"""Reading a BERT-family encoder, and the algebra that maps it to XLNet."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import xlnet_tf
+from tests import encoders
+from tests.encoders import PIECES
+from tests.support import close
+from xlnet_tf import XLNetError
+from xlnet_tf.runs.adapting import unadapted
+from xlnet_tf.weights import saving
+from xlnet_tf.weights.bert import mapping
+from xlnet_tf.weights.opening import open_model
+
+WORDS = [PIECES.index(x) for x in ("the", "film", "[SEP]", "was", "very", "good", "[SEP]")]
+TYPES = [0, 0, 0, 1, 1, 1, 1]
+CLS = PIECES.index("[CLS]")
+
+
+def read(task):
+    """The pair comes second in its row, with padding after it. Returns its states, with <cls> first as in BERT."""
+    ids = [WORDS[0], WORDS[2], CLS, *WORDS, CLS, 0]
+    batch = {"input_ids": [ids], "segment_ids": [[0, 0, 2, *TYPES, 2, 0]], "length": [len(ids) - 1]}
+    outputs = task.outputs({name: tf.constant(x) for name, x in batch.items()})
+    return {name: np.roll(x[0, 3:-1], 1, axis=0) for name, x in outputs.items()}
+
+
+def test_the_teacher_is_the_encoder(tmp_path):
+    weights = encoders.random_weights(positions=1)
+    old_names = {f"bert.{name}".replace("LayerNorm.weight", "LayerNorm.gamma"): x for name, x in weights.items()}
+    task = unadapted(open_model(str(encoders.write(tmp_path / "bert", old_names))))
+    close(read(task)["teacher"], encoders.bert_states(weights, [CLS, *WORDS], [0, *TYPES]))
+
+
+def test_with_no_positions_the_algebra_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapping, "_RIDGE", 1e-9)
+    weights = encoders.random_weights(positions=0)
+    task = unadapted(open_model(str(encoders.write(tmp_path / "bert", weights))))
+    saving.assign(task, mapping.with_small_table(saving.values(task)))
+    assert np.std(task.backbone.embedding.table) < 0.1
+    close(read(task)["student"], encoders.bert_states(weights, [CLS, *WORDS], [0, *TYPES]))
+
+
+BPE = {"model": {"vocab": {"a": 0}, "merges": []}}
+
+
+@pytest.mark.parametrize(
+    ("config", "files", "cause"),
+    [
+        *(({"model_type": x}, {}, f"of type '{x}'") for x in ("roberta", "mpnet", "t5", "gpt2")),
+        ({"position_embedding_type": "relative_key"}, {}, "relative_key positions"),
+        ({"hidden_act": "silu"}, {}, "activation silu"),
+        ({}, {"tokenizer.json": BPE}, "BPE tokenizer"),
+        ({}, {"tokenizer_config.json": {"tokenizer_class": "BertJapaneseTokenizer"}}, "BertJapaneseTokenizer"),
+    ],
+)
+def test_other_architectures_are_refused_without_their_weights(tmp_path, config, files, cause):
+    folder = encoders.write(tmp_path / "other", **config)
+    (folder / "model.safetensors").unlink()
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    with pytest.raises(XLNetError, match=f"{cause}.*These work: .*DistilBERT"):
+        xlnet_tf.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"num_hidden_layers": 1}, "more layers"),
+        ({"num_hidden_layers": 3}, "lacks the weight layer.2"),
+        ({"intermediate_size": 8}, "has shape"),
+        ({"hidden_size": None}, "lacks 'hidden_size'"),
+    ],
+)
+def test_a_config_that_is_not_the_weights_own(tmp_path, monkeypatch, config, cause):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with pytest.raises(XLNetError, match=cause):
+        xlnet_tf.load(encoders.write(tmp_path / "bert", **config))
+
+
+@pytest.mark.parametrize(
+    ("card", "license"),
+    [
+        ("---\r\nlicense: 'cc-by-nc-4.0'\r\n---\r\n", "cc-by-nc-4.0"),
+        ("---\nlicense:\n- apache-2.0\n---\n", "apache-2.0"),
+        ("---\nlicense:\nlanguage: en\n---\n", ""),
+        ("# A model\nlicense: mit\n", ""),
+    ],
+)
+def test_the_licence_is_the_one_in_the_front_matter(tmp_path, card, license):
+    folder = encoders.write(tmp_path / "bert")
+    (folder / "README.md").write_bytes(card.encode())
+    assert open_model(str(folder)).config.source_license == license
+
+
+def test_a_module_that_xlnet_lacks_is_named(tmp_path, capfd):
+    folder = encoders.write(tmp_path / "bert", pooling="max")
+    (folder / "modules.json").write_text('[{"type": "a.b.Pooling"}, {"type": "a.b.Dense"}]')
+    assert open_model(str(folder)).embedding_settings() == {"pooling": "max", "normalize": False}
+    assert "no place for the Dense module" in capfd.readouterr().err

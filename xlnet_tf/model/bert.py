@@ -1,0 +1,63 @@
+"""BERT's encoder, made of XLNet's own layers. It is the teacher when an encoder is converted."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from xlnet_tf.config import XLNetConfig
+from xlnet_tf.model.attention import Attention, Keys
+from xlnet_tf.model.block import FeedForward
+from xlnet_tf.model.masks import View
+from xlnet_tf.model.parts import Layer
+
+
+class BertAttention(Attention):
+    def build(self, _: None) -> None:
+        super().build(None)
+        self.query_bias = self.weight("query_bias", self.config.n_head, self.config.d_head)
+
+    def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
+        return super().scores(q + self.query_bias[:, None], keys, view, biases)
+
+
+class BertBlock(Layer):
+    def build(self, _: None) -> None:
+        self.attention = BertAttention(self.config, dtype=self.dtype_policy, name="rel_attn")
+        self.ff = FeedForward(self.config, dtype=self.dtype_policy, name="ff")
+        # What the value and output biases add. It goes in through the residual, and `query_bias` allows for that.
+        self.constant = self.weight("constant", self.config.d_model)
+
+    def call(self, x: tf.Tensor, *, view: View) -> tuple[tf.Tensor, tf.Tensor]:
+        x, weights = self.attention(x + self.constant, keys=self.attention.keys(x), view=view, seed=None)
+        return self.ff(x, seed=None), weights
+
+
+class Bert(Layer):
+    """It knows order only from `positions`, so it can read tokens where XLNet has them, with `<cls>` last."""
+
+    def __init__(self, config: XLNetConfig, max_length: int, epsilon: float) -> None:
+        self.max_length = max_length
+        self.epsilon = epsilon
+        super().__init__(config, name="bert", dtype="float32")
+
+    def build(self, _: None) -> None:
+        c = self.config
+        self.words = self.weight("words", c.n_token, c.d_model)
+        self.positions = self.weight("positions", self.max_length, c.d_model)
+        self.token_types = self.weight("token_types", 2, c.d_model)
+        self.norm = self.layer_norm(self.epsilon)
+        self.blocks = [BertBlock(c, dtype=self.dtype_policy, name=f"layer_{n}") for n in range(c.n_layer)]
+
+    def call(
+        self, ids: tf.Tensor, *, positions: tf.Tensor, token_types: tf.Tensor, view: View
+    ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        """From three of [B, L], each layer's output, [B, L, D], and its attention weights, [B, N, L, L]."""
+        lookups = ((self.words, ids), (self.positions, positions), (self.token_types, token_types))
+        h = self.norm(tf.add_n([tf.gather(tf.convert_to_tensor(table.value), rows) for table, rows in lookups]))
+        states = []
+        attentions = []
+        for block in self.blocks:
+            h, weights = block(h, view=view)
+            states.append(h)
+            attentions.append(weights)
+        return states, attentions

@@ -1,0 +1,1 @@
+"""Reading a BERT-family encoder, and mapping its weights to XLNet's."""
