@@ -49,8 +49,8 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     """On small stand-ins for the demo's models."""
     monkeypatch.chdir(tmp_path)
     support.write_csv("reviews.csv", support.reviews(40))
-    # Where the hub would be asked for the released model, a folder of that name is found first.
-    for name in ("xlnet/xlnet-base-cased", "hfl/chinese-xlnet-base"):
+    # Where the hub would be asked for a model, a folder of that name is found first.
+    for name in set(re.findall(r'init_checkpoint="([\w-]+/[\w-]+)"', page.read_text())):
         saving.save(every_task.make("pretraining", config={"n_layer": 1}), name)
     saving.save(every_task.make("pretraining"), "runs/demo/pretrained/model")
     saving.save(classifier := every_task.make("classification"), "runs/demo/classifier/model")

@@ -19,6 +19,12 @@ def test_model_folder_1():
     close(model.predict(["a good day"])["logits"], EXPECTED["logits"], 1e-5)
 
 
+def test_model_folder_1_of_a_converted_encoder():
+    model = xlnet_tf.load(HOME / "converted_v1")
+    assert (model.config.converted_from, model.config.source_license) == ("tiny-bert", "mit")
+    close(model.embed(["A good café, 字"]), read_json(HOME / "converted_v1.json")["embedding"], 1e-5)
+
+
 def test_corpus_1():
     corpus = Corpus(str(HOME / "corpus_v1"))
     assert corpus.tokenizer().decode(corpus.read(0, len(corpus)) >> 1) == " ".join(prose(60).split())

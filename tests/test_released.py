@@ -21,10 +21,8 @@ def test_every_flag_keeps_its_default(command):
 def test_every_call_keeps_its_parameters():
     found = released.calls()
     for name, parameters in RELEASED["calls"].items():
-        expected = [
-            [*x[:2], "None"] if x[0] in DECIDED_LATER or (name, x[0]) == ("Model.export", "xla") else x
-            for x in parameters
-        ]
+        later = {"Model.export": {"xla"}, "Model.embed": DECIDED_LATER}.get(name, ())
+        expected = [[*x[:2], "None"] if x[0] in later else x for x in parameters]
         old = {parameter[0] for parameter in expected}
         assert [x for x in found[name] if x[0] in old] == expected, name
         added = [x for x in found[name] if x[0] not in old]

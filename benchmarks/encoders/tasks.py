@@ -91,15 +91,15 @@ def xquad() -> tuple[Rows, Rows]:
     english = read_paragraphs(DATA / "squad2/dev-v2.0.json")
     trained_on = {paragraph["title"] for paragraph in english}
     german = [x for x in read_paragraphs(DATA / "xquad/xquad.de.json") if x["title"] not in trained_on]
-    return questions(english, 720), questions(german, 850)
+    return questions(english, 620), questions(german, 750)
 
 
 BENCHMARKS = {
     "sst-2": Benchmark("classification", ENGLISH, sst_2, 2000, 2, 1e-4, 128),
-    "mrpc": Benchmark("classification", ENGLISH, mrpc, 1600, 2, 1e-4, 128),
-    "wnut-17": Benchmark("tagging", ENGLISH, wnut_17, 3394, 2, 2e-4, 128),
-    "chnsenticorp": Benchmark("classification", MULTILINGUAL, chnsenticorp, 1000, 1, 7e-5, 128),
-    "xquad": Benchmark("question_answering", MULTILINGUAL, xquad, 1200, 1, 1e-4, 320),
+    "mrpc": Benchmark("classification", ENGLISH, mrpc, 1000, 2, 1e-4, 128),
+    "wnut-17": Benchmark("tagging", ENGLISH, wnut_17, 2000, 2, 2e-4, 128),
+    "chnsenticorp": Benchmark("classification", MULTILINGUAL, chnsenticorp, 800, 1, 7e-5, 128),
+    "xquad": Benchmark("question_answering", MULTILINGUAL, xquad, 800, 1, 1.5e-4, 320),
 }
 
 

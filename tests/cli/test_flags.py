@@ -39,7 +39,8 @@ def test_every_2019_flag_is_accepted(script):
 
 @pytest.mark.parametrize("path", sorted((support.ROOT / "recipes").glob("*.flags")), ids=lambda path: path.stem)
 def test_the_recipes_parse(path):
-    flags = COMMANDS["squad" if path.stem.startswith("squad") else "classify"].parse([f"--flagfile={path}"])
+    command = {"squad_base": "squad", "squad_large": "squad", "converted": "pretrain"}.get(path.stem, "classify")
+    flags = COMMANDS[command].parse([f"--flagfile={path}"])
     assert flags.given.keys() >= {"train_batch_size", "learning_rate", "train_steps", "warmup_steps"}
 
 

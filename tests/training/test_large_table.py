@@ -10,16 +10,16 @@ from xlnet_tf.runs import fine_tuning
 from xlnet_tf.training.optimizer import TABLE
 from xlnet_tf.weights.folder import read_tensors
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
     ("name", "more"),
     [
         ("classification", {}),
-        pytest.param("classification", {"xla": True, "accumulation_steps": 2}, marks=slow),
-        pytest.param("long_documents", {}, marks=slow),
-        pytest.param("completion", {}, marks=slow),
+        ("classification", {"xla": True, "accumulation_steps": 2}),
+        ("long_documents", {}),
+        ("completion", {}),
     ],
 )
 def test_the_weights_are_those_of_a_dense_update(command, tmp_path, monkeypatch, name, more):
@@ -39,7 +39,6 @@ def test_the_weights_are_those_of_a_dense_update(command, tmp_path, monkeypatch,
     assert (len(moments) == len(dense[TABLE])) == (name == "completion")  # whose output layer is the table
 
 
-@slow
 def test_two_devices_and_loss_scaling(tmp_path):
     config = tmp_path / "config.json"
     config.write_text(json.dumps(support.read_json(support.MICRO["model_config_path"]) | {"n_token": 70000}))

@@ -29,7 +29,10 @@ TEXTS = ["The film was very good, and then bad.", "Zoë's café: 中文，a day!
 
 def from_hub(name, *files):
     try:
-        return os.path.dirname([hub.fetch(name, file) for file in ("config.json", *files)][0])
+        home = hub.fetch_config(name)
+        for file in files:
+            hub.fetch(name, file)
+        return home
     except XLNetError as error:
         pytest.skip(str(error))
 

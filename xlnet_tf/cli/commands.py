@@ -73,8 +73,8 @@ COMMANDS = {
     ),
     "classify": Command(
         "fine-tune on labelled texts; evaluate, predict and export.",
-        "COMMAND --init_checkpoint=xlnet/xlnet-base-cased --train_file=reviews.csv \\\n"
-        "    --do_train --do_eval --epochs=3 --model_dir=runs/reviews --export_dir=runs/reviews/export",
+        "COMMAND --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2 --train_file=reviews.csv \\\n"
+        "    --do_train --do_eval --epochs=2 --model_dir=runs/reviews --export_dir=runs/reviews/export",
         "jobs:classify",
         schemas.CLASSIFY,
     ),

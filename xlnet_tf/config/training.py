@@ -21,7 +21,9 @@ class TrainConfig(Settings):
     train_batch_size: int = setting(
         8, "The global batch size, over all devices. `model_size=` changes the default.", least=1
     )
-    learning_rate: float = setting(1e-5, "The peak learning rate. `model_size=` changes the default.", least=0)
+    learning_rate: float = setting(
+        1e-5, "The peak learning rate. `model_size=` or a converted encoder changes the default.", least=0
+    )
     warmup_steps: int = setting(0, "Steps over which the learning rate rises from 0.", least=0)
     decay_method: str = setting(
         "poly",
