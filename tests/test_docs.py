@@ -16,7 +16,7 @@ from xlnet_tf.serving.repository import Servable
 from xlnet_tf.serving.server import Server
 from xlnet_tf.weights import saving
 
-PAGES = [*ROOT.glob("README*.md"), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 CONTRIBUTING = ROOT / "docs/contributing.md"
 OTHER_PROGRAMS_FLAGS = {
     "rest_api_timeout_in_ms",

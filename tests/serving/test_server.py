@@ -57,7 +57,7 @@ def addresses(request, export_dir):
     if not shutil.which(request.param):
         pytest.skip("tensorflow_model_server is not on the PATH")
     ports = free_port(), free_port()
-    process = support.start("serve", export_dir=export_dir, port=ports[0], rest_port=ports[1])
+    process = support.start("serve", export_dir=export_dir, host="0.0.0.0", port=ports[0], rest_port=ports[1])
     try:
         for _ in range(240):
             with contextlib.suppress(XLNetError), Client(f"127.0.0.1:{ports[0]}", retries=0) as client:
@@ -234,16 +234,21 @@ def test_the_query_command(builtin, model, command, tmp_path):
     assert "AVAILABLE" in command("query", "status", server=builtin[0])
 
 
-def test_serve_starts_the_official_server_where_there_is_one(export_dir, command, tmp_path, monkeypatch):
+def test_serve_starts_the_official_server_only_for_every_interface(export_dir, command, tmp_path, monkeypatch):
     (program := tmp_path / "tensorflow_model_server").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
 
     def execv(_, arguments):
         raise XLNetError("would run " + " ".join(arguments))
 
+    def builtin_server(_, __, host, *rest):
+        raise XLNetError(f"would listen on {host}")
+
     monkeypatch.setattr(os, "execv", execv)
+    monkeypatch.setattr("xlnet_tf.cli.serve.Server", builtin_server)
+    assert "would listen on 127.0.0.1" in command("serve", export_dir=export_dir, fails=True)
     assert f"would run {program} --model_name=xlnet --model_base_path={export_dir}" in command(
-        "serve", export_dir=export_dir, fails=True
+        "serve", export_dir=export_dir, host="0.0.0.0", fails=True
     )
     assert "Name the folder above it" in command("serve", export_dir=export_dir / "1", fails=True)
 

@@ -137,7 +137,7 @@ COMMANDS = {
         *declared(inference.GenerateOptions),
     ),
     "serve": Command(
-        "serve an export: with TF Serving where it is installed, or else with a small server for development.",
+        "serve an export: with a small server for development, or on every interface with TF Serving.",
         "COMMAND runs/demo/export",
         "serve:run",
         Schema({"Flags": _SERVE}),

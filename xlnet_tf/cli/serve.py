@@ -17,6 +17,8 @@ from xlnet_tf.serving.server import Server
 
 log = logging.getLogger(__name__)
 
+_EVERY_INTERFACE = ("0.0.0.0", "::", "[::]")
+
 
 def _official_command(program: str, flags: Flags) -> list[str]:
     base = flags.export_dir if files.is_remote(flags.export_dir) else os.path.abspath(flags.export_dir)
@@ -32,12 +34,13 @@ def run(flags: Flags) -> None:
     require(0 < flags.max_request_mb < 2048, "--max_request_mb must be above 0 and below 2048.")
     require_versions(flags.export_dir)
     if not flags.builtin:
-        if program := shutil.which("tensorflow_model_server"):
+        program = shutil.which("tensorflow_model_server")
+        if program and flags.host in _EVERY_INTERFACE:
             command = _official_command(program, flags)
-            log.warning("TF Serving listens on every interface, whatever --host says. --builtin keeps to --host.")
             log.info(f"Starting {shlex.join(command)}")
             os.execv(program, command)
-        log.info("tensorflow_model_server is not on the PATH, so this is the built-in server, meant for development.")
+        reason = "listens on every interface, which takes --host=0.0.0.0" if program else "is not on the PATH"
+        log.info(f"tensorflow_model_server {reason}, so this is the built-in server, meant for development.")
     limit = int(flags.max_request_mb * 2**20)
     with Server(flags.export_dir, flags.model_name, flags.host, flags.port, flags.rest_port, limit) as server:
         stopped = threading.Event()

@@ -77,7 +77,7 @@ class ServerOptions(Settings):
     model_name: str = setting("xlnet", "The name that the model is served under.")
     port: int = setting(8500, "The gRPC port.")
     rest_port: int = setting(8501, "The REST port.")
-    host: str = setting("127.0.0.1", "The address that the built-in server listens on.")
+    host: str = setting("127.0.0.1", "The address to listen on. 0.0.0.0 is all, with TF Serving if it is installed.")
     max_request_mb: float = setting(4.0, "The largest request that the built-in server takes.")
 
 
