@@ -69,9 +69,14 @@ class Tagging(Classification):
         return {word: n for n, word in reversed(list(enumerate(encoded.word_ids()))) if word is not None}
 
     def loss(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> tuple[torch.Tensor, int]:
+        """As in our tagger, a word's later pieces are taught to be inside its entity."""
         first = self._first_tokens(encoded)
-        tags = [self.labels.index(row["tags"][word]) for word in first]
-        return -output.logits[n].log_softmax(-1)[list(first.values()), tags].sum(), len(first)
+        tags = {
+            token: row["tags"][word] if token == first[word] else row["tags"][word].replace("B-", "I-")
+            for token, word in enumerate(encoded.word_ids())
+            if word is not None
+        }
+        return -output.logits[n].log_softmax(-1)[list(tags), [*map(self.labels.index, tags.values())]].sum(), len(tags)
 
     def answer(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> Any:
         first = self._first_tokens(encoded)

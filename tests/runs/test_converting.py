@@ -87,6 +87,18 @@ def test_the_folder_records_its_source(encoder, command, tmp_path):
     )
 
 
+def test_the_cache_holds_an_ordinary_model_folder(encoder, converted):
+    [entry] = entries(converted[1])
+    assert "converted, not pretrained" in (entry / "README.md").read_text()
+    assert read_json(entry / "config.json")["task"]["pooling"] == "cls"
+
+
+def test_a_cache_that_cannot_be_written_is_named(encoder, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(encoder / "config.json"))
+    with pytest.raises(XLNetError, match="Set XDG_CACHE_HOME"):
+        xlnet_tf.load(encoder)
+
+
 def test_it_cannot_predict_words_yet(encoder):
     model = xlnet_tf.load(encoder)
     for attempt in (lambda: model.fill("a <mask>"), lambda: model.score(TEXTS), lambda: model.generate(TEXTS)):
@@ -178,6 +190,7 @@ def test_every_task_takes_it(encoder, command, tmp_path, name):
         flags["export_dir"] = tmp_path / "export"
     command(script, **flags, init_checkpoint=encoder, train_steps=2, model_dir=tmp_path / "run")
     assert read_json(tmp_path / "run/eval_results.json")
+    assert read_json(tmp_path / "run/model/config.json")["task"].get("pooling") == {"contrastive": "cls"}.get(name)
     assert "converted, not pretrained" in (tmp_path / "run/model/README.md").read_text()
 
 

@@ -1,6 +1,7 @@
 """Reading a BERT-family encoder, and the algebra that maps it to XLNet."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests import encoders
 from tests.encoders import PIECES
 from tests.support import close
 from xlnet_tf import XLNetError
+from xlnet_tf.config.tasks import PoolingSettings
 from xlnet_tf.runs.adapting import unadapted
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert import mapping
@@ -54,6 +56,8 @@ BPE = {"model": {"vocab": {"a": 0}, "merges": []}}
         *(({"model_type": x}, {}, f"of type '{x}'") for x in ("roberta", "mpnet", "t5", "gpt2")),
         ({"position_embedding_type": "relative_key"}, {}, "relative_key positions"),
         ({"hidden_act": "silu"}, {}, "activation silu"),
+        ({"tokenizer_class": "BertJapaneseTokenizer"}, {}, "BertJapaneseTokenizer"),
+        ({}, {"tokenizer_config.json": {"word_tokenizer_type": "mecab"}}, "mecab"),
         ({}, {"tokenizer.json": BPE}, "BPE tokenizer"),
         ({}, {"tokenizer_config.json": {"tokenizer_class": "BertJapaneseTokenizer"}}, "BertJapaneseTokenizer"),
     ],
@@ -97,8 +101,13 @@ def test_the_licence_is_the_one_in_the_front_matter(tmp_path, card, license):
     assert open_model(str(folder)).config.source_license == license
 
 
+def test_a_zip_of_an_early_upload_with_no_model_type(tmp_path):
+    folder = encoders.write(tmp_path / "bert", model_type=None, type_vocab_size=2)
+    assert open_model(shutil.make_archive(tmp_path / "early", "zip", folder)).config.converted_from == "early.zip"
+
+
 def test_a_module_that_xlnet_lacks_is_named(tmp_path, capfd):
     folder = encoders.write(tmp_path / "bert", pooling="max")
     (folder / "modules.json").write_text('[{"type": "a.b.Pooling"}, {"type": "a.b.Dense"}]')
-    assert open_model(str(folder)).embedding_settings() == {"pooling": "max", "normalize": False}
+    assert open_model(str(folder)).pooling == PoolingSettings(pooling="max", normalize=False)
     assert "no place for the Dense module" in capfd.readouterr().err

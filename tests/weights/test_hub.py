@@ -23,7 +23,7 @@ time.sleep = lambda seconds: None  # the client waits between its tries
 def attempt(name):
     try:
         if "bert" in name:
-            return open_model(name).embedding_settings()
+            return vars(open_model(name).pooling)
         return xlnet_tf.load(name).predict(["the film was good", "a bad day"])["logits"].tolist()
     except xlnet_tf.XLNetError as error:
         return str(error)
@@ -70,9 +70,11 @@ def test_hub_names_and_each_cause_of_failure(tmp_path):
         encoders.write(home / name, pooling="cls")
     encoders.write(home / "owner/mpnet", model_type="mpnet")
     (encoders.write(home / "bpe/bert") / "tokenizer.json").write_text('{"model": {"merges": []}}')
+    (home / "owner/adapter").mkdir()
     statuses = {"owner/limited": 429, "owner/down": 503, "owner/denied": 403, "busy/bert/modules.json": 503}
     causes = {
         "owner/other": "has no such model",
+        "owner/adapter": "has no config.json",
         "owner/limited": "limits the rate of your requests",
         "owner/down": "HTTP 503",
         "owner/denied": "refuses it",

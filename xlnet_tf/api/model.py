@@ -15,7 +15,7 @@ from xlnet_tf.config.fields import declared
 from xlnet_tf.config.inference import EmbedOptions, FillOptions, GenerateOptions, Sampling, ScoreOptions
 from xlnet_tf.config.jobs import JobOptions
 from xlnet_tf.config.schemas import Schema
-from xlnet_tf.config.tasks import EncoderSettings
+from xlnet_tf.config.tasks import PoolingSettings
 from xlnet_tf.data.readers.memory import as_input, is_table, row_index
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.data.readers.records import Wanted
@@ -199,7 +199,7 @@ class Model:
 
         By default the vector is the mean, and is not normalized. A sentence-transformers model brings its own choices.
         """
-        own = from_mapping(EncoderSettings, vars(self._task.settings))
+        own = from_mapping(PoolingSettings, vars(self._task.settings))
         pooling = own.pooling if pooling is None else pooling
         normalize = own.normalize if normalize is None else normalize
         vectors = self._tool(Embedder, layer, self._on_gpu).sentences(self._texts(texts), pooling)

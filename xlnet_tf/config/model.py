@@ -55,6 +55,10 @@ class XLNetConfig(Settings):
         return dataclasses.replace(SIZES[size].config, **changes)
 
 
+def provenance(config: XLNetConfig) -> dict[str, Any]:
+    return {"converted_from": config.converted_from, "source_license": config.source_license}
+
+
 class Size(NamedTuple):
     """A preset, with the settings that suit it when it starts from random weights."""
 

@@ -11,11 +11,16 @@ SUMMARY_TYPES = ("last", "first", "mean", "attn")
 
 
 @dataclass(frozen=True, kw_only=True)
-class EncoderSettings(Settings):
-    max_seq_length: int = setting(512, least=5, most=MAX_LENGTH)
-    # How a text becomes one vector. A sentence-transformers model brings its own.
+class PoolingSettings(Settings):
+    """How `embed` makes one vector of a text. A sentence-transformers model brings its own."""
+
     pooling: str = setting("mean", choices=POOLINGS)
     normalize: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings(PoolingSettings):
+    max_seq_length: int = setting(512, least=5, most=MAX_LENGTH)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +115,7 @@ class CompletionSettings(TextSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContrastiveSettings(TextSettings):
+class ContrastiveSettings(TextSettings, PoolingSettings):
     temperature: float = setting(0.05, "Contrastive: the temperature of the loss.")
     min_score: float | None = setting(None, "Contrastive: train on the pairs with this score or more.")
 

@@ -18,7 +18,9 @@ class FeedForward(Layer):
         inner_seed, output_seed = split(seed, 2)
         inner = self.expand(x)
         inner = tf.nn.gelu(inner, approximate=True) if self.config.ff_activation == "gelu" else tf.nn.relu(inner)
-        output = self.contract(dropout(inner, self.config.dropout, inner_seed))
+        # BERT has no dropout here, and weights that come from it lean on single units, so they bear it badly.
+        inner_rate = 0.0 if self.config.converted_from else self.config.dropout
+        output = self.contract(dropout(inner, inner_rate, inner_seed))
         return self.norm(x + dropout(output, self.config.dropout, output_seed))
 
 

@@ -80,7 +80,7 @@ def _as_source(encoder: BertEncoder, config: XLNetConfig, tokenizer: Tokenizer, 
         origin=encoder.origin,
         config=config,
         tensors={name: value.view for name, value in weights.items()},
-        task={"name": Adaptation.name, "max_seq_length": encoder.max_length},
+        task={"name": Adaptation.name, "max_seq_length": encoder.max_length, **vars(encoder.pooling)},
         vocabulary=tokenizer.proto,
         text=tokenizer.settings,
     )

@@ -1,5 +1,6 @@
 """Opening the model that a run starts from. A BERT-family encoder is converted once, and kept in the user's cache."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -9,8 +10,9 @@ import filelock
 from xlnet_tf import files
 from xlnet_tf.config import TextOptions
 from xlnet_tf.config.jobs import ConversionOptions
+from xlnet_tf.config.model import provenance
 from xlnet_tf.display import Display
-from xlnet_tf.errors import XLNetError, listing
+from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.runs import adapting
 from xlnet_tf.training import cluster
 from xlnet_tf.training.devices import Devices
@@ -33,6 +35,7 @@ def _store(source: Source, path: str) -> None:
     weights = {name: read() for name, read in source.tensors.items()}
     with files.publishing(path) as staged:
         folder.write_folder(staged, source.config, source.tokenizer(), source.task, weights)
+        folder.write_card(staged, source.config, source.task["name"])
 
 
 def _acquired(path: str, origin: str, display: Display) -> filelock.AcquireReturnProxy:
@@ -51,7 +54,12 @@ def _cached(encoder: BertEncoder, display: Display) -> Source:
     path = os.path.join(home, key)
     if source := _stored(path):  # with no lock, so that a cache may be read-only
         return source
-    os.makedirs(home, exist_ok=True)
+    with contextlib.suppress(OSError):
+        os.makedirs(home, exist_ok=True)
+    require(
+        os.access(home, os.W_OK),
+        f"{home} cannot be written, so {encoder.origin} cannot be kept there. Set XDG_CACHE_HOME to another folder.",
+    )
     with _acquired(path, encoder.origin, display):
         if source := _stored(path):
             return source
@@ -79,7 +87,6 @@ def convert(
     text: TextOptions | None = None,
 ) -> Source:
     """With `options` that are not the defaults, the cache is neither read nor written."""
-    embedding = encoder.embedding_settings()
     if options and options != ConversionOptions():
         display.say(f"Converting {encoder.origin} to an XLNet, which takes some minutes on a CPU.")
         source = adapting.adapt(encoder, options, text or TextOptions(), display)
@@ -93,8 +100,5 @@ def convert(
     if heads := [name for name in encoder.heads() if name != "pooler"]:
         log.info(f"Only the encoder of {encoder.origin} is converted, without its head ({listing(heads)}).")
     # The same weights may have been converted under another name, with another card or pooling.
-    recorded = encoder.config
-    config = dataclasses.replace(
-        source.config, converted_from=recorded.converted_from, source_license=recorded.source_license
-    )
-    return dataclasses.replace(source, origin=encoder.origin, config=config, task=source.task | embedding)
+    config = dataclasses.replace(source.config, **provenance(encoder.config))
+    return dataclasses.replace(source, origin=encoder.origin, config=config, task=source.task | vars(encoder.pooling))

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 from xlnet_tf.config import from_mapping
+from xlnet_tf.config.tasks import PoolingSettings
 from xlnet_tf.data.readers import form_tasks, named_tasks
 from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import are_among, label_key, shared_labels
@@ -163,7 +164,8 @@ def choose_settings(
     if job.checkpoint:
         fixed = read_progress(job.checkpoint).fixed
         from_data |= {name: fixed.get(name, value) for name, value in cls.earlier_settings.items()}
-    settings: Any = from_mapping(cls.Settings, {**spec.values, **kept, **spec.given, **from_data})
+    pooling = dataclasses.asdict(from_mapping(PoolingSettings, job.source.task if job.source else {}))
+    settings: Any = from_mapping(cls.Settings, {**spec.values, **pooling, **kept, **spec.given, **from_data})
     if spec.job.do_train:
         _say_what_changes(job, cls, stored, settings)
     return settings

@@ -15,6 +15,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from xlnet_tf import files
 from xlnet_tf.config import ExportConfig
+from xlnet_tf.config.model import provenance
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.hardware import on_host
 from xlnet_tf.serving import deployment, protocol
@@ -141,7 +142,7 @@ def _description(task: Task, config: ExportConfig) -> dict[str, Any]:
         "labels": settings.pop("labels", ()),
         "settings": settings,
         "tokenizer": tokenizer.settings if tokenizer else {},
-    } | (saving.provenance(task) if task.config.converted_from else {})
+    } | (provenance(task.config) if task.config.converted_from else {})
 
 
 def load_tokens(folder: str, config: ExportConfig) -> Runner:
@@ -221,7 +222,7 @@ def export(task: Task, export_dir: str, config: ExportConfig) -> str:
         raise
     example = sample_inputs(task, task.inputs() if config.takes_text else TOKENS, rows=1)
     example = {name: protocol.readable(value).tolist() for name, value in example.items()}
-    deployment.write(export_dir, version, saving.describe(task) | saving.provenance(task), functions, example, config)
+    deployment.write(export_dir, version, saving.describe(task) | provenance(task.config), functions, example, config)
     size = sum(
         files.gfile.stat(os.path.join(home, x)).length for home, _, names in files.gfile.walk(path) for x in names
     )

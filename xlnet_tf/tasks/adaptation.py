@@ -55,7 +55,7 @@ class Adaptation(Encoder):
         if not name.endswith("/r/kernel"):
             return factor
         # The slow sinusoids are nearly alike, so their steps add up. They get smaller ones.
-        return factor * np.tile(np.float32(frequencies(self.config)) ** 0.25, 2)[:, None, None]
+        return factor * np.tile(np.array(frequencies(self.config), np.float32) ** 0.25, 2)[:, None, None]
 
     def _read_both(self, batch: Batch) -> tuple[XLNetOutput, list[tf.Tensor], list[tf.Tensor]]:
         """The student's output, and the teacher's states and attention weights."""

@@ -12,8 +12,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from xlnet_tf import files
+from xlnet_tf import files, templating
 from xlnet_tf.config import XLNetConfig, from_mapping
+from xlnet_tf.config.model import provenance
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.model import lora
 from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
@@ -62,6 +63,13 @@ def write_folder(
         text = {**tokenizer.settings, "vocabulary_checksum": vocabulary_checksum(tokenizer)}
     description = {"format_version": FORMAT_VERSION, "model": dataclasses.asdict(config), "tokenizer": text}
     files.write_json(os.path.join(folder, CONFIG), description | {"task": task})
+
+
+def write_card(folder: str, config: XLNetConfig, task: str) -> None:
+    if config.converted_from:
+        files.write_text(
+            os.path.join(folder, CARD), templating.render("model_card.md", task=task, **provenance(config))
+        )
 
 
 def update_task(folder: str, **settings: Any) -> None:

@@ -26,7 +26,8 @@ def is_name(location: str) -> bool:
 def _status(error: BaseException) -> int | None:
     """The hub's HTTP status, if it answered. The client wraps some answers in an error about its cache."""
     responses = (getattr(x, "response", None) for x in (error, error.__cause__))
-    return next((response.status_code for response in responses if response is not None), None)
+    in_words = re.search(r"HTTP status \w+ error \((\d+)", str(error))  # from the client's native downloader
+    return next((x.status_code for x in responses if x is not None), int(in_words[1]) if in_words else None)
 
 
 def _cause(error: Exception) -> str:
@@ -39,6 +40,8 @@ def _cause(error: Exception) -> str:
         return f"it cannot be stored in {home}: {fault}. Mend that, or set HF_HOME to another folder."
     if isinstance(error, huggingface_hub.errors.GatedRepoError):
         return "it is gated on the Hugging Face hub. Accept its terms there, and set HF_TOKEN."
+    if isinstance(error, huggingface_hub.errors.RemoteEntryNotFoundError):
+        return f"it has no {CONFIG} on the Hugging Face hub."
     if status in (401, 404):
         return "the Hugging Face hub has no such model. Check the name; for a private or gated model, set HF_TOKEN."
     if status == 429:

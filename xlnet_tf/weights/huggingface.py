@@ -12,6 +12,8 @@ import numpy as np
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
+from xlnet_tf.config.model import provenance
+from xlnet_tf.config.tasks import PoolingSettings
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
 from xlnet_tf.weights import folder, hub, hub_tokenizer, torch_file
@@ -21,8 +23,7 @@ from xlnet_tf.weights.source import Reader, Source
 log = logging.getLogger(__name__)
 
 TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
-_PROVENANCE_KEYS = ["converted_from", "source_license"]
-_EMBEDDING_KEYS = ["pooling", "normalize"]
+_POOLING_KEYS = [field.name for field in dataclasses.fields(PoolingSettings)]
 _SHARED_KEYS = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "attn_type", "same_length", "clamp_len", "dropout"]
 _ARCHITECTURES = {
     "classification": "XLNetForSequenceClassification",
@@ -76,7 +77,7 @@ def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
         "dropatt": values.get("dropout"),
         "init_std": values.get("initializer_range"),
     }
-    ours |= {key: values.get(key) for key in _PROVENANCE_KEYS}
+    ours |= {key: values.get(key) for key in provenance(large)}
     try:
         ours["d_head"] = values.get("d_head", ours["d_model"] // ours["n_head"])
         return from_mapping(XLNetConfig, ours), values  # transformers never ties the biases
@@ -91,7 +92,7 @@ def _task(values: dict[str, Any], tensors: dict[str, Reader]) -> dict[str, Any]:
     if last is None:
         if "lm_loss.bias" in tensors:
             return {"name": "pretraining"}
-        return {"name": "encoder"} | {key: values[key] for key in _EMBEDDING_KEYS if key in values}
+        return {"name": "encoder"} | {key: values[key] for key in _POOLING_KEYS if key in values}
     count = len(last())
     labels = [str(values.get("id2label", {}).get(str(n), f"LABEL_{n}")) for n in range(count)]
     named = {"label_count": count} if labels == [f"LABEL_{n}" for n in range(count)] else {"labels": labels}
@@ -195,8 +196,8 @@ def write_folder(
     }
     values |= {key: task[key] for key in ("summary_type", "start_n_top", "end_n_top") if key in task}
     if config.converted_from:
-        values |= {key: getattr(config, key) for key in _PROVENANCE_KEYS}
-        values |= {key: task[key] for key in _EMBEDDING_KEYS if key in task}
+        values |= provenance(config)
+        values |= {key: task[key] for key in _POOLING_KEYS if key in task}
     if "logits/bias" in weights:
         values |= {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
         values["problem_type"] = _PROBLEMS.get(task["name"])

@@ -1,5 +1,6 @@
 """Opening a model wherever and however it is stored."""
 
+import dataclasses
 import os
 import re
 import shutil
@@ -87,6 +88,8 @@ def _open(location: str, config_path: str | None, head: str | None) -> Source | 
             return _open(os.path.dirname(location) or ".", config_path, head)
         source = _open(_unzip(location), config_path, head)
         source.origin = location
+        if isinstance(source, BertEncoder):
+            source.config = dataclasses.replace(source.config, converted_from=os.path.basename(location))
         return source
     require(hub.is_name(location), f"{location}: no such file, folder or checkpoint.")
     home = hub.fetch_config(location)

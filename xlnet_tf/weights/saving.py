@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf import files, templating
+from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.data.readers.labels import shared_labels
 from xlnet_tf.errors import listing, require
@@ -40,10 +40,6 @@ class Saveable(Protocol):
 
 def describe(task: Saveable) -> dict[str, Any]:
     return {"name": task.name, **dataclasses.asdict(task.settings), "trained_on": task.trained_on}
-
-
-def provenance(task: Saveable) -> dict[str, str]:
-    return {"converted_from": task.config.converted_from, "source_license": task.config.source_license}
 
 
 def snapshot(variable: tf.Variable) -> np.ndarray:
@@ -90,9 +86,7 @@ def save(task: Saveable, path: str | os.PathLike, format: str = "native", *, kee
     require(not wrong, f"The model was not saved, since some weights are not finite: {listing(wrong, 3)}.")
     with files.publishing(path, last=folder.CONFIG) as staged:
         writer(staged, task.config, task.optional_tokenizer, describe(task), weights)
-        if task.config.converted_from:
-            card = templating.render("model_card.md", task=task.name, **provenance(task))
-            files.write_text(os.path.join(staged, folder.CARD), card)
+        folder.write_card(staged, task.config, task.name)
         if keep_replaced and files.list_folder(path) and _checksums(path) != _checksums(staged):
             _set_aside(path)
 

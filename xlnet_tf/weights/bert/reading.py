@@ -11,6 +11,7 @@ import numpy as np
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.config.inference import POOLINGS
+from xlnet_tf.config.tasks import PoolingSettings
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.weights import hub, huggingface
 from xlnet_tf.weights.bert import vocabulary
@@ -51,7 +52,8 @@ _RENAMES = {
 
 def is_encoder(folder: str, origin: str) -> bool:
     """Whether a Hugging Face folder holds an encoder, or an XLNet. Any other architecture is refused."""
-    kind = files.read_json_if_any(os.path.join(folder, hub.CONFIG)).get("model_type") or "xlnet"
+    values = files.read_json_if_any(os.path.join(folder, hub.CONFIG))
+    kind = values.get("model_type") or ("bert" if "type_vocab_size" in values else "xlnet")  # early uploads do not say
     require(
         kind in ("xlnet", *_MODEL_TYPES),
         f"{origin} is a model of type {kind!r}, which cannot become an XLNet. {WHAT_WORKS}",
@@ -88,11 +90,13 @@ class BertEncoder:
         values = {_DISTILBERT_KEYS.get(key, key): value for key, value in given.items() if value is not None}
         self._refuse_variants(values)
         self.epsilon: float = values.get("layer_norm_eps", 1e-12)
-        self.first_position: int = values.get("pad_token_id", 1) + 1 if values["model_type"] == "xlm-roberta" else 0
+        is_roberta = values.get("model_type") == "xlm-roberta"
+        self.first_position: int = values.get("pad_token_id", 1) + 1 if is_roberta else 0
         self.max_length: int = min(values.get("max_position_embeddings", 512) - self.first_position, 512)
         self.config = self._config(values, name)
         lower_case = bool(self._json(_SENTENCE_SETTINGS).get("do_lower_case"))
-        self.vocabulary = VocabularyFiles(folder, origin, lower_case)
+        self.vocabulary = VocabularyFiles(folder, origin, lower_case, values.get("tokenizer_class"))
+        self.pooling = self._pooling()
         self._tensors: dict[str, Reader] | None = None
 
     def _json(self, name: str) -> dict[str, Any]:
@@ -136,11 +140,11 @@ class BertEncoder:
         stated = front_matter and re.search(r"""^license:[\s\-\["']*(\w[\w.+-]*)(?!\S*:)""", front_matter[1], re.M)
         return stated[1] if stated else ""
 
-    def embedding_settings(self) -> dict[str, Any]:
+    def _pooling(self) -> PoolingSettings:
         """How a sentence-transformers model makes one vector of a text."""
         path = os.path.join(self.folder, _MODULES)
         if not files.gfile.exists(path):
-            return {}
+            return PoolingSettings()
         modules = re.findall(r'"type"\s*:\s*"[\w.]*?(\w+)"', files.read_bytes(path).decode(errors="replace"))
         pooling = self._json(_POOLING)
         modes = [re.sub("^pooling_mode_|_tokens?$", "", key) for key, value in pooling.items() if value is True]
@@ -151,7 +155,7 @@ class BertEncoder:
             lost.append(f"{mode} pooling")
         if lost:
             log.warning(f"XLNet has no place for the {listing(lost)} of {self.origin}, so `embed` gives other vectors.")
-        return {"pooling": mode if mode in POOLINGS else "mean", "normalize": "Normalize" in modules}
+        return PoolingSettings(pooling=mode if mode in POOLINGS else "mean", normalize="Normalize" in modules)
 
     def checksum(self) -> str:
         """Of the files that decide the converted weights and vocabulary."""
@@ -160,7 +164,7 @@ class BertEncoder:
         total = hashlib.sha256()
         for path in filter(files.gfile.exists, [*paths, self.vocabulary.path, huggingface.weights_path(self.folder)]):
             with files.open_binary(path) as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[arg-type]
+                total.update(hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
         return total.hexdigest()
 
     @property

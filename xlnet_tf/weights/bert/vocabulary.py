@@ -32,14 +32,18 @@ class Vocabulary(NamedTuple):
 class VocabularyFiles:
     """Checks them at once, so that an encoder can be refused before its weights are downloaded."""
 
-    def __init__(self, folder: str, origin: str, lower_case: bool = False) -> None:
-        """`lower_case` is for a sentence-transformers model that lower-cases text ahead of its tokenizer."""
+    def __init__(self, folder: str, origin: str, lower_case: bool = False, tokenizer_class: str | None = None) -> None:
+        """`lower_case` is for a sentence-transformers model that lower-cases text ahead of its tokenizer.
+
+        `tokenizer_class` is the one in config.json, if any.
+        """
         self.origin = origin
         self.lower_case = lower_case
         paths = [os.path.join(folder, name) for name in FILES]
         self.path = next(filter(files.gfile.exists, paths), "")
         require(self.path, f"{origin} has no vocabulary that can be converted ({listing(FILES)}). {WHAT_WORKS}")
         self.settings = files.read_json_if_any(os.path.join(folder, "tokenizer_config.json"))
+        self.tokenizer_class = self.settings.get("tokenizer_class") or tokenizer_class or "BertTokenizer"
         self.description = files.read_json_if_any(paths[0])
         self.is_wordpiece = self._is_wordpiece()
         self.pieces = self._pieces()
@@ -50,12 +54,13 @@ class VocabularyFiles:
         return XLNetError(f"{self.origin} has {tokenizer}, which has no SentencePiece form. {WHAT_WORKS}")
 
     def _is_wordpiece(self) -> bool:
+        if splitter := self.settings.get("word_tokenizer_type"):
+            raise self._refusal(f"the word splitter {splitter}")
         if self.path.endswith(".model"):
             return False
         if self.path.endswith(".txt"):
-            kind = self.settings.get("tokenizer_class") or "BertTokenizer"
-            if kind.removesuffix("Fast").removesuffix("Tokenizer") not in _BERT_TOKENIZERS:
-                raise self._refusal(f"a {kind}")
+            if self.tokenizer_class.removesuffix("Fast").removesuffix("Tokenizer") not in _BERT_TOKENIZERS:
+                raise self._refusal(f"a {self.tokenizer_class}")
             return True
         model = self.description.get("model") or {}
         steps = set(hub_tokenizer.normalizers(self.description))
