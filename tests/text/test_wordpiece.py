@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests import encoders
 from tests.encoders import PIECES
+from xlnet_tf.text import blanks
 from xlnet_tf.text.tokenizer import as_strings
 from xlnet_tf.weights.bert.vocabulary import VocabularyFiles
 
@@ -50,6 +51,21 @@ def test_berts_clean_up_and_the_offsets(uncased, text, pieces, spans):
     ids, starts, ends = (x.to_list()[1] for x in uncased.tokenize_with_offsets(as_strings(["a\0\0 b,", text, ""])))
     assert [PIECES[n] for n in ids] == pieces.split()
     assert [text[start:end] for start, end in zip(starts, ends, strict=True)] == spans.split(" ")
+
+
+@given(
+    st.lists(
+        st.sampled_from(["<eop>", " ", "▁", "▁a", "⁇", "\0", "\U000f0000", "a", ","]) | st.characters(codec="utf-8")
+    )
+)
+def test_no_text_moves_the_offsets_of_the_next(uncased, parts):
+    pieces = uncased.tokenize_with_offsets(as_strings(["".join(parts), "playing, good"]))
+    assert (pieces.starts.to_list()[1], pieces.ends.to_list()[1]) == ([0, 4, 7, 9], [4, 7, 8, 13])
+
+
+def test_blanks(uncased):
+    [ids] = blanks.tokenize(uncased, as_strings(["<mask> good <mask>, play<mask>"])).to_list()
+    assert [PIECES[n] for n in ids] == ["[MASK]", "good", "[MASK]", ",", "play", "[MASK]"]
 
 
 def test_a_cased_vocabulary_keeps_case_and_accents(tmp_path):

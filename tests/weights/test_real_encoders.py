@@ -119,7 +119,7 @@ def test_minilm_becomes_a_good_xlnet(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", str(tmp_path)))
     rows = [line.split("\t") for line in (shared / "data/glue/SST-2/train.tsv").read_text().splitlines()[1:]]
     flags = {"train_file": support.write_csv(tmp_path / "a.csv", rows[:2000]), "epochs": 1, "train_batch_size": 16}
-    flags |= {"eval_file": shared / "data/glue/SST-2/dev.tsv", "model_dir": tmp_path / "run"}
+    flags |= {"eval_file": shared / "data/glue/SST-2/dev.tsv", "model_dir": tmp_path / "run", "xla": False}
     at_full_speed = {"XLA_FLAGS": "", "TF_NUM_INTRAOP_THREADS": "0"}
     process = support.start("classify", "do_train", "do_eval", **flags, init_checkpoint=MINI, env=at_full_speed)
     support.finish(process, seconds=1500)

@@ -16,13 +16,11 @@ def tokenize(tokenizer: Tokenizer, texts: tf.Tensor) -> tf.RaggedTensor:
     text after a blank is then split as it would be after a word.
     """
     require("<eop>" in tokenizer.pieces, "Filling blanks needs a vocabulary with XLNet's <eop> symbol.")
-    stand_in, lone_mark = (
-        tokenizer.pieces.index("<eop>"),
-        [n for n, x in enumerate(tokenizer.pieces) if x == WORD_START],
-    )
+    stand_ins = [n for n, x in enumerate(tokenizer.pieces) if x.removeprefix(WORD_START) == "<eop>"]
+    lone_mark = [n for n, x in enumerate(tokenizer.pieces) if x == WORD_START]
     texts = tf.strings.regex_replace(tf.strings.unicode_transcode(layout.clip(texts), "UTF-8", "UTF-8"), "<eop>", " ")
     ids = tokenizer.tokenize(tf.strings.regex_replace(texts, BLANK, "<eop>"))
-    is_blank = tf.equal(ids.values, stand_in)
+    is_blank = tf.reduce_any(tf.equal(ids.values[:, None], stand_ins), axis=1)
     # The piece that fills a blank brings its own word-start mark.
     spare = tf.reduce_any(tf.equal(ids.values[:, None], lone_mark), axis=1) & tf.roll(is_blank, -1, 0)
     return layout.keep_where(ids.with_values(tf.where(is_blank, tokenizer.special.mask, ids.values)), ~spare)

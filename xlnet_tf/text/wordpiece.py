@@ -107,8 +107,8 @@ def as_sentencepiece(wordpieces: Sequence[str], unknown: int, cleaning: Cleaning
         else:
             model.pieces.add(piece=f"{UNUSED_PREFIX}{n}>", type=Piece.UNUSED)
 
+    added = {f"{WORD_START}<eop>": unknown}  # after a space, the longest match would otherwise split that symbol
     # With each letter both at a word's start and inside one, the longest match never meets a dead end.
-    added = {WORD_START: unknown}
     for letter, n in letters.items():
         forms = [WORD_START + letter] if cleaning.stands_alone(letter) else [WORD_START + letter, letter]
         added |= {piece: n for piece in forms if piece not in ids}

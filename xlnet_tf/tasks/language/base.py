@@ -11,7 +11,7 @@ from xlnet_tf.model.backbone import XLNet
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import LanguageModelHead
 from xlnet_tf.model.memory import Memory
-from xlnet_tf.text.tokenizer import UNKNOWN_PIECES, Tokenizer
+from xlnet_tf.text.tokenizer import UNKNOWN_PIECES, WORD_START, Tokenizer
 from xlnet_tf.text.wordpiece import UNUSED_PREFIX
 
 CONTEXT = -1  # the rank of a token that is given
@@ -56,7 +56,14 @@ class LanguageModel(abc.ABC):
     def forbidden_logits(self, *allowed: int) -> np.ndarray:
         """What to add to logits, [V], so that no symbol but the `allowed` is chosen, and no id without a piece."""
         pieces = self.tokenizer.pieces
-        symbols = {*UNKNOWN_PIECES, "<s>", "</s>", "<eop>", *(pieces[n] for n in self.tokenizer.special)}
+        symbols = {
+            *UNKNOWN_PIECES,
+            "<s>",
+            "</s>",
+            "<eop>",
+            f"{WORD_START}<eop>",
+            *(pieces[n] for n in self.tokenizer.special),
+        }
         symbols.update(piece for piece in pieces if piece.startswith(UNUSED_PREFIX))
         forbidden_logits = np.full(self.backbone.config.n_token, -np.inf, np.float32)
         forbidden_logits[[n for n, piece in enumerate(pieces) if piece not in symbols or n in allowed]] = 0
