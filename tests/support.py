@@ -107,9 +107,9 @@ def start(name, *switches, env=None, **flags):
     )
 
 
-def finish(process, status=0, seconds=600):
+def finish(process, status=0):
     try:
-        output, _ = process.communicate(timeout=seconds)
+        output, _ = process.communicate(timeout=600)
     finally:
         process.kill()
     assert process.returncode == status, output

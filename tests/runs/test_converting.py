@@ -16,6 +16,8 @@ from xlnet_tf.serving.formats.standalone import Predictor
 from xlnet_tf.serving.repository import Servable
 from xlnet_tf.weights import folder
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["The film was good.", "a bad day"]
 
 
@@ -61,7 +63,7 @@ def expected_vectors(model, pooling):
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-@pytest.mark.parametrize("pooling", ["cls", pytest.param("max", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("pooling", ["cls", "max"])
 def test_embed_and_the_export_pool_as_the_source_does(encoder, tmp_path, pooling):
     model = xlnet_tf.load(encoders.write(tmp_path / "same-weights", pooling=pooling))
     vectors = model.embed(TEXTS)
@@ -151,7 +153,6 @@ def test_settings_that_would_have_no_effect_are_refused(encoder):
         xlnet_tf.fine_tune({"text": TEXTS, "label": ["a", "b"]}, model_size="tiny", teacher=encoder)
 
 
-@pytest.mark.slow
 def test_a_poor_conversion_is_refused(command, tmp_path):
     encoder = encoders.write(tmp_path / "bert", encoders.random_weights(positions=5))
     (tmp_path / "a.txt").write_text(support.prose(1000))
@@ -161,12 +162,11 @@ def test_a_poor_conversion_is_refused(command, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.slow
 def test_a_classifier_trains_resumes_and_serves_raw_text(encoder, command, tmp_path):
     start = shutil.copytree(encoder, tmp_path / "tiny-bert")
     flags = {"init_checkpoint": start, "train_file": support.write_csv(tmp_path / "a.csv", support.reviews(300))}
     flags |= {"model_dir": tmp_path / "run", "xla": False, "summary_type": "mean"}
-    output = command("classify", "do_train", **flags, train_steps=20)
+    output = command("classify", "do_train", "do_eval", **flags, train_steps=20)
     assert "at rate 0.0001." in output
     assert "Warning" not in output
     shutil.rmtree(start)
@@ -181,7 +181,6 @@ def test_a_classifier_trains_resumes_and_serves_raw_text(encoder, command, tmp_p
     assert read_json(tmp_path / "x/1/assets.extra/model.json")["source_license"] == "mit"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", [x for x in every_task.TRAINABLE if x not in ("pretraining", "classification")])
 def test_every_task_takes_it(encoder, command, tmp_path, name):
     script, flags = every_task.command_line(name, tmp_path)
@@ -194,7 +193,6 @@ def test_every_task_takes_it(encoder, command, tmp_path, name):
     assert "converted, not pretrained" in (tmp_path / "run/model/README.md").read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("form", ["onnx", "litert"])
 def test_the_other_formats_take_it(encoder, tmp_path, form):
     model = xlnet_tf.load(encoder)
@@ -202,7 +200,6 @@ def test_the_other_formats_take_it(encoder, tmp_path, form):
     close([predictor.predict(text)["embedding"] for text in TEXTS], model.embed(TEXTS))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("pooling", ["cls", "max"])
 def test_an_export_pools_a_long_text_as_embed_does(encoder, tmp_path, pooling):
     model = xlnet_tf.load(encoder, pooling=pooling)
@@ -212,7 +209,6 @@ def test_an_export_pools_a_long_text_as_embed_does(encoder, tmp_path, pooling):
     close(served["embedding"], model.embed(texts))
 
 
-@pytest.mark.slow
 def test_pretraining_starts_at_the_unigram_loss(encoder, command, tmp_path):
     text = support.prose(3000)
     (tmp_path / "a.txt").write_text(text)
@@ -225,7 +221,6 @@ def test_pretraining_starts_at_the_unigram_loss(encoder, command, tmp_path):
     assert best.fills[0] in encoders.PIECES
 
 
-@pytest.mark.slow
 def test_two_processes_and_a_kill_convert_once(tmp_path):
     flags = {
         "init_checkpoint": encoders.write(tmp_path / "bert"),
@@ -243,7 +238,6 @@ def test_two_processes_and_a_kill_convert_once(tmp_path):
     assert len(entries(tmp_path)) == 1
 
 
-@pytest.mark.slow
 def test_workers_get_the_chiefs_conversion(encoder, converted, command, tmp_path):
     flags = {"init_checkpoint": encoder, "train_file": support.write_csv(tmp_path / "a.csv", support.reviews(40))}
     flags |= {"train_steps": 3, "log_steps": 1, "dropout": 0, "dropatt": 0, "xla": False, "learning_rate": 0.01}
