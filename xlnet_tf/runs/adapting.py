@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import logging
 import random
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -28,8 +27,6 @@ from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert import mapping
 from xlnet_tf.weights.bert.reading import BertEncoder
 from xlnet_tf.weights.source import Source
-
-log = logging.getLogger(__name__)
 
 RECIPE_VERSION = 1  # a part of the cache's key: raise it with any change to what a conversion gives
 _RATE_AT_WIDTH_384 = 1e-4
@@ -135,11 +132,11 @@ def _train(task: Adaptation, texts: Texts, steps: int, display: Display) -> None
 
 def _check_agreement(task: Adaptation, texts: Texts, origin: str, display: Display) -> None:
     evaluator = Evaluator(task, local_device(), batch_size=8, xla=False)
-    cosines: dict[str, float] = {}
+    rows = []
     for kind, examples in held_out_examples(texts, task.max_length).items():
-        cosines |= {f"{kind}_{name}": x for name, x in task.evaluate(evaluator, examples).items()}
+        cosines = task.evaluate(evaluator, examples)
+        rows.append((_KINDS[kind], cosines["tokens"], cosines["mean"]))
     display.say("Agreement with the encoder on held-out text, as a cosine:")
-    rows = [(title, cosines[f"{kind}_tokens"], cosines[f"{kind}_mean"]) for kind, title in _KINDS.items()]
     display.table(("Texts", "Each token's state, centred", "The mean state"), rows)
     title, worst, _ = min(rows, key=lambda row: row[1])
     require(
