@@ -34,6 +34,7 @@ from xlnet_tf.serving.repository import Servable
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.labelling.classification import Classification
 from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.tasks.supervised import training_batches
 from xlnet_tf.training.devices import connect
 from xlnet_tf.training.loop import Loop, Observer
 
@@ -139,14 +140,14 @@ def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     labels = {"label": np.arange(work.rows, dtype=np.int32) % 2}
     examples = Examples({"input_ids": ids, "segment_ids": ids * 0}, np.full(work.rows, work.length), labels)
     stepper = Stepper(turns, [3 * work.rows * workloads.classifier_flops(work.length)], 1)
-    train(task, task.training_data(examples, work.rows, 0), work, folder, stepper)
+    train(task, training_batches(task, examples, work.rows, 0), work, folder, stepper)
 
 
 def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     """The first steps of a real run, twice: once to compile their shapes, and once to be timed."""
     task = classifier(work, work.length)
     examples = task.prepare(read_split("sst-2", str(workloads.SST_2), "train", labelled=True), True).examples
-    data = task.training_data(examples, work.rows, 0)
+    data = training_batches(task, examples, work.rows, 0)
     first_steps = data.batches
     data.batches = lambda _, rows: (batch for _ in "12" for batch in first_steps(range(work.turns), rows))
     lengths = [batch["length"].tolist() for batch in first_steps(range(work.turns), range(work.rows))]

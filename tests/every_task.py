@@ -11,6 +11,7 @@ from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.tasks.registry import TASKS
+from xlnet_tf.tasks.supervised import training_batches
 
 SETTINGS = {
     "encoder": {"max_seq_length": 48},
@@ -89,7 +90,7 @@ def training_data(name, task, batch_size, count=22, parts=None):
         rows = CorpusRows(text, task.settings, task.tokenizer.special, batch_size, 0)
         return PretrainingData(rows, task.settings, task.tokenizer, task.config.n_token, 0)
     examples = task.prepare(READERS[task.reader](path, TableOptions(), Wanted(labelled=True)), True).examples
-    return task.training_data(examples, batch_size, 0, parts)
+    return training_batches(task, examples, batch_size, 0, parts)
 
 
 def request(task, texts):

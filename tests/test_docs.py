@@ -69,7 +69,11 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_flags_and_links_exist(page):
     text = page.read_text()
-    known = {name for command in COMMANDS.values() for name in command.parse([]).values} | {"help", "flagfile"}
+    known = {name for command in COMMANDS.values() for name in command.parse([]).values} | {
+        "help",
+        "helpfull",
+        "flagfile",
+    }
     flags = set(re.findall(r"(?<![\w-])--([a-z_]+)", text)) - OTHER_PROGRAMS_FLAGS
     assert {flag for flag in flags if not {flag, flag.removeprefix("no")} & known} == set()
 

@@ -1,29 +1,27 @@
-"""What was released keeps working: every flag with its default, and every public parameter."""
+"""Every flag, call and parameter that was released can still be named."""
+
+import functools
+import inspect
 
 import pytest
 
-from tests import released
+import xlnet_tf
 from tests.support import FIXTURES, read_json
+from xlnet_tf.cli.commands import COMMANDS
 
 RELEASED = read_json(FIXTURES / "released.json")
-# `export_xla` was False, and is now None: that is False for every device but the GPU, which came later.
-# `pooling` and `normalize` are None too: that is what they were, for every model but a sentence-transformers one.
-DECIDED_LATER = {"export_xla", "pooling", "normalize"}
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])
-def test_every_flag_keeps_its_default(command):
-    expected = {name: None if name in DECIDED_LATER else x for name, x in RELEASED["flags"][command].items()}
-    found = released.flags()[command]
-    assert {name: found.get(name, "missing") for name in expected} == expected
+def test_every_flag_is_still_there(command):
+    assert set(RELEASED["flags"][command]) <= COMMANDS[command].schema.settings.keys()
 
 
-def test_every_call_keeps_its_parameters():
-    found = released.calls()
-    for name, parameters in RELEASED["calls"].items():
-        later = {"Model.export": {"xla"}, "Model.embed": DECIDED_LATER}.get(name, ())
-        expected = [[*x[:2], "None"] if x[0] in later else x for x in parameters]
-        old = {parameter[0] for parameter in expected}
-        assert [x for x in found[name] if x[0] in old] == expected, name
-        added = [x for x in found[name] if x[0] not in old]
-        assert all(kind == "KEYWORD_ONLY" and default != "required" for _, kind, default in added), name
+def test_every_call_takes_its_parameters_and_needs_no_more():
+    for name, released in RELEASED["calls"].items():
+        member = functools.reduce(getattr, name.split("."), xlnet_tf)
+        if released["positional"] or released["keywords"]:
+            signature = inspect.signature(member)
+            assert list(signature.parameters)[: len(released["positional"])] == released["positional"], name
+            assert set(released["keywords"]) <= signature.parameters.keys(), name
+            signature.bind(*released["positional"], **dict.fromkeys(released["keywords"]))

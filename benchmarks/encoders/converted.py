@@ -28,7 +28,7 @@ def _word_tags(model: xlnet_tf.Model, test: Rows) -> list[list[str]]:
 
 def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed: int) -> list[Any]:
     settings: dict[str, Any] = {"epochs": benchmark.epochs, "learning_rate": benchmark.learning_rate, "seed": seed}
-    settings |= {"max_seq_length": benchmark.max_length, "train_batch_size": BATCH, "adam_epsilon": 1e-8}
+    settings |= {"max_seq_length": benchmark.max_length, "train_batch_size": benchmark.batch, "adam_epsilon": 1e-8}
     settings |= {"task_type": benchmark.task_type, "lr_layer_decay_rate": 1.0, "verbose": False}
     settings["xla"] = False  # these runs are too short to repay compiling
     model = xlnet_tf.fine_tune(training, init_checkpoint=benchmark.encoder, **settings)
@@ -50,8 +50,9 @@ def step_seconds(rounds: int = 4, steps: int = 3) -> dict[int, float]:
     from xlnet_tf.config import TableOptions, TrainConfig
     from xlnet_tf.data.readers.memory import as_input
     from xlnet_tf.data.readers.records import Wanted, read_records
-    from xlnet_tf.runs.fine_tuning import trained_table_rows
+    from xlnet_tf.runs.plan import trained_table_rows
     from xlnet_tf.tasks.labelling.classification import Classification
+    from xlnet_tf.tasks.supervised import training_batches
     from xlnet_tf.training.devices import local_device
     from xlnet_tf.training.step import TrainStep
 
@@ -62,8 +63,10 @@ def step_seconds(rounds: int = 4, steps: int = 3) -> dict[int, float]:
         task = Classification(replace(model.config, n_token=size), model.tokenizer, settings)
         data = task.prepare(records, training=True)
         np.remainder(data.examples.tokens["input_ids"], size, out=data.examples.tokens["input_ids"])
-        batches = list(task.training_data(data.examples, BATCH, 0, None).batches(range(steps), range(BATCH)))
-        step = TrainStep(task, TrainConfig(train_batch_size=BATCH), local_device(), (), trained_table_rows(task, data))
+        batches = list(training_batches(task, data.examples, BATCH, 0, None).batches(range(steps), range(BATCH)))
+        step = TrainStep(
+            task, TrainConfig(train_batch_size=BATCH), local_device(), (), trained_table_rows(task, data.examples)
+        )
         runs[size] = (step, batches, [])
     for _ in range(1 + rounds):  # the first compiles
         for step, batches, seconds in runs.values():

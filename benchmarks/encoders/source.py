@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from benchmarks.controls import descend
-from benchmarks.encoders.tasks import BATCH, Benchmark, Rows
+from benchmarks.encoders.tasks import Benchmark, Rows
 
 transformers.logging.set_verbosity_error()
 _PART = 8  # rows of about one length are read together, so that little is padding
@@ -121,8 +121,8 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
     def losses() -> Iterator[torch.Tensor]:
         for _ in range(benchmark.epochs):
             rows = rng.sample(training, len(training))
-            for start in range(0, len(rows), BATCH):
-                parts = [head.loss(*arguments) for _, arguments in head.read(rows[start : start + BATCH])]
+            for start in range(0, len(rows), benchmark.batch):
+                parts = [head.loss(*arguments) for _, arguments in head.read(rows[start : start + benchmark.batch])]
                 yield sum(total for total, _ in parts) / sum(weight for _, weight in parts)
 
     head.model.train()

@@ -26,6 +26,7 @@ class Benchmark(NamedTuple):
     epochs: int
     learning_rate: float
     max_length: int
+    batch: int = BATCH
 
     def rows(self, seed: int) -> tuple[Rows, Rows]:
         training, test = self.read()
@@ -33,7 +34,7 @@ class Benchmark(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return self.epochs * -(-self.training_rows // BATCH)
+        return self.epochs * -(-self.training_rows // self.batch)
 
 
 def read_tsv(path: Path, **columns: int) -> Rows:
@@ -97,9 +98,9 @@ def xquad() -> tuple[Rows, Rows]:
 BENCHMARKS = {
     "sst-2": Benchmark("classification", ENGLISH, sst_2, 2000, 2, 1e-4, 128),
     "mrpc": Benchmark("classification", ENGLISH, mrpc, 1000, 2, 1e-4, 128),
-    "wnut-17": Benchmark("tagging", ENGLISH, wnut_17, 2000, 2, 2e-4, 128),
+    "wnut-17": Benchmark("tagging", ENGLISH, wnut_17, 2000, 2, 2e-4, 128, batch=8),
     "chnsenticorp": Benchmark("classification", MULTILINGUAL, chnsenticorp, 800, 1, 7e-5, 128),
-    "xquad": Benchmark("question_answering", MULTILINGUAL, xquad, 800, 1, 1.5e-4, 320),
+    "xquad": Benchmark("question_answering", MULTILINGUAL, xquad, 800, 1, 8e-5, 320, batch=4),
 }
 
 

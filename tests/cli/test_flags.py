@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -42,6 +43,16 @@ def test_the_recipes_parse(path):
     command = {"squad_base": "squad", "squad_large": "squad", "converted": "pretrain"}.get(path.stem, "classify")
     flags = COMMANDS[command].parse([f"--flagfile={path}"])
     assert flags.given.keys() >= {"train_batch_size", "learning_rate", "train_steps", "warmup_steps"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_is_short_and_the_full_help_has_every_flag(command, name):
+    def shown(switch):
+        return set(re.findall(r"--(?:\[no\])?(\w+)", command(name, switch))) - {"helpfull", "flagfile"}
+
+    assert set(COMMANDS[name].usual) <= shown("help")
+    assert len(shown("help")) <= 40
+    assert shown("helpfull") >= COMMANDS[name].schema.settings.keys()
 
 
 def test_help_needs_no_tensorflow():

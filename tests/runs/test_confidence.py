@@ -13,6 +13,7 @@ from tests import every_task
 from tests.support import QUICK, close, read_json, reviews, write_csv
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.data.batching import Examples
+from xlnet_tf.tasks.base import with_settings
 from xlnet_tf.tasks.labelling import confidence
 from xlnet_tf.tasks.supervised import Prepared
 
@@ -38,7 +39,8 @@ def test_calibration_finds_the_temperature_that_the_labels_were_drawn_with(name)
     task, data = every_task.make(name), labelled(truth)
     before = task.results(logits, data)
     tuning = task.tune(logits, data, TuningOptions(calibrate=True))
-    after = task.results(logits, data)
+    assert task.results(logits, data) == before
+    after = with_settings(task, tuning.settings).results(logits, data)
     assert tuning.settings["calibration_temperature"] == pytest.approx(2.5, abs=0.1)
     assert before["eval_calibration_error"] > 0.1 > 0.015 > after["eval_calibration_error"]
     assert after["eval_accuracy"] == before["eval_accuracy"]
@@ -67,7 +69,7 @@ def test_binary_measures_are_about_the_positive_label():
     assert (found["eval_f1"], found["eval_recall"]) == (0, 0)
     assert found["eval_roc_auc"] == pytest.approx(15 / 16)
     assert found["eval_average_precision"] == pytest.approx((1 + 2 / 3) / 2)
-    assert "'neg'" in rare.metric_notes()["eval_f1"]
+    assert "'neg'" in rare.metrics(labelled(truth)).notes["eval_f1"]
     with pytest.raises(xlnet_tf.XLNetError, match="positive_label"):
         every_task.make("classification", positive_label="spam")
 
@@ -79,6 +81,7 @@ def test_each_label_gets_a_threshold_of_its_own():
     assert task.results(logits, labelled(truth))["eval_macro_f1"] < 0.3
     tuning = task.tune(logits, labelled(truth), TuningOptions(tune_thresholds=True))
     assert tuning.settings == {"label_thresholds": [-3, 4]}
+    task = with_settings(task, tuning.settings)
     assert task.results(logits, labelled(truth))["eval_macro_f1"] == 1
     assert task.decode(tf.constant([[-2.5, 3.5], [-3.5, 4.5]]))["labels"].numpy().tolist() == [b"neg", b"pos"]
 
@@ -107,7 +110,7 @@ def test_python_the_files_and_the_export_abstain_alike(own_run, command, tmp_pat
 
     files = {"predict_file": path, "export_dir": tmp_path / "export"}
     command("classify", "do_predict", model_dir=run, min_probability=threshold, **files)
-    loaded = xlnet_tf.load(run).predict(texts)
+    loaded = xlnet_tf.load(run, min_probability=threshold).predict(texts)
     served = tf.saved_model.load(tmp_path / "export/1").signatures["serving_default"](text=tf.constant(texts))
     written = list(csv.DictReader((run / "predictions.csv").open()))
     clear = np.abs(probabilities.max(axis=1) - threshold) > 1e-5
@@ -123,7 +126,7 @@ def test_python_the_files_and_the_export_abstain_alike(own_run, command, tmp_pat
     # A later evaluation fits nothing, and a finished run that is repeated keeps what was fitted.
     assert "optimistic" not in command("classify", **own_run)
     stored = read_json(run / "model/config.json")["task"]
-    assert (stored["calibration_temperature"], stored["min_probability"]) == (temperature, threshold)
+    assert (stored["calibration_temperature"], stored["min_probability"]) == (temperature, 0)
 
 
 def test_every_mistake_is_listed_with_its_line_and_the_report_explains_them(own_run, command, tmp_path):

@@ -8,15 +8,16 @@ import pytest
 import xlnet_tf
 from tests.support import QUICK, close, reviews, write_csv
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers.records import Wanted, read_records
-from xlnet_tf.runs import held_out
+from xlnet_tf.data.readers.classes import read_classes
+from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.runs.data import held_out
 
 
 @pytest.fixture
 def grouped(tmp_path):
     rows = [(text, f"c{n % 23}", label) for n, (text, label) in enumerate(reviews(200))]
     options = TableOptions(group_column="who")
-    return read_records(
+    return read_classes(
         str(write_csv(tmp_path / "a.csv", rows, ("said", "who", "mood"))), options, Wanted(True)
     ), options
 
@@ -25,7 +26,7 @@ def grouped(tmp_path):
 def test_a_group_stays_on_one_side(grouped, seed):
     records, options = grouped
     assert records.columns == {"text": "said", "label": "mood"}
-    training, evaluation = held_out.split(records, options, 0.25, seed, records.labels)
+    training, evaluation = held_out.split(records, options, 0.25, seed)
     assert set(training.table.column(1)).isdisjoint(evaluation.table.column(1))
     assert sorted(training.table.lines + evaluation.table.lines) == records.table.lines
     assert abs(len(evaluation) - 50) <= 5
@@ -36,7 +37,7 @@ def test_groups_that_cannot_be_kept_apart_are_reported(grouped, capfd):
     held_out.warn_of_shared_groups(*records.split(range(30)), options)
     assert "30 rows share their who" in capfd.readouterr().err
     with pytest.raises(xlnet_tf.XLNetError, match="all the rows of a label"):
-        held_out.split(records, TableOptions(group_column="mood"), 0.25, 0, records.labels)
+        held_out.split(records, TableOptions(group_column="mood"), 0.25, 0)
 
 
 def test_a_new_label_leaves_the_others_as_they_were(trained):

@@ -30,8 +30,7 @@ def test_the_held_out_rows_are_found_again_in_a_changed_file(own_run, command, t
     config = read_json(run / "model/config.json")
     del config["task"]["trained_on"]["held_out_rows"]  # as the first release stored it
     (run / "model/config.json").write_text(json.dumps(config))
-    assert "does not record which rows" in command("classify", "do_eval", model_dir=run, train_file=path)
-    assert abs(read_json(run / "eval_results.json")["eval_loss"] - results["eval_loss"]) > 1e-7
+    assert "needs an --eval_file" in command("classify", "do_eval", model_dir=run, train_file=path, fails=True)
 
 
 def test_wild_weights_are_never_saved_and_shared_texts_are_counted(own_run, command, tmp_path):

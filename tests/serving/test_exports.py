@@ -23,6 +23,7 @@ from xlnet_tf.data import buckets
 from xlnet_tf.serving import deployment, export
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.serving.repository import WARM_UP, Servable, versions
+from xlnet_tf.tasks.base import reach
 from xlnet_tf.weights import saving
 
 TEXTS = [
@@ -119,7 +120,7 @@ def test_the_contract(name, tmp_path):
 
     # Each weight once, beside the projected positions, and no optimizer.
     stored = sum(np.prod(shape) for _, shape in tf.train.list_variables(f"{path}/variables/variables") if shape)
-    positions = task.config.n_layer * 2 * task.reach * task.config.n_head * task.config.d_head
+    positions = task.config.n_layer * 2 * reach(task) * task.config.n_head * task.config.d_head
     assert stored == sum(np.prod(weight.shape) for weight in task.weights.values()) + positions
 
     records = [

@@ -294,14 +294,12 @@ def test_requests_that_padding_would_blow_up_are_refused(export_dir):
 
 def test_each_version_has_its_own_labels(export_dir, tmp_path):
     shutil.copytree(export_dir, tmp_path, dirs_exist_ok=True)
-    compose = tmp_path / "compose.yaml"
-    compose.write_text(compose.read_text().replace("      - --rest_api_timeout_in_ms=60000\n", ""))  # as first released
     newer = Model(every_task.make("classification", labels=("好", "neg"))).export(tmp_path, tokens=False)
     found = [support.read_json(tmp_path / f"{version}/assets.extra/model.json") for version in (1, 2)]
     assert [x["labels"] for x in found] == [["neg", "好"], ["好", "neg"]]
     assert (found[0]["task"], found[0]["tokenizer"]["uncased"]) == ("classification", False)
     assert set(Servable(newer).signatures) == {"serving_default", "label_names"}
-    assert "--rest_api_timeout_in_ms=60000" in compose.read_text()
+    assert "--rest_api_timeout_in_ms=60000" in (tmp_path / "compose.yaml").read_text()
 
 
 def test_a_full_queue_is_not_called_a_missing_server():

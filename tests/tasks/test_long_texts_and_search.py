@@ -60,15 +60,6 @@ def test_a_tagger_learns_from_and_finds_the_entities_all_through_a_long_text(com
     close(found["scores"][0], [x["score"] for x in listed])
 
 
-def test_a_checkpoint_from_before_the_windows_keeps_its_examples():
-    words = LONG.split()
-    rows = [{"tokens": words, "tags": ["O"] * len(words)}]
-    earlier = every_task.make("tagging", train_on_all_windows=False)
-    first = earlier.tokenizer.encode([LONG])[0][:46]
-    assert prepared(earlier, rows, training=True).examples.tokens["input_ids"].tolist() == [*first, 4, 3]
-    assert len(prepared(earlier, rows).examples) > 10
-
-
 def test_the_best_answers_start_with_the_one_that_predict_gives():
     model = Model(every_task.make("question_answering"))
     asked = {"question": ["was good", "the day"], "context": [LONG[:200], LONG[200:260]]}

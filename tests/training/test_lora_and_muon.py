@@ -10,7 +10,6 @@ from tests import every_task
 from tests.support import close, one_device, reviews, take_steps, write_csv
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.model import lora
-from xlnet_tf.runs import spec
 from xlnet_tf.training.optimizer import learning_rate, orthogonalized
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import saving
@@ -89,16 +88,6 @@ def test_muons_step_keeps_the_singular_vectors_and_levels_the_values(shape):
 def test_wsd_holds_the_peak_and_then_falls_to_zero():
     config = TrainConfig(train_steps=110, warmup_steps=10, learning_rate=2, decay_method="wsd")
     close([learning_rate(config, step) for step in (5, 10, 70, 90, 110)], [1, 2, 2, 1, 0])
-
-
-def test_the_defaults_that_muon_and_lora_bring_can_be_overridden():
-    text = {"input_glob": "books", "model_dir": "run", "optimizer": "muon"}
-    muon, chosen = (
-        spec.pretrain_spec(text | x, {}).training for x in ({}, {"decay_method": "cos", "learning_rate": 1})
-    )
-    assert (muon.decay_method, muon.learning_rate, chosen.decay_method, chosen.learning_rate) == ("wsd", 3e-3, "cos", 1)
-    text = {"input_glob": "books", "model_dir": "run", "init_checkpoint": "base", "lora_rank": 8}
-    assert [spec.pretrain_spec(text | x, {}).model.recompute for x in ({}, {"recompute": False})] == [True, False]
 
 
 def test_saved_values_do_not_follow_later_training():

@@ -11,10 +11,10 @@ import pytest
 from tests import every_task, support
 from tests.support import MICRO, read_jsonl
 from xlnet_tf import files
-from xlnet_tf.training import checkpoints
+from xlnet_tf.runs import run_dir
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder
-from xlnet_tf.weights.model_dir import checkpoint_steps
+from xlnet_tf.weights.model_dir import checkpoint_steps, newest_checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,7 @@ def test_a_stray_index_file_is_named(command, classify):
 
 
 def test_a_second_run_is_locked_out(command, classify):
-    with checkpoints.locked(str(classify["model_dir"])):
+    with run_dir.locked(str(classify["model_dir"])):
         assert "Another run is writing" in command("classify", **classify, fails=True)
 
 
@@ -111,7 +111,7 @@ def test_a_full_disk_and_a_wild_loss_harm_no_checkpoint(command, classify, monke
         assert "The disk is full" in command("classify", **longer, fails=True)
     assert "not finite at step 6" in command("classify", **longer, learning_rate=1e30, fails=True)
     assert sorted(x.name for x in (run / "checkpoints").iterdir()) == ["step-2", "step-4"]
-    assert checkpoints.newest(str(run)).endswith("step-4")
+    assert newest_checkpoint(str(run)).endswith("step-4")
     assert weights(run) == before
 
 

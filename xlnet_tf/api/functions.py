@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from xlnet_tf import display, files, hardware
+from xlnet_tf import display, hardware, runs
 from xlnet_tf.api.model import Model, Path
 from xlnet_tf.config import TextOptions, from_mapping, schemas
 from xlnet_tf.config.jobs import ConversionOptions
@@ -15,16 +15,18 @@ from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.errors import listing, require
-from xlnet_tf.runs import fine_tuning, pretraining, spec
+from xlnet_tf.runs import spec
 from xlnet_tf.runs.converting import convert
-from xlnet_tf.runs.job import Outcome
+from xlnet_tf.runs.execute import Outcome
+from xlnet_tf.runs.run_dir import stored_results
 from xlnet_tf.serving.export import plain_copy
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
+from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.training.history import History
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert.reading import BertEncoder
-from xlnet_tf.weights.model_dir import MODEL, RESULTS
+from xlnet_tf.weights.model_dir import MODEL
 from xlnet_tf.weights.opening import open_model
 from xlnet_tf.weights.source import Source
 
@@ -80,7 +82,7 @@ def load(
     conversion = _CONVERSION.checked({name: settings.pop(name, None) for name in _CONVERSION.settings})
     opened = open_model(location, config_path=config_path, vocabulary_path=vocabulary, head=head)
     opened = _as_xlnet(opened, conversion)
-    if opened.task.get("name") in ("pretraining", "encoder"):
+    if not registry.is_fine_tuned(opened):
         heads = listing(opened.other_heads)
         require(not head, f"{opened.origin} has no head {head!r}. It has: {heads or 'none'}.")
         if heads:
@@ -89,8 +91,7 @@ def load(
     model = Model(registry.restore(opened, settings, {k: x for k, x in cleaning.items() if x is not None}, precision))
     if opened.origin == os.path.join(location, MODEL):
         model.history = History(location).training
-        if files.gfile.exists(results := os.path.join(location, RESULTS)):
-            model.results = files.read_json(results)
+        model.results = stored_results(location)
     return model
 
 
@@ -169,13 +170,13 @@ def fine_tune(
         tables["unlabelled"] = as_input("unlabelled_file", {"text": unlabelled} if is_texts else unlabelled)
     given.setdefault("do_train", True)
     given.setdefault("do_eval", eval is not None or any(given.get(name) for name in _ASK_FOR_EVALUATION))
-    if task_type == spec.QUESTION_ANSWERING:
+    if task_type == QuestionAnswering.name:
         del given["task_type"]
         job = spec.squad_spec(given, tables, models)
     else:
         job = spec.classify_spec(given, tables, models)
     with quiet_tensorflow():
-        return _trained_model(fine_tuning.run(job, display.for_python(verbose)))
+        return _trained_model(runs.run(job, display.for_python(verbose)))
 
 
 def pretrain(
@@ -214,4 +215,4 @@ def pretrain(
                 name = "corpus_dir" if argument == "corpus" and is_prepared(location) else name
                 require(name not in given, f"Give `{argument}` or `{name}=`, not both.")
                 given[name] = location
-        return _trained_model(pretraining.run(spec.pretrain_spec(given, models), display.for_python(verbose)))
+        return _trained_model(runs.run(spec.pretrain_spec(given, models), display.for_python(verbose)))

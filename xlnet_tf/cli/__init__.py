@@ -60,7 +60,7 @@ def execute(arguments: list[str], program: str | None = None) -> None:
     require(name in COMMANDS, f"Unknown command {name!r}. The commands are: {listing(COMMANDS, 20)}.")
     command = COMMANDS[name]
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(rest):
-        return print(command.help(program or f"xlnet-tf {name}"))
+        return print(command.help(program or f"xlnet-tf {name}", full="--helpfull" in rest))
     flags = _parse(command, rest)
     start_tensorflow()
     pkgutil.resolve_name(f"xlnet_tf.cli.{command.function}")(flags)

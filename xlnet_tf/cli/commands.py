@@ -64,12 +64,23 @@ _QUERY = {
     "Server": [*declared(inference.ClientOptions), *declared(inference.ServerOptions, "model_name")],
 }
 
+_USUAL_IN_TRAINING = (
+    *("init_checkpoint", "model_size", "model_dir", "overwrite", "epochs", "train_steps", "train_batch_size"),
+    *("learning_rate", "seed", "precision", "accumulation_steps", "export_dir", "export_format", "export_precision"),
+)
+_USUAL_IN_FINE_TUNING = (
+    *_USUAL_IN_TRAINING,
+    *("do_train", "do_eval", "do_predict", "train_file", "eval_file", "predict_file", "predict_dir"),
+    *("max_seq_length", "keep_best", "lora_rank"),
+)
+
 COMMANDS = {
     "pretrain": Command(
         "pretrain XLNet on raw text, or continue pretraining; export an encoder.",
         "COMMAND --input_glob='books/*.txt' --model_size=mini --model_dir=runs/mini --train_steps=2000",
         "jobs:pretrain",
         schemas.PRETRAIN,
+        usual=(*_USUAL_IN_TRAINING, "input_glob", "corpus_dir", "eval_glob", "vocab_size", "objective", "seq_len"),
     ),
     "classify": Command(
         "fine-tune on labelled texts; evaluate, predict and export.",
@@ -77,6 +88,11 @@ COMMANDS = {
         "    --do_train --do_eval --epochs=2 --model_dir=runs/reviews --export_dir=runs/reviews/export",
         "jobs:classify",
         schemas.CLASSIFY,
+        usual=(
+            *_USUAL_IN_FINE_TUNING,
+            *("text_column", "text_pair_column", "label_column", "group_column", "task_type", "class_weights"),
+            *("calibrate", "find_label_errors"),
+        ),
     ),
     "squad": Command(
         "fine-tune for extractive question answering; predict, score and export.",
@@ -84,6 +100,7 @@ COMMANDS = {
         "    --predict_file=dev-v2.0.json --do_predict --model_dir=runs/squad --export_dir=runs/squad/export",
         "jobs:squad",
         schemas.SQUAD,
+        usual=(*_USUAL_IN_FINE_TUNING, "doc_stride", "null_threshold"),
     ),
     "prepare": Command(
         "train a vocabulary and tokenize a corpus, ahead of pretraining.",

@@ -1,6 +1,7 @@
 """Parsing and showing a command's flags. Each command has its own `FlagValues`, since names repeat."""
 
 import textwrap
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ _DEFINE: dict[type, Any] = {
     int: absl_flags.DEFINE_integer,
     float: absl_flags.DEFINE_float,
     str: absl_flags.DEFINE_string,
+    tuple: absl_flags.DEFINE_string,  # which the schema splits
 }
 
 
@@ -40,6 +42,8 @@ def _described(setting: Setting) -> str:
         head += f"={setting.default}"
     if setting.default is True:
         text += " On by default."
+    if setting.kind is tuple:
+        text += " With commas between."
     if setting.choices:
         text += f" One of: {', '.join(setting.choices)}."
     text = textwrap.fill(text, 110, initial_indent=" " * 32, subsequent_indent=" " * 32)
@@ -53,12 +57,17 @@ class Command:
     function: str  # "module:function", imported only once the flags are known to be good
     schema: Schema
     argument: str = ""  # the flag that a bare argument sets
+    usual: Collection[str] = ()  # the flags that most runs need, where there are too many to show
 
-    def help(self, program: str) -> str:
+    def help(self, program: str, full: bool = False) -> str:
         example = textwrap.indent(self.example.replace("COMMAND", program), "  ")
         lines = [f"{program}: {self.summary}", "", "Example:", example]
+        is_short = self.usual and not full
         for title, settings in self.schema.groups.items():
-            lines += ["", f"{title}:", *map(_described, settings)]
+            if shown := [setting for setting in settings if setting.name in self.usual or not is_short]:
+                lines += ["", f"{title}:", *map(_described, shown)]
+        if is_short:
+            return "\n".join([*lines, "", f"--helpfull lists all {len(self.schema.settings)} flags."])
         if self.schema.retired:
             names = ", ".join(f"--{setting.name}" for setting in self.schema.retired)
             lines += ["", textwrap.fill(f"Accepted from the 2019 scripts, with no effect: {names}.", 110)]
@@ -74,7 +83,7 @@ class Command:
         try:
             rest = values(["", *arguments], known_only=known_only)[1:]
         except absl_flags.UnrecognizedFlagError as error:
-            raise UnknownFlag(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
+            raise UnknownFlag(f"{str(error).rstrip('.?')}. --helpfull lists the flags.") from None
         except absl_flags.Error as error:
             raise XLNetError(str(error)) from None
         if rest and self.argument:

@@ -1,9 +1,11 @@
 """Settings as dataclass fields. The flag and the keyword of each both come from its field."""
 
+import csv
 import dataclasses
+import io
 import math
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,11 +16,47 @@ MAX_LENGTH = 16384  # attention over one row this long already takes a gigabyte 
 
 
 def setting(
-    default: Any, help: str = "", *, choices: Collection[str] = (), least: int | None = None, most: int | None = None
+    default: Any,
+    help: str = "",
+    *,
+    choices: Collection[str] = (),
+    least: int | None = None,
+    most: int | None = None,
+    free: bool = False,
+    tuned_by: str = "",
 ) -> Any:
-    """A field with its checks. One that has `help` can be set by users."""
+    """A field with its checks. One that has `help` can be set by users.
+
+    Training does not read a `free` setting, so a resumed run may change it. Nor does it read one that is fitted on the
+    evaluation rows afterwards, when the setting `tuned_by` asks for that.
+    """
     metadata = {"help": help, "choices": tuple(choices), "least": least, "most": most}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"free": free, "tuned_by": tuned_by})
+
+
+def field_names(settings: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(settings)]
+
+
+def tuned_settings(settings: Any) -> dict[str, str]:
+    """Each with the setting that asks for it to be tuned. They hold only for the weights that they were fitted to."""
+    return {x.name: x.metadata["tuned_by"] for x in dataclasses.fields(settings) if x.metadata.get("tuned_by")}
+
+
+def free_settings(settings: Any) -> list[str]:
+    return [x.name for x in dataclasses.fields(settings) if x.metadata.get("free") or x.metadata.get("tuned_by")]
+
+
+def split_list(text: str) -> list[str]:
+    """A list as a flag spells it: with commas between, and quotes around an item that holds one."""
+    rows = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
+    return [item.strip() for row in rows for item in row]
+
+
+def join_list(items: Iterable[Any]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow(items)
+    return text.getvalue().removesuffix("\r\n")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +104,9 @@ def declared(cls: type, *names: str) -> list[Setting]:
         if help := field.metadata.get("help"):
             kind, *_ = typing.get_args(hints[field.name]) or [hints[field.name]]  # `int | None` is an int
             default = None if field.default == "" else field.default
-            found[field.name] = Setting(field.name, kind, default, help, field.metadata["choices"])
+            found[field.name] = Setting(
+                field.name, typing.get_origin(kind) or kind, default, help, field.metadata["choices"]
+            )
     return [found[name] for name in names or found]
 
 

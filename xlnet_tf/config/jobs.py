@@ -38,10 +38,12 @@ class TuningOptions(Settings):
         most=1,
     )
     tune_thresholds: bool = setting(False, "Multi-label: tune each label's threshold for F1 on the evaluation rows.")
+    retune: bool = False  # tune again what a task tunes unasked, though the model has a value for it
 
     @property
     def requested(self) -> list[str]:
-        return [name for name, value in vars(self).items() if value is not None and value is not False]
+        names = ("calibrate", "target_precision", "tune_thresholds")
+        return [name for name in names if getattr(self, name) is not None and getattr(self, name) is not False]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,15 +75,11 @@ class DataOptions(Settings):
         "classification, regression, multi_label, multiple_choice, tagging, completion or contrastive. "
         "By default classification, unless the data has tags, spans or lists of labels.",
     )
-    is_regression: bool = setting(False, 'The same as `task_type="regression"`.')
-    target_eval_key: str = setting("best_f1", "The metric for `keep_best=True`.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 < self.eval_fraction < 1, "`eval_fraction=` must be between 0 and 1.")
         require(not (self.high_only and self.middle_only), "Give `high_only=True` or `middle_only=True`, not both.")
-        fits = not self.is_regression or self.task_type in (None, "regression")
-        require(fits, f'`is_regression=True` does not go with `task_type="{self.task_type}"`.')
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -92,7 +92,6 @@ class ModelOptions(Settings):
     uncased: bool = setting(False, "Lower-case all text.")
     keep_accents: bool = setting(False, "Do not strip accents.")
     head: str | None = setting(None, "Which of a 2019 checkpoint's heads to take, as in classification_imdb or squad.")
-    cls_scope: str | None = setting(None, "The 2019 name of `head=`.")
     predict_ckpt: str | None = setting(None, "The checkpoint to use, in place of the model in `model_dir=`.")
     model_size: str | None = setting(
         None, "Start from random weights, with a learning rate, warm-up and batch size that suit them.", choices=SIZES
@@ -110,7 +109,6 @@ class ModelOptions(Settings):
     precision: str = setting(
         "float32", "The type of the activations. auto picks the fastest that the device has.", choices=PRECISIONS
     )
-    use_bfloat16: bool = setting(False, 'The same as `precision="mixed_bfloat16"`.')
 
     def __post_init__(self) -> None:
         super().__post_init__()

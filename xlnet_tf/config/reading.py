@@ -21,12 +21,12 @@ class TableOptions(FileOptions):
     sheet: str | None = setting(None, "The sheet of a workbook that has several.")
     text_column: str | None = setting(None, "The texts' column, by name or by number from 1. Detected by default.")
     text_pair_column: str | None = setting(None, "The column of a pair's second text.")
-    label_column: str | None = setting(None, "The labels' column.")
+    label_column: str | None = setting(None, "The labels' column; or a column of 0 and 1 for each label.")
     negative_column: str | None = setting(None, "Contrastive: the column of hard negatives. By default `negative`.")
     group_column: str | None = setting(None, "Rows with the same value here stay on one side of the held-out split.")
-    option_columns: str | None = setting(None, "The options' columns in multiple choice, with commas between.")
-    label_names: str | None = setting(None, "Names for integer labels or tags, in order from 0, with commas between.")
-    skip_labels: str | None = setting(
+    option_columns: tuple[str, ...] | None = setting(None, "The options' columns in multiple choice.")
+    label_names: tuple[str, ...] | None = setting(None, "Names for integer labels or tags, in order from 0.")
+    skip_labels: tuple[str, ...] | None = setting(
         None, "Skip the rows with these labels, or `none`. By default -, -1 and unsup, unless they look like classes."
     )
 

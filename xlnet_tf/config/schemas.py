@@ -3,12 +3,12 @@
 import difflib
 import numbers
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from xlnet_tf.config import tasks
-from xlnet_tf.config.fields import Setting, declared, with_defaults, without_defaults
+from xlnet_tf.config.fields import Setting, declared, join_list, split_list, with_defaults, without_defaults
 from xlnet_tf.config.jobs import (
     ConversionOptions,
     CorpusOptions,
@@ -64,6 +64,10 @@ class Schema:
 
 
 def _converted(setting: Setting, value: Any) -> Any:
+    if setting.kind is tuple:
+        return tuple(
+            map(str, value) if isinstance(value, Iterable) and not isinstance(value, str) else split_list(str(value))
+        )
     if setting.kind is str:
         value = _as_string(setting.name, value)
     accepted, description = _KINDS[setting.kind]
@@ -79,7 +83,7 @@ def _as_string(name: str, value: Any) -> Any:
     if isinstance(value, Mapping):
         return ",".join(f"{key}={item}" for key, item in value.items())
     if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
+        return str(value[0]) if len(value) == 1 else join_list(value)
     return str(value) if isinstance(value, int) and name.endswith(("_column", "_label")) else value
 
 
@@ -109,7 +113,8 @@ _TRAINING = [
 ]
 _DEVICES_AND_EXPORT = {
     "Devices and memory": [
-        *declared(ModelOptions, "precision", "use_bfloat16", "recompute"),
+        *declared(ModelOptions, "precision", "recompute"),
+        Setting("use_bfloat16", bool, False, 'The same as `precision="mixed_bfloat16"`.'),
         *_OF_DEVICES,
         *declared(DeviceConfig),
     ],
@@ -182,7 +187,8 @@ CLASSIFY = Schema(
         ],
         "Public data sets": declared(DataOptions, "task_name", "data_dir", "eval_split", "high_only", "middle_only"),
         "Task": [
-            *declared(DataOptions, "task_type", "is_regression"),
+            *declared(DataOptions, "task_type"),
+            Setting("is_regression", bool, False, 'The same as `task_type="regression"`.'),
             *with_defaults(declared(tasks.ClassificationSettings), pair=None),
             *declared(tasks.ChoiceSettings, "max_qa_length"),
             *declared(tasks.CompletionSettings, "max_completion_length"),
@@ -190,7 +196,11 @@ CLASSIFY = Schema(
         ],
         "Distillation": declared(DataOptions, "teacher", "unlabelled_file"),
         "Confidence and data quality": [*declared(TuningOptions), *declared(DataOptions, "find_label_errors", "folds")],
-        "Model": [*_MODEL, *declared(ModelOptions, "head", "cls_scope")],
+        "Model": [
+            *_MODEL,
+            *declared(ModelOptions, "head"),
+            Setting("cls_scope", str, None, "The 2019 name of `head=`."),
+        ],
         "Training": _TRAINING + _OF_FINE_TUNING,
         **_DEVICES_AND_EXPORT,
     },
@@ -215,7 +225,10 @@ SQUAD = Schema(
             *with_defaults(declared(JobOptions, "predict_batch_size"), predict_batch_size=32),
             *TABLES,
         ],
-        "Task": [*declared(tasks.AnswerSettings), *declared(DataOptions, "target_eval_key")],
+        "Task": [
+            *declared(tasks.AnswerSettings),
+            Setting("target_eval_key", str, "best_f1", "The metric for `keep_best=True`."),
+        ],
         "Model": _MODEL,
         "Training": with_defaults(
             _TRAINING + _OF_FINE_TUNING,

@@ -49,29 +49,32 @@ class LabellingSettings(TextSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfidenceSettings(LabellingSettings):
-    calibration_temperature: float | None = None  # divides the logits before they become probabilities
+    calibration_temperature: float | None = setting(None, tuned_by="calibrate")  # divides the logits
     min_probability: float | None = setting(
-        None, "Below this probability, the output `confident` is false. Stored with the model.", least=0, most=1
+        None, "Below this probability, the output `confident` is false.", least=0, most=1, tuned_by="target_precision"
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class NamedLabelSettings(ConfidenceSettings):
     predict_threshold: float = setting(
-        0.0, "With two classes, how far the second's logit must lead. For multi_label, the lowest logit of a label."
+        0.0,
+        "With two classes, how far the second's logit must lead. For multi_label, the lowest logit of a label.",
+        free=True,
     )
     class_weights: str = setting("", "Weights in the loss: `balanced`, or as in spam=3,ham=1.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class MultiLabelSettings(NamedLabelSettings):
-    label_thresholds: tuple[float, ...] | None = None  # a logit for each label, added to `predict_threshold`
+    # A logit for each label, added to `predict_threshold`.
+    label_thresholds: tuple[float, ...] | None = setting(None, tuned_by="tune_thresholds")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClassificationSettings(NamedLabelSettings):
     positive_label: str = setting(
-        "", "With two classes, the one that precision, recall, F1 and AUC are about. By default the second."
+        "", "With two classes, the one that precision, recall, F1 and AUC are about. By default the second.", free=True
     )
 
     def __post_init__(self) -> None:
@@ -92,7 +95,6 @@ class ChoiceSettings(ConfidenceSettings):
 @dataclass(frozen=True, kw_only=True)
 class TaggingSettings(TextSettings):
     labels: tuple[str, ...] = ()
-    train_on_all_windows: bool = True
     valid_tags_only: bool = False  # decode with Viterbi; set where all the training sequences are valid
 
     def __post_init__(self) -> None:
@@ -129,12 +131,12 @@ class AnswerSettings(Settings):
     max_seq_length: int = setting(512, "Tokens in a window, with the question.", least=8, most=MAX_LENGTH)
     max_query_length: int = setting(64, "The most tokens of a question.", least=1)
     doc_stride: int = setting(128, "Tokens between the starts of windows.", least=1)
-    max_answer_length: int = setting(64, "The most tokens of an answer.", least=1)
-    n_best_size: int = setting(5, "Answers to list for each question.", least=1)
-    start_n_top: int = setting(5, "The beam size for an answer's start.", least=1, most=100)
-    end_n_top: int = setting(5, "The beam size for its end, for each start.", least=1, most=100)
+    max_answer_length: int = setting(64, "The most tokens of an answer.", least=1, free=True)
+    n_best_size: int = setting(5, "Answers to list for each question.", least=1, free=True)
+    start_n_top: int = setting(5, "The beam size for an answer's start.", least=1, most=100, free=True)
+    end_n_top: int = setting(5, "The beam size for its end, for each start.", least=1, most=100, free=True)
     null_threshold: float | None = setting(
-        None, "No answer where the no-answer logit is above this. By default the tuned one."
+        None, "No answer where the no-answer logit is above this. By default the tuned one.", tuned_by="do_eval"
     )
 
     def __post_init__(self) -> None:

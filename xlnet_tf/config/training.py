@@ -164,7 +164,7 @@ class PretrainConfig(Settings):
     seq_len: int = setting(512, "The sequence length. The default depends on `model_size=`.", least=8, most=MAX_LENGTH)
     reuse_len: int = setting(None, "Tokens that each step adds to the memory. By default half of `seq_len=`.", least=0)
     mem_len: int = setting(None, "Tokens of memory; 0 turns it off. By default three quarters of `seq_len=`.", least=0)
-    eval_mem_len: int = setting(None, "Tokens of memory in evaluation.", least=0)
+    eval_mem_len: int = setting(None, "Tokens of memory in evaluation.", least=0, free=True)
     perm_size: int = setting(None, "Permute within blocks of this size. By default each part is one block.", least=1)
     num_predict: int = setting(
         None, "Tokens to predict in each sequence. By default one in six; 15% for masked.", least=1

@@ -1,5 +1,6 @@
 """Tokenized examples, and batches that are a pure function of (seed, step, row)."""
 
+import copy
 import dataclasses
 import math
 import zlib
@@ -18,7 +19,9 @@ _SAMPLED_STEPS, _SAMPLED_SEQUENCES = 200, 20_000  # at most, to choose the shape
 class Data(Protocol):
     """What the loop trains on."""
 
-    varying: tuple[str, ...]  # the arrays whose last axis differs from step to step
+    @property
+    def varying(self) -> tuple[str, ...]:
+        """The arrays whose last axis differs from step to step."""
 
     def identity(self) -> dict[str, Any]:
         """What a resumed run must have in common with the first."""
@@ -122,7 +125,6 @@ class Shuffled:
         self.steps_per_epoch = math.ceil(len(examples) / batch_size)
         self.shapes = [shapes.Shape(batch_size, shapes.round_up(examples.lengths.max()))]
         self.parts, self.packs = 1, False
-        self.varying: tuple[str, ...] = ()
 
     def tightened(self, parts: int, d_model: int, may_pack: bool) -> "Shuffled":
         """In place of one shape, a few that hold less padding. `parts` is the number of micro-batches in a step."""
@@ -130,9 +132,17 @@ class Shuffled:
         steps = min(_SAMPLED_STEPS, 1 + _SAMPLED_SEQUENCES // (self.batch_size * (self.examples.group or 1)))
         sample = np.stack([self._lengths(chosen) for chosen in self._chosen(range(steps))])
         self.shapes, self.packs = shapes.plan(sample, self.examples.lengths.max(), d_model, may_pack)
-        if len(set(self.shapes)) > 1:
-            self.varying = (*self.examples.tokens, "packing")
         return self
+
+    @property
+    def varying(self) -> tuple[str, ...]:
+        return (*self.examples.tokens, "packing") if len(set(self.shapes)) > 1 else ()
+
+    def with_examples(self, examples: Examples) -> "Shuffled":
+        """The same order and shapes, of the same sequences with more fields."""
+        batches = copy.copy(self)
+        batches.examples = examples
+        return batches
 
     def identity(self) -> dict[str, Any]:
         return {"training data": f"{len(self.examples)} examples with checksum {self.examples.checksum():08x}"}

@@ -11,7 +11,7 @@ from xlnet_tf.data.buckets import ACCELERATOR
 from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, padded
 from xlnet_tf.model.memory import Memory
-from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.base import Task, read
 from xlnet_tf.tasks.documents import segment
 from xlnet_tf.text.tokenizer import as_strings
 
@@ -37,7 +37,7 @@ class Embedder:
     def _segment(self, ids: tf.Tensor, count: tf.Tensor, memory: Memory | None, more: bool) -> tuple[tf.Tensor, Memory]:
         mem_len = self.task.max_length if more else 0
         options = {"mems": memory, "mem_len": mem_len, "reuse_len": 0, "return_hidden_states": True}
-        output = self.task.read(segment(self.task.tokenizer.special, ids, count), None, **options)
+        output = read(self.task.backbone, segment(self.task.tokenizer.special, ids, count), None, **options)
         return tf.cast(output.hidden_states[self.layer], tf.float32), output.mems
 
     def _states(self, rows: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:

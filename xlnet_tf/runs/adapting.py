@@ -122,7 +122,8 @@ def _train(task: Adaptation, texts: Texts, steps: int, display: Display) -> None
     # The pieces that the prose lacks must stay in step with those that it has, so only these two rows change.
     special = task.tokenizer.special
     rows = np.array([special.cls, special.sep])
-    loop = Loop(task, AdaptationData(texts, task.max_length), config, local_device(), None, table_rows=rows)
+    data = AdaptationData(texts, task.max_length)
+    loop = Loop(task, data, config, local_device(), None, table_rows=rows, rate_factor=task.rate_factor)
     try:
         with watching(display, 0, steps, "Converting") as loop.observer:
             loop.run()

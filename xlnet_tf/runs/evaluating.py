@@ -16,8 +16,8 @@ from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records, Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.display import Display
-from xlnet_tf.runs.pretraining import held_out_batches
-from xlnet_tf.runs.splits import wanted_by
+from xlnet_tf.runs.data.splits import wanted_by
+from xlnet_tf.runs.data.text import held_out_batches
 from xlnet_tf.serving import export
 from xlnet_tf.serving.formats.common import Runner
 from xlnet_tf.tasks.base import Task
@@ -52,7 +52,7 @@ def score_export(
     display.table(
         ("Measure", "Model", title), [(name, results[name], x) for name, x in found.items() if name in results]
     )
-    metric = task.main_metric(data)
+    metric = task.metrics(data).main
     points = (results[metric] - found[metric]) * (1 if metric in _IN_PERCENT else 100)
     if points > 1:
         log.warning(f"The export loses {points:.1f} points of {metric}. Try a higher `export_precision=`.")
@@ -65,9 +65,7 @@ def local_evaluator(task: Task, batch_size: int) -> Evaluator:
 
 def labelled_rows(task: Supervised, source: Input, options: TableOptions) -> Prepared:
     wanted = wanted_by(vars(task.settings), task.trained_on, options)
-    data = task.prepare(READERS[task.reader](source, options, wanted))
-    task.check_evaluable(data)
-    return data
+    return task.prepare(READERS[task.reader](source, options, wanted))
 
 
 def evaluate_text(task: Pretraining, evaluator: Evaluator, location: str, options: TextOptions) -> dict[str, float]:

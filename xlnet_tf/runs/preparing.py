@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def run(settings: Mapping[str, Any]) -> None:
-    values = schemas.PREPARE.defaults | checked(schemas.PREPARE, settings)
+    values = checked(schemas.PREPARE, settings).values
     options, text = from_mapping(PrepareOptions, values), from_mapping(TextOptions, values)
     require(
         values["input_glob"] and options.save_dir, "Give the text, as `input_glob=`, and a `save_dir=` to write to."

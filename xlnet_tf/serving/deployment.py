@@ -89,7 +89,6 @@ def _write_server_files(export_dir: str, config: ExportConfig) -> None:
     ours = {
         text.encode() for device in XLA_FLAGS for xla in (False, True) for text in _server_files(device, xla).values()
     }
-    ours |= {text.replace(f"      - {REST_TIMEOUT}\n".encode(), b"") for text in ours}  # as the first release wrote it
     for name, text in _server_files(config.export_device, config.compiled or had_xla).items():
         path = os.path.join(export_dir, name)
         if not files.gfile.exists(path) or files.read_bytes(path) in ours:
@@ -113,7 +112,7 @@ def _card(
     arguments = ", ".join(f"{name}=tf.constant({value!r})" for name, value in example.items())
     return templating.render(
         "card.md",
-        purpose="embeddings" if task["name"] in ("pretraining", "encoder") else task["name"],
+        purpose="embeddings" if any("embedding" in x.structured_outputs for x in functions.values()) else task["name"],
         version=version,
         signatures=[(name, shown(inputs(x)), shown(x.structured_outputs)) for name, x in functions.items()],
         labels=json.dumps(task["labels"], ensure_ascii=False) if task.get("labels") else "",

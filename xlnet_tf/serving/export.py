@@ -23,7 +23,7 @@ from xlnet_tf.serving.core import ChunkedCore, clean_tokens
 from xlnet_tf.serving.formats import FORMATS, standalone
 from xlnet_tf.serving.formats.common import Runner, one_pass
 from xlnet_tf.serving.repository import MAX_WIDTH, WARM_UP, Servable, versions
-from xlnet_tf.tasks.base import TOKENS, Core, Signature, Task, Tensors
+from xlnet_tf.tasks.base import TOKENS, Core, Embeds, Signature, Task, Tensors, reach, rebuilt
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.folder import VOCABULARY
 
@@ -37,8 +37,7 @@ _SAMPLES = ["The ferry leaves at dawn.", "", "ZoÃ« <mask> 1,200 pages in 2019, æ
 
 def plain_copy(task: T, dtype: str = "float32") -> T:
     """The same model outside any strategy, under this Keras dtype policy."""
-    copy = type(task)(task.config, task.optional_tokenizer, task.settings, precision=dtype)
-    copy.trained_on = task.trained_on
+    copy = rebuilt(task, dtype)
     saving.copy_weights(copy, task)
     return copy
 
@@ -165,23 +164,30 @@ def _write_converted(task: Task, folder: str, config: ExportConfig) -> dict[str,
     return {"tokens": one_pass(task).get_concrete_function()}
 
 
+def _for_long_documents(task: Task) -> Task:
+    if not isinstance(task, Embeds):
+        raise XLNetError(f"`export_long_documents=True` is for models that embed texts, not for {task.name}.")
+    return task.for_long_documents()
+
+
 def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[str, Any]:
     text = config.takes_text
     task = model if config.export_precision == "float32" else plain_copy(model, config.export_precision)
     if config.export_long_documents:
-        model, task = model.for_long_documents(), task.for_long_documents()
+        model = _for_long_documents(model)
+        task = _for_long_documents(task)
     # Only the backing variables are tracked. With a Keras model in it, an export fails in the C++ loader.
     root = tf.__internal__.tracking.AutoTrackable()
     root.variables = root.trainable_variables = [weight.value for weight in task.weights.values()]
     if text:
         root.tokenizer = task.tokenizer.op
-    if call := task.reusable():
+    if isinstance(task, Embeds):
         root.trainable_variables = [w.value for w in task.backbone.weights if w is not task.backbone.embedding.mask_emb]
         root.regularization_losses = []
-        root.__call__ = tf.function(call, autograph=False)
+        root.__call__ = tf.function(task.reusable(), autograph=False)
         for training in (False, True):
             root.__call__.get_concrete_function(TOKENS, training=training)
-    with task.backbone.stored_positions(task.reach) as root.positions:
+    with task.backbone.stored_positions(reach(task)) as root.positions:
         core = ChunkedCore(task, config.compiled, config.export_device)
         offered = signatures(task, core, config)
         functions = {name: traced(signature) for name, signature in offered.items()}
@@ -199,10 +205,13 @@ def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[s
 def check(task: Task, config: ExportConfig) -> None:
     """Refuses, before any training, an export that could not be written."""
     if config.export_long_documents:
-        task.for_long_documents()
+        _for_long_documents(task)
     if converter := FORMATS.get(form := config.export_format):
         what = "`long_documents=True`" if task.long_documents else f"the task {task.name}"
-        require(task.is_one_pass, f'`export_format="{form}"` does not go with {what}, which needs a loop.')
+        require(
+            task.is_one_pass and not task.long_documents,
+            f'`export_format="{form}"` does not go with {what}, which needs a loop.',
+        )
         converter.require_packages()
 
 

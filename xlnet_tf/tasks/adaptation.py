@@ -44,7 +44,6 @@ class Adaptation(Encoder):
     """A row holds one text or several, each closed by `<cls>`. The teacher is no part of `weights`."""
 
     per_token = ("student", "teacher")
-    packs = False
 
     def __init__(self, config: XLNetConfig, tokenizer: Tokenizer, teacher: Bert) -> None:
         super().__init__(config, tokenizer, EncoderSettings(max_seq_length=teacher.max_length))

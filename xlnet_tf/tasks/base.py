@@ -1,14 +1,15 @@
 """The Task contract: all that the loop, the evaluator and the exporter know of a task."""
 
 import abc
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.config import XLNetConfig
+from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.data.batching import Batch, Data, Examples
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.hardware import on_any_device, on_host
@@ -20,6 +21,7 @@ from xlnet_tf.model.parts import named_weights
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Tokenizer
 
+T = TypeVar("T", bound="Task")
 Tensors = dict[str, tf.Tensor]
 Core = Callable[[Batch], Tensors]  # `Task.outputs`, as the caller chooses to run it
 MAX_PADDED_IDS = 2**24  # in a reply of `tokenize`, which pads every row to the longest
@@ -57,15 +59,24 @@ class Engine(Protocol):
         """`Task.loss` summed over steps: `total`, `weight` and the statistics."""
 
 
+@runtime_checkable
+class Embeds(Protocol):
+    """What more an export can have of a task that makes a vector of each text."""
+
+    def for_long_documents(self) -> "Task":
+        """The same weights, reading whole texts."""
+
+    def reusable(self) -> Callable:
+        """The `__call__` of an export that other TensorFlow programs can train through."""
+
+
 class Task(abc.ABC):
     """A backbone, its heads and its tokenizer, with what they are for."""
 
     name: ClassVar[str]
     Settings: ClassVar[type]  # a frozen dataclass, stored in the model folder
     per_token: ClassVar[tuple[str, ...]] = ()  # the outputs that have the tokens on axis 1
-    packs: ClassVar[bool] = True  # whether the loss reaches the backbone through `read` alone, which allows packing
-    minimized: ClassVar[tuple[str, ...]] = ("eval_loss", "eval_perplexity", "eval_calibration_error")  # best when low
-    free_settings: ClassVar[tuple[str, ...]] = ()  # those that training does not read, so a resumed run may change
+    is_one_pass: ClassVar[bool] = True  # whether `outputs` reads a segment with no loop, as ONNX and LiteRT need
 
     def __init__(
         self,
@@ -75,11 +86,16 @@ class Task(abc.ABC):
         *,
         precision: str = "float32",
         recompute: bool = False,
+        build: bool = True,
     ) -> None:
-        self.config, self.settings, self.optional_tokenizer = config, settings, tokenizer
+        """Without `build` it has no weights, and can only prepare data."""
+        self.config = config
+        self.settings = settings
+        self.optional_tokenizer = tokenizer
         self.trained_on: dict[str, Any] = {}  # notes on the training file, stored with the model
-        self.backbone = XLNet(config, recompute=recompute, dtype=precision)
-        self.heads = self.make_heads(precision)
+        if build:
+            self.backbone = XLNet(config, recompute=recompute, dtype=precision)
+            self.heads = self.make_heads(precision)
 
     # What each task provides
 
@@ -111,26 +127,11 @@ class Task(abc.ABC):
         """Whether `outputs` takes rows of any length, and reads them in segments with memory."""
         return False
 
-    @property
-    def is_one_pass(self) -> bool:
-        """Whether `outputs` has no loop, which ONNX and LiteRT exports need."""
-        return not self.long_documents
-
-    @property
-    def reach(self) -> int:
-        """The longest distance between a token and one that it attends to."""
-        return self.max_length * (2 if self.long_documents else 1)
-
-    def for_long_documents(self) -> "Task":
-        """The same weights, reading whole texts."""
-        raise XLNetError(f"`export_long_documents=True` is for models that embed texts, not for {self.name}.")
-
     def inputs(self) -> dict[str, tf.TensorSpec]:
         return {"text": TEXTS}
 
-    def rate_factor(self, name: str) -> float | np.ndarray:
-        """What multiplies the learning rate of this weight, or of each of its values."""
-        return 1.0
+    def initialize_head(self, data: Any) -> None:  # noqa: B027
+        """Lets the training data set where a fresh head starts."""
 
     def initial_state(self, rows: int) -> Tensors:
         return {}
@@ -156,10 +157,6 @@ class Task(abc.ABC):
             "tokenize": Signature(tokenize, {"text": TEXTS}),
         }
 
-    def reusable(self) -> Callable | None:
-        """The `__call__` of an export that other TensorFlow programs can train through."""
-        return None
-
     # What all tasks share
 
     @property
@@ -173,18 +170,44 @@ class Task(abc.ABC):
         found = {name: w for layer in (self.backbone, *self.heads) for name, w in named_weights(layer).items()}
         return found | {f"xlnet/{name}": w for block in self.backbone.blocks for name, w in lora.weights(block).items()}
 
-    def read(self, batch: Batch, seed: Seed, **options: Any) -> XLNetOutput:
-        """The backbone on a batch of TOKENS. Of a packed batch's output, only `hidden` has the batch's own rows."""
-        ids, segments = batch["input_ids"], batch["segment_ids"]
-        options = {"mem_len": 0, "seed": seed} | options
-        if "packing" not in batch:
-            return self.backbone(ids, segment_ids=segments, padding_mask=padding_mask(batch), **options)
-        packing = Packing(batch["packing"], batch["length"], tf.shape(ids)[1])
-        unpack = packing.unpack
-        if options.get("rows") is not None:
-            options["rows"], unpack = packing.pack_queries(options["rows"]), packing.unpack_queries
-        output = self.backbone(packing.pack(ids), packing.pack(segments), perm_mask=packing.mask(), **options)
-        return output._replace(hidden=unpack(output.hidden))
+
+def rebuilt(task: T, precision: str = "float32", recompute: bool = False) -> T:
+    """The same task, with new weights of its own."""
+    new = type(task)(task.config, task.optional_tokenizer, task.settings, precision=precision, recompute=recompute)
+    new.trained_on = task.trained_on
+    return new
+
+
+def with_settings(task: T, changes: Mapping[str, Any]) -> T:
+    """The same weights under other settings."""
+    new = copy.copy(task)
+    new.settings = from_mapping(task.Settings, vars(task.settings) | dict(changes))
+    return new
+
+
+def reach(task: Task) -> int:
+    """The longest distance between a token and one that it attends to."""
+    return task.max_length * (2 if task.long_documents else 1)
+
+
+def is_minimized(metric: str) -> bool:
+    return metric.endswith(("_loss", "_perplexity", "_error"))
+
+
+def read(backbone: XLNet, batch: Batch, seed: Seed, **options: Any) -> XLNetOutput:
+    """The backbone on a batch of TOKENS. Of a packed batch's output, only `hidden` has the batch's own rows."""
+    ids = batch["input_ids"]
+    segments = batch["segment_ids"]
+    options = {"mem_len": 0, "seed": seed} | options
+    if "packing" not in batch:
+        return backbone(ids, segment_ids=segments, padding_mask=padding_mask(batch), **options)
+    packing = Packing(batch["packing"], batch["length"], tf.shape(ids)[1])
+    unpack = packing.unpack
+    if options.get("rows") is not None:
+        options["rows"] = packing.pack_queries(options["rows"])
+        unpack = packing.unpack_queries
+    output = backbone(packing.pack(ids), packing.pack(segments), perm_mask=packing.mask(), **options)
+    return output._replace(hidden=unpack(output.hidden))
 
 
 def padding_mask(batch: Batch) -> tf.Tensor:

@@ -18,7 +18,7 @@ from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy, flatten_gr
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.labelling.regression import correlations
 from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
 from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,6 @@ def _search(vectors: np.ndarray, records: Records) -> retrieval.Search:
 class Contrastive(Supervised, Encoder):
     name = "contrastive"
     Settings: ClassVar[type] = ContrastiveSettings
-    metric = "eval_spearmanr"
     reader = "pairs"
 
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
@@ -95,14 +94,15 @@ class Contrastive(Supervised, Encoder):
         def encode(inputs: Tensors) -> layout.Row:
             return layout.encode(self.tokenizer, [inputs["text"]], self.max_length, self.settings.keep)
 
-        return Prepared(records, self.tokenized(records, {"text": texts}, encode, len(records.inputs)), scores)
+        limit = f"`max_seq_length={self.max_length}` tokens."
+        return Prepared(records, tokenized(records, {"text": texts}, encode, limit, len(records.inputs)), scores)
 
     def run(self, engine: Engine, data: Prepared) -> np.ndarray:
         """The vectors of each row's texts, [rows, 2 or 3, D]."""
         return engine.outputs(data.examples)["embedding"].reshape(len(data.records), -1, self.config.d_model)
 
-    def main_metric(self, data: Prepared) -> str:
-        return self.metric if _has_scores(data) else "eval_mrr"
+    def metrics(self, data: Prepared) -> Metrics:
+        return Metrics("eval_spearmanr" if _has_scores(data) else "eval_mrr")
 
     def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
         if _has_scores(data):

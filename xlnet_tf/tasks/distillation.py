@@ -1,7 +1,7 @@
 """Learning from a teacher's outputs (Hinton et al. 2015)."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +14,8 @@ _TEACHER_SHARE = 0.5  # of the loss, where there is a label too
 
 
 class Distillable(Supervised):
+    can_be_distilled: ClassVar[bool] = True  # which a subclass with another loss turns off
+
     @abc.abstractmethod
     def teacher_outputs(self, numbers: Any, data: Prepared) -> np.ndarray:
         """As a teacher: its logits for each record or word, in a form that does not depend on its vocabulary."""

@@ -14,7 +14,7 @@ from xlnet_tf.model.dropout import Seed, make_seed
 from xlnet_tf.model.heads import masked_mean
 from xlnet_tf.model.parts import sizes
 from xlnet_tf.tasks import documents
-from xlnet_tf.tasks.base import Core, Engine, Loss, Task, Tensors, padding_mask
+from xlnet_tf.tasks.base import Core, Engine, Loss, Task, Tensors, padding_mask, read
 from xlnet_tf.text import layout
 
 _LOWEST = -1e9
@@ -66,7 +66,7 @@ class Encoder(Task):
         is_max = self.pooling == "max"
 
         def add(pooled: tf.Tensor, part: Batch, exists: tf.Tensor, seed: Seed, **memory: Any) -> tuple:
-            output = self.read(part, seed, **memory)
+            output = read(self.backbone, part, seed, **memory)
             reduced = self._reduced(output.hidden, part, exists)
             return tf.maximum(pooled, reduced) if is_max else pooled + reduced, output.mems
 
@@ -76,7 +76,7 @@ class Encoder(Task):
 
     def pooled_state(self, batch: Batch, seed: Seed) -> tf.Tensor:
         def in_one_pass() -> tf.Tensor:
-            return self._pooled(self.read(batch, seed).hidden, batch)
+            return self._pooled(read(self.backbone, batch, seed).hidden, batch)
 
         if not self.long_documents:
             return in_one_pass()
@@ -103,7 +103,7 @@ class Encoder(Task):
             seed = (
                 make_seed(tf.raw_ops.RandomUniformInt(shape=[1], minval=0, maxval=2**31 - 1)[0]) if training else None
             )
-            hidden = self.read(inputs, seed).hidden
+            hidden = read(self.backbone, inputs, seed).hidden
             return {"hidden": tf.cast(hidden, tf.float32), "embedding": self._embedding(self._pooled(hidden, inputs))}
 
         return call

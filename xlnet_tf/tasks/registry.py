@@ -1,13 +1,14 @@
 """Every task, by the name that a model folder stores."""
 
-import dataclasses
 import pkgutil
 from typing import Any
 
 from xlnet_tf.config import from_mapping
+from xlnet_tf.config.fields import field_names
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.source import Source
 
@@ -26,6 +27,11 @@ _CLASSES = [
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (pkgutil.resolve_name(f"xlnet_tf.tasks.{name}") for name in _CLASSES)
 }
+SUPERVISED: dict[str, type[Supervised]] = {name: task for name, task in TASKS.items() if issubclass(task, Supervised)}
+
+
+def is_fine_tuned(source: Source) -> bool:
+    return source.task.get("name") in SUPERVISED
 
 
 def stored_settings(source: Source) -> dict[str, Any]:
@@ -47,7 +53,7 @@ def restore(
     name = source.task.get("name")
     require(name in TASKS, f"{source.origin} is for the task {name!r}. This release knows: {listing(TASKS, 20)}.")
     cls = TASKS[str(name)]
-    known = [field.name for field in dataclasses.fields(cls.Settings)]
+    known = field_names(cls.Settings)
     unknown = set(changes or ()) - set(known)
     require(not unknown, f"A model for {name} has no setting {listing(unknown)}. It has: {listing(known, 20)}.")
     settings: Any = from_mapping(cls.Settings, stored_settings(source) | (changes or {}))

@@ -4,8 +4,9 @@ import abc
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
@@ -29,6 +30,7 @@ class Prepared(NamedTuple):
     records: Records
     examples: Examples
     extra: Any = None  # whatever else the task needs to read its outputs
+    first_examples: list[int] | None = None  # each record's, where a record makes several
 
 
 class Predictions(NamedTuple):
@@ -42,30 +44,31 @@ class Predictions(NamedTuple):
     columns: dict[str, list[Any]] | None = None  # more for the table, by name
 
 
+class Metrics(NamedTuple):
+    main: str  # what the best checkpoint is best by
+    notes: Mapping[str, str] = MappingProxyType({})  # shown beside the metrics that they are about
+
+
 class Tuning(NamedTuple):
     settings: dict[str, Any]
     notes: dict[str, str]  # on the metrics that it makes optimistic
 
 
+@runtime_checkable
+class Tunable(Protocol):
+    """A task that has settings with `tuned_by`."""
+
+    def tune(self, numbers: Any, data: Prepared, options: TuningOptions) -> Tuning:
+        """The settings that suit these evaluation rows best. One that cannot be tuned is left out."""
+
+
 class Supervised(Task):
     reader: ClassVar[str] = "texts"  # a key of READERS
-    metric: ClassVar[str] = "eval_accuracy"  # what the best checkpoint is best by
-    tuned_settings: ClassVar[tuple[str, ...]] = ()  # those that `tune` chooses
-    tuning_options: ClassVar[tuple[str, ...]] = ()  # the fields of TuningOptions that `tune` reads
+    packs: ClassVar[bool] = True  # whether the loss reaches the backbone through `read` alone, which allows packing
     finds_label_errors: ClassVar[bool] = False  # whether its review says how doubtful each label is
-    earlier_settings: ClassVar[dict[str, Any]] = {}  # how a checkpoint was trained that is older than these settings
+    prediction_files: ClassVar[tuple[str, ...]] = ()  # the JSON files that it writes, in place of the usual tables
 
     # What each task provides
-
-    @classmethod
-    def settings_from(cls, records: Records) -> dict[str, Any]:
-        """What the training data decides."""
-        return {"pair": "text_pair" in records.inputs}
-
-    @classmethod
-    def strata(cls, records: Records) -> list[Any]:
-        """For holding out an evaluation part: rows with equal values are split evenly."""
-        return [0] * len(records)
 
     @abc.abstractmethod
     def prepare(self, records: Records, training: bool = False) -> Prepared: ...
@@ -82,6 +85,22 @@ class Supervised(Task):
 
     # What a task may replace
 
+    @classmethod
+    def settings_from(cls, records: Records) -> dict[str, Any]:
+        """What the training data decides."""
+        return {"pair": "text_pair" in records.inputs}
+
+    @classmethod
+    def continues(cls, stored: dict[str, Any], records: Records) -> bool:
+        """Whether these rows are more of what a model with these settings was trained on."""
+        if found := cls.settings_from(records).get("labels"):
+            known = stored.get("labels", ())
+            return labels.are_among(found, known) or labels.are_among(known, found)
+        return bool(records.columns) and records.columns == stored.get("trained_on", {}).get("columns")
+
+    def metrics(self, data: Prepared) -> Metrics:
+        return Metrics("eval_accuracy")
+
     def review(self, numbers: Any, data: Prepared) -> Review | None:
         """The evaluation in detail, for the report."""
         return None
@@ -91,72 +110,48 @@ class Supervised(Task):
         label = data.records.labels[example] if data.records.labels else ""
         return ", ".join(label) if isinstance(label, list) else str(label)
 
-    def main_metric(self, data: Prepared) -> str:
-        return self.metric
-
-    def metric_notes(self) -> dict[str, str]:
-        return {}
-
-    def tune(self, numbers: Any, data: Prepared, options: TuningOptions) -> Tuning | None:
-        """The settings that suit these evaluation rows best."""
-        return None
-
-    def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
-        """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
-        data = Shuffled(examples, batch_size, seed)
-        return data.tightened(parts, self.config.d_model, self.packs) if parts else data
-
-    def initialize_head(self, data: Prepared) -> None:
-        """Lets the training data set where a fresh head starts."""
-
-    def check_evaluable(self, data: Prepared) -> None:
-        """Refuses, before any training, data that `results` could not score."""
-
-    @classmethod
-    def continues(cls, stored: dict[str, Any], records: Records) -> bool:
-        """Whether these rows are more of what a model with these settings was trained on."""
-        if "labels" in (found := cls.settings_from(records)):
-            known = stored.get("labels", ())
-            return labels.are_among(found["labels"], known) or labels.are_among(known, found["labels"])
-        return bool(records.columns) and records.columns == stored.get("trained_on", {}).get("columns")
-
-    def in_parts(self, data: Prepared) -> Iterable[Prepared]:
-        """Unlabelled data in parts whose outputs are small. `extra` must be None, or have an entry for each record."""
-        outputs_a_row = max(len(getattr(self.settings, "labels", ())), 1) * (self.max_length if self.per_token else 1)
-        size = min(max(_PART_OUTPUTS // outputs_a_row, 1), _PART_ROWS)
-        for start in range(0, len(data.records), size):
-            stop = min(start + size, len(data.records))
-            extra = None if data.extra is None else data.extra[start:stop]
-            examples = data.examples.part(self.first_example(data, start), self.first_example(data, stop))
-            yield Prepared(data.records.select(range(start, stop)), examples, extra)
-
-    def first_example(self, data: Prepared, record: int) -> int:
-        """For a task that makes several examples of one record."""
-        return record
-
-    # What they share
-
     def evaluate(self, engine: Engine, data: Prepared) -> dict[str, float]:
         return self.results(self.run(engine, data), data)
 
-    def tokenized(
-        self, records: Records, columns: dict[str, list[str]], encode: Any, group: int | None = None
-    ) -> Examples:
-        """Runs `encode`, which makes a `layout.Row` of string tensors, over the columns."""
-        specs = dict.fromkeys(columns, tf.TensorSpec([None], tf.string))
-        # Traced here, or TensorFlow would warn of retracing after a few calls. The lambda hides optional arguments.
-        function = tf.function(lambda inputs: encode(inputs), autograph=False).get_concrete_function(specs)
-        rows = (function(chunk) for chunk in chunks(columns))
-        examples = Examples.join([as_examples(row).with_fields(cut=row.truncated.numpy()) for row in rows])
-        self.report_cut(records, int(examples.fields["cut"].reshape(len(records), -1).any(axis=1).sum()))
-        return dataclasses.replace(examples, fields={}, group=group)
 
-    def report_cut(self, records: Records, count: int) -> None:
-        if count:
-            log.info(f"{records.title}: {count:,} of {len(records):,} rows are cut {self.on_cutting()}")
+def training_batches(
+    task: Supervised, examples: Examples, batch_size: int, seed: int, parts: int | None = 1
+) -> Shuffled:
+    """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
+    batches = Shuffled(examples, batch_size, seed)
+    # The loop over a long document's segments stops early, so padding costs it nothing.
+    if parts is None or task.long_documents:
+        return batches
+    return batches.tightened(parts, task.config.d_model, task.packs)
 
-    def on_cutting(self) -> str:
-        return f"to `max_seq_length={self.settings.max_seq_length}` tokens."
+
+def in_parts(task: Supervised, data: Prepared) -> Iterator[Prepared]:
+    """Unlabelled data in parts whose outputs are small. `extra` must be None, or have an entry for each record."""
+    outputs_a_row = max(len(getattr(task.settings, "labels", ())), 1) * (task.max_length if task.per_token else 1)
+    size = min(max(_PART_OUTPUTS // outputs_a_row, 1), _PART_ROWS)
+    bounds = [*data.first_examples, len(data.examples)] if data.first_examples else range(len(data.records) + 1)
+    for start in range(0, len(data.records), size):
+        stop = min(start + size, len(data.records))
+        extra = None if data.extra is None else data.extra[start:stop]
+        yield Prepared(data.records.select(range(start, stop)), data.examples.part(bounds[start], bounds[stop]), extra)
+
+
+def tokenized(
+    records: Records, columns: dict[str, list[str]], encode: Any, limit: str, group: int | None = None
+) -> Examples:
+    """Runs `encode`, which makes a `layout.Row` of string tensors, over the columns. It cuts them to `limit`."""
+    specs = dict.fromkeys(columns, tf.TensorSpec([None], tf.string))
+    # Traced here, or TensorFlow would warn of retracing after a few calls. The lambda hides optional arguments.
+    function = tf.function(lambda inputs: encode(inputs), autograph=False).get_concrete_function(specs)
+    rows = (function(chunk) for chunk in chunks(columns))
+    examples = Examples.join([as_examples(row).with_fields(cut=row.truncated.numpy()) for row in rows])
+    report_cut(records, int(examples.fields["cut"].reshape(len(records), -1).any(axis=1).sum()), limit)
+    return dataclasses.replace(examples, fields={}, group=group)
+
+
+def report_cut(records: Records, count: int, limit: str) -> None:
+    if count:
+        log.info(f"{records.title}: {count:,} of {len(records):,} rows are cut to {limit}")
 
 
 def chunks(columns: dict[str, list[str]]) -> Iterator[Tensors]:

@@ -1,36 +1,22 @@
 """A checkpoint is a model folder, with the optimizer, the carried state and the run's progress added."""
 
-import contextlib
 import dataclasses
 import logging
 import os
-import pathlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import filelock
 import numpy as np
 
 from xlnet_tf import files
 from xlnet_tf.config import from_mapping
-from xlnet_tf.errors import XLNetError, require
-from xlnet_tf.training.history import EVENTS
+from xlnet_tf.errors import listing, require
+from xlnet_tf.tasks.base import is_minimized
 from xlnet_tf.training.optimizer import TABLE
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
-from xlnet_tf.weights.model_dir import (
-    CHECKPOINTS,
-    LABEL_ERRORS,
-    MISTAKES,
-    MODEL,
-    PROGRESS,
-    REPORT,
-    RESULTS,
-    checkpoint_path,
-    checkpoint_steps,
-    damage,
-)
+from xlnet_tf.weights.model_dir import PROGRESS, checkpoint_path, checkpoint_steps
 
 log = logging.getLogger(__name__)
 
@@ -50,41 +36,6 @@ class Progress:
     best_value: float | None = None
     stale: int = 0  # evaluations since the best
     evaluated_on: int | None = None  # the checksum of the rows that chose it
-
-
-@contextlib.contextmanager
-def locked(model_dir: str) -> Iterator[None]:
-    """The system lets go of the lock however the process ends. Object stores have no locks."""
-    if files.is_remote(model_dir):
-        files.gfile.makedirs(model_dir)
-        yield
-        return
-    path = pathlib.Path(model_dir, ".lock").absolute()
-    made = [x for x in (path, *path.parents) if not x.exists()]
-    os.makedirs(model_dir, exist_ok=True)
-    try:
-        lock = filelock.FileLock(path, timeout=0).acquire()
-    except filelock.Timeout:
-        raise XLNetError(
-            f"Another run is writing to {model_dir}. Wait for it, or choose another `model_dir=`."
-        ) from None
-    with lock:
-        for home in (model_dir, os.path.join(model_dir, CHECKPOINTS)):
-            files.remove_partial(home)
-        try:
-            yield
-        except XLNetError:
-            _remove_if_empty(made)  # a run that is refused leaves nothing behind
-            raise
-
-
-def _remove_if_empty(paths: list[pathlib.Path]) -> None:
-    with contextlib.suppress(OSError):
-        for path in paths:
-            if path.is_file():
-                path.unlink()
-            else:
-                path.rmdir()
 
 
 def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:
@@ -131,20 +82,39 @@ def _discard(path: str) -> None:
     files.remove(path)
 
 
-def newest(model_dir: str) -> str | None:
-    """The newest checkpoint that is whole."""
-    steps = checkpoint_steps(model_dir)
-    for step in reversed(steps):
-        path = checkpoint_path(model_dir, step)
-        if not (fault := damage(path)):
-            return path
-        log.warning(f"The checkpoint {path} is damaged ({fault}), so it is skipped.")
-    require(not steps, f"Every checkpoint in {model_dir} is damaged. `overwrite=True` starts again.")
-    return None
+def _migrated(fixed: dict[str, Any]) -> dict[str, Any]:
+    """The settings that an earlier release's checkpoint must keep, as this one would have stored them."""
+    fixed = {"optimizer": "adamw", "lora_rank": 0} | fixed
+    has_all_windows = fixed.pop("train_on_all_windows", "valid_tags_only" in fixed)
+    if fixed.get("task") == "tagging" and not has_all_windows:
+        # It read only each text's first window, so its checksum is not that of today's examples.
+        return {name: value for name, value in fixed.items() if name not in ("training data", "valid_tags_only")}
+    return fixed
 
 
 def read_progress(path: str) -> Progress:
-    return from_mapping(Progress, files.read_versioned(os.path.join(path, PROGRESS), FORMAT_VERSION))
+    progress = from_mapping(Progress, files.read_versioned(os.path.join(path, PROGRESS), FORMAT_VERSION))
+    return dataclasses.replace(progress, fixed=_migrated(progress.fixed))
+
+
+def is_better(metric: str, value: float, best: float | None) -> bool:
+    if best is None:
+        return True
+    return value < best if is_minimized(metric) else value > best
+
+
+def best(paths: Iterable[str], evaluate: Callable[[str], dict[str, float]], metric: str) -> tuple[str, float]:
+    """The checkpoint that scores best, and its score. Of equals, the first."""
+    values = {}
+    for path in paths:
+        values[path] = metric_in(evaluate(path), metric)
+        log.info(f"{path}: {metric} {values[path]:.4f}")
+    return (min if is_minimized(metric) else max)(values.items(), key=lambda item: item[1])
+
+
+def metric_in(results: dict[str, float], metric: str) -> float:
+    require(metric in results, f'`best_metric="{metric}"` is not among this task\'s: {listing(results, 20)}.')
+    return results[metric]
 
 
 def restore_weights(path: str, step: TrainStep) -> None:
@@ -170,12 +140,3 @@ def discard_after(model_dir: str, step: int) -> None:
     for later in checkpoint_steps(model_dir):
         if later > step:
             _discard(checkpoint_path(model_dir, later))
-
-
-def remove_run(model_dir: str) -> None:
-    """Removes an earlier run's model and results, and nothing of the user's. `discard_after` takes its checkpoints."""
-    events = [
-        os.path.join(EVENTS, name) for name in files.list_folder(os.path.join(model_dir, EVENTS)) if "tfevents" in name
-    ]
-    for name in (MODEL, RESULTS, REPORT, MISTAKES, LABEL_ERRORS, *events):
-        files.remove(os.path.join(model_dir, name))

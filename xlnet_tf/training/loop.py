@@ -4,7 +4,6 @@ import dataclasses
 import json
 import logging
 import math
-import os
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,17 +13,19 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import TrainConfig
+from xlnet_tf.config.fields import free_settings
 from xlnet_tf.data.batching import Batch, Data
-from xlnet_tf.errors import XLNetError, counted, listing, require
+from xlnet_tf.errors import XLNetError, counted, require
 from xlnet_tf.model import lora
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.training import checkpoints
 from xlnet_tf.training.checkpoints import Progress
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, History
+from xlnet_tf.training.optimizer import RateFactor
 from xlnet_tf.training.step import StepResult, TrainStep
 from xlnet_tf.weights import folder, saving
-from xlnet_tf.weights.model_dir import MODEL, checkpoint_path, checkpoint_steps, damage
+from xlnet_tf.weights.model_dir import checkpoint_path, checkpoint_steps, damage, step_of, whole_checkpoints
 from xlnet_tf.weights.source import BACKBONE
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,6 @@ log = logging.getLogger(__name__)
 # Far above any trained weight, and low enough that a layer's products stay within float32.
 _LARGEST_BACKBONE_WEIGHT, _LARGEST_HEAD_WEIGHT = 1e4, 1e12
 _FIXED = ("train_batch_size", "seed", "freeze_layers", "best_metric", "optimizer", "lora_rank")
-_IF_NOT_STORED = {"optimizer": "adamw", "lora_rank": 0}  # older checkpoints lack these
 _SCHEDULE = ["train_steps", "learning_rate", "warmup_steps", "decay_method", "min_lr_ratio", "clip"]
 _SCHEDULE += ["weight_decay", "adam_epsilon", "lr_layer_decay_rate", "layer_decay_mode"]
 
@@ -54,17 +54,6 @@ class Interrupted(KeyboardInterrupt):
     """The run was asked to stop, and has saved."""
 
 
-def is_better(task: Task, metric: str, value: float, best: float | None) -> bool:
-    if best is None:
-        return True
-    return value < best if metric in task.minimized else value > best
-
-
-def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
-    changed = [f"{name} was {before[name]}, is {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
-    return "; ".join(change if len(change) < 200 else change.partition(" was ")[0] + " differ" for change in changed)
-
-
 class Loop:
     def __init__(
         self,
@@ -77,55 +66,42 @@ class Loop:
         observer: Observer | None = None,
         history: History | None = None,
         table_rows: np.ndarray | None = None,
+        rate_factor: RateFactor | None = None,
     ) -> None:
-        """With no `model_dir` it writes nothing, and keeps the best weights in memory.
+        """It writes checkpoints and logs. With no `model_dir` it writes nothing, and keeps the best weights in memory.
 
         `table_rows` are the only rows of the embedding table to train. None is all of them.
         """
-        self.task, self.data, self.config, self.devices, self.model_dir = (task, data, config, devices, model_dir)
-        self.evaluate, self.observer = evaluate, observer or Observer()
+        self.task = task
+        self.data = data
+        self.config = config
+        self.devices = devices
+        self.model_dir = model_dir
+        self.evaluate = evaluate
+        self.observer = observer or Observer()
+        self.history = history or History(None)
         if config.lora_rank:
             with devices.strategy.scope():
                 lora.attach(task.backbone, config.lora_rank, config.seed)
-        self.step = TrainStep(task, config, devices, data.varying, table_rows)
+        self.step = TrainStep(task, config, devices, data.varying, table_rows, rate_factor)
         self.progress = Progress(fixed=self._fixed(), schedule={name: getattr(config, name) for name in _SCHEDULE})
-        self.history = history or History(None)
+        self.resumed_from = 0
+        self._saved = 0
         self._best_weights: dict[str, Any] = {}
-        self.resumed_from = self._saved = 0
 
     def _fixed(self) -> dict[str, Any]:
         settings = dataclasses.asdict(self.task.config) | saving.describe(self.task) | self.data.identity()
         settings["task"] = settings.pop("name")
-        settings.pop("trained_on", None)
         if tokenizer := self.task.optional_tokenizer:
             settings["vocabulary"] = f"{len(tokenizer)} pieces with checksum {zlib.crc32(tokenizer.proto):08x}"
             settings |= tokenizer.settings
         settings |= {name: getattr(self.config, name) for name in _FIXED}
         settings["loss scaling"] = self.step.optimizer.scale_loss
-        return json.loads(json.dumps({k: v for k, v in settings.items() if k not in self.task.free_settings}))
+        free = ("trained_on", *free_settings(self.task.settings))
+        return json.loads(json.dumps({name: value for name, value in settings.items() if name not in free}))
 
     def resume(self, checkpoint: str) -> None:
         stored = checkpoints.read_progress(checkpoint)
-        changes = _differences(_IF_NOT_STORED | stored.fixed, self.progress.fixed)
-        require(
-            not changes,
-            f"The settings no longer fit the checkpoint in {self.model_dir}: {changes}. "
-            "Put them back to resume, choose a new `model_dir=`, or start afresh with `overwrite=True`.",
-        )
-        require(
-            stored.step <= self.config.train_steps,
-            f"The checkpoint in {self.model_dir} is at step {stored.step}, past train_steps {self.config.train_steps}. "
-            "Ask for more steps, or choose a new `model_dir=`.",
-        )
-        changes = _differences(stored.schedule, self.progress.schedule)
-        was_finished = stored.step == stored.schedule["train_steps"] == self.config.train_steps
-        require(
-            not (changes and (was_finished or 0 < self.config.patience <= stored.stale)),
-            f"The run in {self.model_dir} is finished, so this would train nothing: {changes}. "
-            "To train afresh, pass `overwrite=True` or choose a new `model_dir=`.",
-        )
-        note = f" The schedule has changed: {changes}." if changes else ""
-        log.info(f"Resuming from step {stored.step:,}.{note}")
         now = self.progress
         self.progress = dataclasses.replace(
             stored, fixed=stored.fixed | now.fixed, schedule=now.schedule, evaluated_on=now.evaluated_on
@@ -133,13 +109,13 @@ class Loop:
         if stored.best_step is not None:
             self._check_best(str(self.model_dir), stored.best_step, stored.evaluated_on in (None, now.evaluated_on))
         checkpoints.restore(checkpoint, self.step)
-        self.resumed_from = self._saved = stored.step
+        self.resumed_from = stored.step
+        self._saved = stored.step
 
     def _check_best(self, model_dir: str, best_step: int, has_same_rows: bool) -> None:
         """Chooses again among the checkpoints if the best one is gone, or was chosen by other rows."""
-        p, best = self.progress, checkpoint_path(model_dir, best_step)
-        steps = [step for step in checkpoint_steps(model_dir) if step <= p.step]
-        if best_step in steps and has_same_rows:
+        best = checkpoint_path(model_dir, best_step)
+        if has_same_rows and best_step in checkpoint_steps(model_dir):
             fault = damage(best, [folder.WEIGHTS])
             require(
                 not fault,
@@ -149,47 +125,50 @@ class Loop:
             return
         log.warning(f"{best} is gone." if has_same_rows else "The evaluation rows have changed.")
         log.info("Choosing the best step again, among the checkpoints.")
-        p.best_step, p.best_value, p.stale = None, None, 0
-        for step in steps:
-            if self.evaluate and not damage(path := checkpoint_path(model_dir, step), [folder.WEIGHTS]):
-                checkpoints.restore_weights(path, self.step)
-                value = self.evaluate()[self.config.best_metric]
-                if is_better(self.task, self.config.best_metric, value, p.best_value):
-                    p.best_step, p.best_value = step, value
 
-    def run(self, evaluate_first: bool = False, overwrite: bool = False) -> None:
-        """Trains to the last step, and leaves the model (the best one, if asked) in the task and in `model/`."""
-        c, p = self.config, self.progress
-        settings = zlib.crc32(json.dumps([p.step, p.fixed, p.schedule]).encode())
+        def evaluate(checkpoint: str) -> dict[str, float]:
+            assert self.evaluate is not None
+            checkpoints.restore_weights(checkpoint, self.step)
+            return self.evaluate()
+
+        best, value = checkpoints.best(list(whole_checkpoints(model_dir))[::-1], evaluate, self.config.best_metric)
+        self.progress = dataclasses.replace(self.progress, best_step=step_of(best), best_value=value, stale=0)
+
+    def run(self, evaluate_first: bool = False, before_writing: Callable[[], None] = lambda: None) -> None:
+        """Trains to the last step, and leaves the weights (the best ones, if asked) in the task.
+
+        `before_writing` is called once nothing can refuse the run any more.
+        """
+        config = self.config
+        progress = self.progress
+        settings = zlib.crc32(json.dumps([progress.step, progress.fixed, progress.schedule]).encode())
         require(
             len(set(self.devices.exchange(settings))) == 1,
             "The workers differ in their settings, data or checkpoints. "
             "They need one command, and one shared model_dir.",
         )
         first = None
-        if self.evaluate and not p.step and (evaluate_first or c.best_metric):
+        if self.evaluate and not progress.step and (evaluate_first or config.best_metric):
             first = self.evaluate()
-            known = not c.best_metric or c.best_metric in first
-            require(known, f'`best_metric="{c.best_metric}"` is not among this task\'s: {listing(first, 20)}.')
-        # Nothing can refuse the run any more, so it may now change `model_dir`.
+            if config.best_metric:
+                checkpoints.metric_in(first, config.best_metric)
         if self.model_dir and self.devices.is_chief:
-            checkpoints.discard_after(self.model_dir, p.step)
-            if overwrite:
-                checkpoints.remove_run(self.model_dir)
-        self.history.resume(p.step)
+            checkpoints.discard_after(self.model_dir, progress.step)
+        before_writing()
+        self.history.resume(progress.step)
         if first and evaluate_first:
             self._record_evaluation(first)
-        if p.step < c.train_steps and not self._out_of_patience():
+        if progress.step < config.train_steps and not self._out_of_patience():
             self._train()
-        if p.best_step is not None:
-            log.info(f"Keeping step {p.best_step:,}, the best by {c.best_metric} ({p.best_value:.4f}).")
+        if progress.best_step is not None:
+            log.info(
+                f"Keeping step {progress.best_step:,}, the best by {config.best_metric} ({progress.best_value:.4f})."
+            )
             if self.model_dir:
-                checkpoints.restore_weights(checkpoint_path(self.model_dir, p.best_step), self.step)
+                checkpoints.restore_weights(checkpoint_path(self.model_dir, progress.best_step), self.step)
             else:
                 saving.assign(self.task, self._best_weights)
         lora.merge(self.task.backbone)
-        if self.model_dir and self.devices.is_chief:
-            saving.save(self.task, os.path.join(self.model_dir, MODEL))
 
     def _calls(self) -> Iterator[list[Batch]]:
         """The batches for each call to the devices. A call ends wherever the loop has something to do."""
@@ -296,7 +275,7 @@ class Loop:
         self._record_evaluation(results)
         if metric := self.config.best_metric:
             p = self.progress
-            if is_better(self.task, metric, results[metric], p.best_value):
+            if checkpoints.is_better(metric, results[metric], p.best_value):
                 p.best_step, p.best_value, p.stale = p.step, results[metric], 0
             else:
                 p.stale += 1

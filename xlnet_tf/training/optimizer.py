@@ -16,6 +16,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.model import lora
 
 TABLE = "xlnet/embedding/table"
+RateFactor = Callable[[str], float | np.ndarray]  # by a weight's name: what multiplies its rate, or each value's
 BETA_1, BETA_2, MUON_MOMENTUM = 0.9, 0.999, 0.95
 _WSD_DECAY_SHARE = 0.4  # of the steps after warm-up, in the warmup-stable-decay schedule
 _GROWTH_STEPS = 2000  # good steps after which the loss scale doubles
@@ -90,7 +91,7 @@ class AdamW:
         model: XLNetConfig,
         config: TrainConfig,
         scale_loss: bool,
-        rate_factor: Callable[[str], float | np.ndarray] = lambda _: 1.0,
+        rate_factor: RateFactor | None = None,
         table_rows: np.ndarray | None = None,
     ) -> None:
         frozen = config.freeze_layers
@@ -101,7 +102,7 @@ class AdamW:
         )
         self.config, self.model, self.scale_loss = config, model, scale_loss
         self.weights = {name: weight.value for name, weight in weights.items() if not _is_frozen(name, model, config)}
-        self.rate_factor = rate_factor
+        self.rate_factor = rate_factor or (lambda _: 1.0)
         self.table_rows = None if table_rows is None else table_rows.astype(np.int64)
 
         shapes = {name: tuple(weight.shape) for name, weight in self.weights.items()}

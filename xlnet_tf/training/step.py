@@ -12,7 +12,7 @@ from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks.base import Task, Tensors
 from xlnet_tf.training.devices import Devices, State
-from xlnet_tf.training.optimizer import TABLE, AdamW
+from xlnet_tf.training.optimizer import TABLE, AdamW, RateFactor
 
 # A larger step is no faster as one program there, and compiling it leaves much more memory in use: 1.8 GB for Base.
 _MOST_WEIGHTS_WHOLE_ON_A_CPU = 30_000_000
@@ -68,6 +68,7 @@ class TrainStep:
         devices: Devices,
         varying: tuple[str, ...] = (),
         table_rows: np.ndarray | None = None,
+        rate_factor: RateFactor | None = None,
     ) -> None:
         parts = micro_batches(config.train_batch_size, config.accumulation_steps, devices)
         self.task, self.config, self.devices, self.varying = task, config, devices, varying
@@ -75,7 +76,7 @@ class TrainStep:
         self.steps_per_call = config.iterations if devices.kind == "TPU" else 1  # at most
         scale_loss = task.backbone.compute_dtype == "float16"
         with devices.strategy.scope():
-            self.optimizer = AdamW(task.weights, task.config, config, scale_loss, task.rate_factor, table_rows)
+            self.optimizer = AdamW(task.weights, task.config, config, scale_loss, rate_factor, table_rows)
         self.state = State(devices, task.initial_state(config.train_batch_size // devices.replicas))
         # On several devices the all-reduce stands between these two, so each is compiled alone.
         if devices.kind == "CPU" and not config.xla:

@@ -72,9 +72,9 @@ def write_card(folder: str, config: XLNetConfig, task: str) -> None:
         )
 
 
-def update_task(folder: str, **settings: Any) -> None:
+def replace_task(folder: str, task: dict[str, Any]) -> None:
     description = files.read_json(path := os.path.join(folder, CONFIG))
-    files.write_json(path, description | {"task": description["task"] | settings})
+    files.write_json(path, description | {"task": task})
 
 
 def is_folder(folder: str) -> bool:

@@ -1,19 +1,28 @@
 """Where a training run keeps its model and its checkpoints."""
 
+import logging
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from xlnet_tf import files
-from xlnet_tf.errors import XLNetError
+from xlnet_tf.errors import XLNetError, require
 
-MODEL, CHECKPOINTS, PROGRESS, RESULTS = "model", "checkpoints", "progress.json", "eval_results.json"
-REPORT, CORPUS, EVAL_CORPUS = "report.html", "corpus", "eval_corpus"
-MISTAKES, LABEL_ERRORS, TEACHER_OUTPUTS = "mistakes.csv", "label_errors.csv", "teacher_outputs.safetensors"
+log = logging.getLogger(__name__)
+
+MODEL = "model"
+CHECKPOINTS = "checkpoints"
+PROGRESS = "progress.json"
 
 
 def checkpoint_path(model_dir: str, step: int) -> str:
     return os.path.join(model_dir, CHECKPOINTS, f"step-{step}")
+
+
+def step_of(checkpoint: str) -> int:
+    """Ours and the 2019 code's both end in it."""
+    ending = checkpoint.rpartition("-")[2]
+    return int(ending) if ending.isdigit() else 0
 
 
 def checkpoint_steps(model_dir: str) -> list[int]:
@@ -33,3 +42,23 @@ def damage(checkpoint: str, names: Collection[str] = ()) -> str | None:
     except (XLNetError, KeyError) as error:
         return str(error).rstrip(".")
     return f"{wrong[0]} has changed since it was written" if wrong else None
+
+
+def whole_checkpoints(model_dir: str) -> Iterator[str]:
+    """Newest first. The others are skipped, with a warning."""
+    for step in reversed(checkpoint_steps(model_dir)):
+        path = checkpoint_path(model_dir, step)
+        if fault := damage(path):
+            log.warning(f"The checkpoint {path} is damaged ({fault}), so it is skipped.")
+        else:
+            yield path
+
+
+def newest_checkpoint(model_dir: str) -> str | None:
+    """The one that a run resumes from, and that is loaded where there is no final model."""
+    newest = next(whole_checkpoints(model_dir), None)
+    require(
+        newest or not checkpoint_steps(model_dir),
+        f"Every checkpoint in {model_dir} is damaged. To train again there, pass `overwrite=True`.",
+    )
+    return newest

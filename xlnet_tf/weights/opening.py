@@ -50,8 +50,8 @@ def open_model(
 
 
 def checkpoints_in(run: str) -> list[str]:
-    """Ours, or else the 2019 code's, oldest first."""
-    return [model_dir.checkpoint_path(run, step) for step in model_dir.checkpoint_steps(run)] or tf1.find_prefixes(run)
+    """Our whole ones, or else the 2019 code's, oldest first."""
+    return list(model_dir.whole_checkpoints(run))[::-1] or tf1.find_prefixes(run)
 
 
 def model_in(run: str) -> str | None:
@@ -59,8 +59,7 @@ def model_in(run: str) -> str | None:
     finished = os.path.join(run, model_dir.MODEL)
     if folder.is_folder(finished):
         return finished
-    found = checkpoints_in(run)
-    return found[-1] if found else None
+    return model_dir.newest_checkpoint(run) or next(reversed(tf1.find_prefixes(run)), None)
 
 
 def _open(location: str, config_path: str | None, head: str | None) -> Source | BertEncoder:

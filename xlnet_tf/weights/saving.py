@@ -104,6 +104,19 @@ def as_source(task: Saveable, origin: str) -> Source:
     )
 
 
+def has_weights_of(task: Saveable, source: Source) -> bool:
+    weights = task.weights
+    if weights.keys() != source.tensors.keys():
+        return False
+    return all(np.array_equal(snapshot(weight.value), source.tensors[name]()) for name, weight in weights.items())
+
+
+def require_output_layer(task: Saveable, source: Source) -> None:
+    """For a model that is used as it is. Without this, its data would first be refused for having unknown labels."""
+    has_one = hasattr(task.settings, "labels")
+    require(not has_one or _has_same_outputs(task, source.task), source.without_head(_OUTPUT_LAYER))
+
+
 def _has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
     """Whether a source was trained for the same task and the same labels, as far as it tells them."""
     labels = getattr(task.settings, "labels", ())

@@ -85,7 +85,7 @@ class Source:
             f"{self.origin} has backbone weights that its config has no place for: {listing(unplaced, 3)}. "
             "Give the config that it was trained with, by `model_config_path=`.",
         )
-        require(may_be_fresh or not fresh, self._without_head(fresh))
+        require(may_be_fresh or not fresh, self.without_head(fresh))
         for name in taken:
             value, shape = self.tensors[name](), tuple(weights[name].shape)
             require(
@@ -102,7 +102,7 @@ class Source:
             message += f" Unused: {_groups(left)}."
         log.info(message)
 
-    def _without_head(self, fresh: list[str]) -> str:
+    def without_head(self, fresh: Iterable[str]) -> str:
         if self.other_heads:
             ways = ("squad" if head == "squad" else f"classify --head={head}" for head in self.other_heads)
             return (

@@ -14,12 +14,13 @@ import pytest
 import xlnet_tf
 from tests import every_task, support
 from tests.support import FIXTURES, MICRO
-from xlnet_tf import XLNetError, cli
+from xlnet_tf import XLNetError, cli, runs
 from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.data.readers import cells, prose
 from xlnet_tf.data.readers.records import Wanted, read_records
 from xlnet_tf.data.readers.squad import read_questions
-from xlnet_tf.runs import fine_tuning
+from xlnet_tf.runs.reports import preview
+from xlnet_tf.tasks.base import rebuilt
 from xlnet_tf.tasks.tagging import entities
 from xlnet_tf.weights import huggingface
 
@@ -38,23 +39,23 @@ def read(command, tmp_path, monkeypatch):
             (tmp_path / name).write_text(source)
         elif isinstance(source, list):
             support.write_jsonl(tmp_path / name, source)
-        seen = []
+        plans = []
 
-        def stop(job, task, *_):
+        def stop(plan, _, display):
+            plans.append(plan)
+            preview.show(display, plan.task, plan.training.rows[0])
             raise XLNetError("Stopped before training.")
 
-        prepare = fine_tuning._prepare
         with monkeypatch.context() as patch:
-            patch.setattr(fine_tuning.schedule, "train", stop)
-            patch.setattr(fine_tuning, "_prepare", lambda *x: seen.append(x) or prepare(*x))
+            patch.setattr(runs, "execute", stop)
             path = tmp_path / name if isinstance(source, str | list) else source
             output = command(
                 "classify", "do_train", **MICRO | flags, train_file=path, model_dir=tmp_path / "run", fails=True
             )
         if "Stopped before training" not in output:
             return Read(None, None, output)
-        [(task, splits)] = seen
-        return Read(task, splits.by_use["train"], output)
+        [plan] = plans
+        return Read(plan.task, plan.training.rows[0].records, output)
 
     return run
 
@@ -202,7 +203,9 @@ def test_integer_labels_get_their_names(read, tmp_path):
         ["neg", "pos"],
         ["pos", "neg"],
     )
-    assert xlnet_tf.Model(task).evaluate({"text": ["a", "a", "a"], "label": [0, 1, -1]})["eval_accuracy"] == 0.5
+    assert (
+        xlnet_tf.Model(rebuilt(task)).evaluate({"text": ["a", "a", "a"], "label": [0, 1, -1]})["eval_accuracy"] == 0.5
+    )
 
 
 def test_parquet_without_pyarrow_names_the_extra(read, monkeypatch):

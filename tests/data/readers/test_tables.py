@@ -223,9 +223,8 @@ def test_a_held_out_part_is_seeded_and_stratified(tmp_path):
         written([(f"text {n}", "rare" if n < 10 else "usual") for n in range(100)] + [("x y", "lone")])
     )
     whole = read_records(str(tmp_path / "a.csv"), TableOptions(), Wanted(True))
-    train, held = whole.hold_out(0.2, 0, whole.labels)
+    whole.extras["class"] = whole.labels
+    train, held = whole.hold_out(0.2, 0)
     assert (held.labels.count("rare"), held.labels.count("usual"), "lone" in train.labels) == (2, 18, True)
     assert sorted(train.inputs["text"] + held.inputs["text"]) == sorted(whole.inputs["text"])
-    assert (
-        held.inputs == whole.hold_out(0.2, 0, whole.labels)[1].inputs != whole.hold_out(0.2, 1, whole.labels)[1].inputs
-    )
+    assert held.inputs == whole.hold_out(0.2, 0)[1].inputs != whole.hold_out(0.2, 1)[1].inputs

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from xlnet_tf import files
 from xlnet_tf.config import PretrainConfig
+from xlnet_tf.config.fields import split_list
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError, require
 
@@ -27,7 +28,7 @@ _NAME = re.compile(
 def _find(folders: str, wanted: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
     """The record_info files that fit the flags, and the shape that their names give."""
     found: dict[str, dict[str, Any]] = {}
-    for folder in map(str.strip, folders.split(",")):
+    for folder in split_list(folders):
         for name in filter(None, map(_NAME.fullmatch, files.list_folder(folder))):
             shape = {k: int(v) for k, v in name.groupdict().items() if v and v.isdecimal()}
             shape |= {"bi_data": name["bi_data"] == "bi", "uncased": bool(name["uncased"])}
@@ -59,7 +60,7 @@ def read_shape(folders: str, wanted: dict[str, Any]) -> dict[str, Any]:
 
 def read_cores(folders: str, stored_size: int) -> int:
     """The `num_core_per_host` that the records were made for, which decides the rows that are reversed."""
-    for folder in (x.strip().rstrip("/") for x in folders.split(",")):
+    for folder in (x.rstrip("/") for x in split_list(folders)):
         for home in (os.path.dirname(folder), folder):
             if files.gfile.exists(path := os.path.join(home, "corpus_info.json")):
                 return files.read_json(path).get("num_core_per_host", _DEFAULT_CORES)

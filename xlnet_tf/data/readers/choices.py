@@ -7,6 +7,7 @@ import string
 
 from xlnet_tf import files
 from xlnet_tf.config import TableOptions
+from xlnet_tf.config.fields import join_list
 from xlnet_tf.data.readers import records
 from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
 from xlnet_tf.data.readers.decoding import read_text
@@ -45,11 +46,8 @@ def read_race(folder: str, levels: tuple[str, ...]) -> Records:
 
 def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
     keys = [key(name) for name in table.names]
-    named, earlier = options.option_columns, wanted.columns.get("options", "")
-    if not named and all(key(name) in keys for name in earlier.split(",")):
-        named = earlier
-    if named:
-        columns = [records.find_column(table, name.strip(), "option_columns") for name in named.split(",")]
+    if named := options.option_columns or records.earlier_columns(table, wanted, "options"):
+        columns = [records.find_column(table, name, "option_columns") for name in named]
     else:
         columns = [n for n, name in enumerate(keys) if _OPTION.fullmatch(name)]
         columns.sort(key=lambda n: (len(keys[n]), keys[n]))  # answer A means column A, wherever that stands
@@ -80,7 +78,7 @@ def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
     }
     roles = {"text": context, "text_pair": question}
     found = Records(table, inputs, None, {role: table.names[n] for role, n in roles.items() if n is not None})  # type: ignore[arg-type]
-    found.columns["options"] = ",".join(table.names[n] for n in columns)
+    found.columns["options"] = join_list(table.names[n] for n in columns)
     if answer is not None:
         found = dataclasses.replace(found, labels=_answers(table, table.column(answer), choices))
         found.columns["label"] = table.names[answer]

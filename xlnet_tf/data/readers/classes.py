@@ -31,7 +31,7 @@ def _may_be_a_class(mark: str, others: Collection[str]) -> bool:
 def _marks(present: set[str], options: TableOptions, wanted: Wanted, has_names: bool) -> set[str]:
     """The labels that say that a row has none."""
     if options.skip_labels:
-        return set() if options.skip_labels == "none" else set(map(label_key, options.skip_labels.split(",")))
+        return set() if options.skip_labels == ("none",) else set(map(label_key, options.skip_labels))
     if wanted.labels:
         return {*_MARKS, *wanted.skipped} - set(map(label_key, wanted.labels))
     others = present - {*_MARKS, ""}
@@ -42,6 +42,7 @@ def read_classes(source: Input | Table, options: TableOptions, wanted: Wanted) -
     found = records.read_records(source, options, wanted)
     if found.labels is None:
         return found
+    found.extras["class"] = [label_key(str(label)) for label in found.labels]
     counts = collections.Counter(label for label in found.labels if isinstance(label, str))
     marks = _marks(set(map(label_key, counts)), options, wanted, bool(found.label_names))
     marks -= set(map(label_key, found.label_names))

@@ -1,7 +1,7 @@
 """The task that the form of the training data settles, if it settles one."""
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers import cells, records, tags
+from xlnet_tf.data.readers import cells, label_lists, records, tags
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import XLNetError
@@ -24,7 +24,7 @@ def _has_a_tag_for_each_word(table: Table, options: TableOptions) -> bool:
 
 def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
     """The task's name, and what in the data says so."""
-    if "," in (options.label_column or "") and options.label_column not in table.names:
+    if label_lists.marked_columns(table, options, Wanted(labelled=True)):
         return "multi_label", "a column for each label"
     if tags.span_column(table, options) is not None:
         return "tagging", "spans"

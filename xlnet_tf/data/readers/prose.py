@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from xlnet_tf import files
 from xlnet_tf.config import TableOptions, TextOptions
+from xlnet_tf.config.fields import join_list, split_list
 from xlnet_tf.data.readers import decoding, documents
 from xlnet_tf.data.readers.forms.folders import visible_files
 from xlnet_tf.data.readers.memory import as_input, is_table
@@ -32,7 +33,7 @@ _LAYOUTS = {"sentences": "a sentence a line", "paragraphs": "a paragraph a line"
 def find_files(patterns: str, without: Collection[str] = ()) -> list[str]:
     """The files that comma-separated globs, files and folders name. `without` has the job's own outputs."""
     found: list[str] = []
-    for pattern in [patterns] if files.gfile.exists(patterns) else patterns.split(","):
+    for pattern in [patterns] if files.gfile.exists(patterns) else split_list(patterns):
         matches = [pattern] if files.gfile.exists(pattern) else sorted(files.gfile.glob(pattern))
         inside = [x for path in matches for x in (visible_files(path) if files.gfile.isdir(path) else [path])]
         if pattern not in inside:
@@ -49,7 +50,7 @@ def corpus_location(title: str, corpus: Any, column: str | None) -> Iterator[str
         yield os.path.expanduser(corpus)
         return
     if isinstance(corpus, list | tuple) and corpus and all(isinstance(x, os.PathLike) for x in corpus):
-        yield ",".join(map(os.fspath, corpus))
+        yield join_list(map(os.fspath, corpus))
         return
     if is_table(corpus):
         corpus = read_records(as_input(title, corpus), TableOptions(text_column=column), Wanted(False, False)).inputs[

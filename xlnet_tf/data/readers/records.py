@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlnet_tf.config import TableOptions
+from xlnet_tf.config.fields import split_list
 from xlnet_tf.data.readers import spans, tables
 from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
 from xlnet_tf.data.readers.forms import read_table
@@ -73,8 +74,14 @@ class Records:
         labels = self.labels and picked(self.labels)
         return dataclasses.replace(self, table=table, inputs=inputs, labels=labels, extras=extras)
 
-    def hold_out(self, share: float, seed: int, strata: list[Any]) -> tuple["Records", "Records"]:
+    @property
+    def strata(self) -> list[Any]:
+        """Rows with equal values are split evenly."""
+        return self.extras.get("class") or [0] * len(self)
+
+    def hold_out(self, share: float, seed: int) -> tuple["Records", "Records"]:
         """A part to train on and one to evaluate on. Each stratum gives its share, and keeps a row to train on."""
+        strata = self.strata
         groups = collections.defaultdict(list)
         for n in np.random.RandomState(seed).permutation(len(self)):
             groups[strata[n]].append(n)
@@ -120,6 +127,12 @@ def find_column(table: Table, name: str, flag: str) -> int:
 def _as_earlier(table: Table, name: str) -> int | None:
     keys = [key(title) for title in table.names]
     return keys.index(key(name)) if name and table.header and keys.count(key(name)) == 1 else None
+
+
+def earlier_columns(table: Table, wanted: Wanted, role: str) -> list[str]:
+    """The names of the several columns that had this role in earlier data, if this table has them all."""
+    names = split_list(wanted.columns.get(role, ""))
+    return names if set(map(key, names)) <= set(map(key, table.names)) else []
 
 
 def pick_column(
@@ -279,8 +292,7 @@ def _labels_of(table: Table, column: int) -> list[Any]:
 
 def name_labels(found: Records, options: TableOptions, wanted: Wanted) -> None:
     """Puts names in place of integer labels: the user's, the file's own, or those of earlier data."""
-    given = [name.strip() for name in options.label_names.split(",")] if options.label_names else None
-    names = given or found.table.label_names.get(found.columns.get("label", "")) or wanted.label_names
+    names = options.label_names or found.table.label_names.get(found.columns.get("label", "")) or wanted.label_names
     if not names or found.labels is None:
         return
     require(len(set(map(label_key, names))) == len(names), f"The label names hold one twice: {listing(names, 20)}.")

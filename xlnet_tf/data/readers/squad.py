@@ -165,6 +165,7 @@ def read_question_records(source: Input, options: TableOptions, wanted: Wanted) 
     table = Table(str(source), ["question", "context"], rows, [x.id for x in questions], "question", [])
     answers = [x.answers for x in questions]
     labels = answers if any(x is not None for x in answers) else None
+    require(labels or not wanted.labelled, f"{source} has no answers, which training and scoring need.")
     return _QuestionRecords(
         table, {"question": table.column(0), "context": table.column(1)}, labels, extras={"parsed": questions}
     )

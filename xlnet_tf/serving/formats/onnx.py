@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.serving.formats.common import SPECS, Runner, one_pass, require_extra
-from xlnet_tf.tasks.base import Task, Tensors
+from xlnet_tf.tasks.base import Task, Tensors, reach
 
 FILE = "model.onnx"
 _OPSET = 17
@@ -73,7 +73,7 @@ def _convert(task: Task) -> Any:
 
     values = {name.replace("/", "_"): weight for name, weight in weights.items()}
     specs = [*SPECS, *(tf.TensorSpec(weight.shape, tf.float32, name) for name, weight in values.items())]
-    with task.backbone.stored_positions(task.reach):
+    with task.backbone.stored_positions(reach(task)):
         model, _ = tf2onnx.convert.from_function(tf.function(with_weights, specs, autograph=False), specs, opset=_OPSET)
     for given in [x for x in model.graph.input if x.name in values]:
         model.graph.initializer.append(numpy_helper.from_array(values[given.name].numpy(), given.name))

@@ -8,15 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config.tasks import LabellingSettings
-from xlnet_tf.data.batching import Batch, Examples, Shuffled
+from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import Logits, Summary
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.model.parts import sizes
 from xlnet_tf.tasks import distillation, documents
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, weighted_loss
-from xlnet_tf.tasks.supervised import Prepared
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
+from xlnet_tf.tasks.supervised import Prepared, tokenized
 from xlnet_tf.text import layout
 
 
@@ -57,15 +57,11 @@ class Labelling(distillation.Distillable):
         """What an explanation measures a word's effect on, [B, labels or 1]."""
         return logits
 
-    def training_data(self, examples: Examples, batch_size: int, seed: int, parts: int | None = 1) -> Shuffled:
-        # The loop over a long document's segments stops early, so padding costs it nothing.
-        return super().training_data(examples, batch_size, seed, None if self.settings.long_documents else parts)
-
     def summarize(self, batch: Batch, seed: Seed, **options: Any) -> tuple[tf.Tensor, Memory]:
         """The summary, [B, D], and the backbone's new memory."""
         backbone_seed, summary_seed = split(seed, 2)
         real = padding_mask(batch)
-        output = self.read(batch, backbone_seed, rows=self.summary.rows(real), **options)
+        output = read(self.backbone, batch, backbone_seed, rows=self.summary.rows(real), **options)
         return self.summary(output.hidden, padding_mask=real, seed=summary_seed), output.mems
 
     def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
@@ -122,11 +118,11 @@ class Labelling(distillation.Distillable):
         length = (s.max_seq_length - 2) * s.max_segments + 2 if training else tf.int32.max
         return layout.encode(self.tokenizer, texts, length, s.keep, documents.MAX_BYTES)
 
-    def on_cutting(self) -> str:
+    def _limit(self) -> str:
         if self.settings.long_documents:
-            return f"to `max_segments={self.settings.max_segments}` segments for training."
+            return f"`max_segments={self.settings.max_segments}` segments for training."
         whole = "" if self.settings.pair else "; `long_documents=True` reads it all"
-        return f"{super().on_cutting()} `keep=` picks the part that stays{whole}."
+        return f"`max_seq_length={self.max_length}` tokens. `keep=` picks the part that stays{whole}."
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         row = self.encode(inputs)
@@ -134,7 +130,7 @@ class Labelling(distillation.Distillable):
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         fields = {} if records.labels is None else self.label_fields(records, training)
-        examples = self.tokenized(records, records.inputs, lambda inputs: self.encode(inputs, training))
+        examples = tokenized(records, records.inputs, lambda inputs: self.encode(inputs, training), self._limit())
         return Prepared(records, examples.with_fields(**fields))
 
     def run(self, engine: Engine, data: Prepared) -> np.ndarray:

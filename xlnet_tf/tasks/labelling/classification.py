@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -16,14 +15,18 @@ from xlnet_tf.tasks.base import Tensors, cross_entropy
 from xlnet_tf.tasks.labelling import class_weights
 from xlnet_tf.tasks.labelling.confidence import Classifier
 from xlnet_tf.tasks.review import Review, class_scores, review_choices
-from xlnet_tf.tasks.supervised import Predictions, Prepared
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
 
 
 class Classification(Classifier):
     name = "classification"
     Settings: ClassVar[type] = ClassificationSettings
     reader = "classes"
-    free_settings = (*Classifier.free_settings, "predict_threshold", "positive_label")
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if self.settings.positive_label:
+            self._positive()  # refuses an unknown one before any training
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -38,10 +41,6 @@ class Classification(Classifier):
         )
         labels.warn_of_unlikely_classes(found, len(records), records.table.path)
         return super().settings_from(records) | {"labels": labels.in_named_order(found, records.label_names)}
-
-    @classmethod
-    def strata(cls, records: Records) -> list[Any]:
-        return [labels.label_key(str(label)) for label in records.labels or ()]
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         ids = labels.label_ids(records.labels or (), self.settings.labels, records.table.where)
@@ -97,16 +96,13 @@ class Classification(Classifier):
         given = self.settings.positive_label or self.settings.labels[1]
         return int(labels.label_ids([given], self.settings.labels, lambda _: "`positive_label=`")[0])
 
-    def make_heads(self, precision: str) -> list[keras.Layer]:
-        if self.settings.positive_label:
-            self._positive()  # refuses an unknown one before any training
-        return super().make_heads(precision)
-
-    def metric_notes(self) -> dict[str, str]:
+    def metrics(self, data: Prepared) -> Metrics:
         if len(self.settings.labels) != 2:
-            return {}
+            return Metrics("eval_accuracy")
         note = f"for the class {self.settings.labels[self._positive()]!r}"
-        return dict.fromkeys(("eval_f1", "eval_precision", "eval_recall", "eval_average_precision"), note)
+        return Metrics(
+            "eval_accuracy", dict.fromkeys(("eval_f1", "eval_precision", "eval_recall", "eval_average_precision"), note)
+        )
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         from sklearn import metrics  # slow to import

@@ -1,16 +1,15 @@
 """How far a prediction can be trusted: temperature scaling (Guo et al. 2017), and abstaining below a threshold."""
 
 import abc
-import dataclasses
 import logging
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config.jobs import TuningOptions
-from xlnet_tf.tasks.base import Tensors
+from xlnet_tf.tasks.base import Tensors, with_settings
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Prepared, Tuning
@@ -51,7 +50,7 @@ def lowest_threshold(confidence: np.ndarray, is_right: np.ndarray, target: float
     reaching = np.flatnonzero(has_enough_rows & (precision >= target))
     if not len(reaching):
         log.warning(
-            f"No threshold reaches `target_precision={target:g}`, so the model gets none. "
+            f"No threshold reaches `target_precision={target:g}`, so none is tuned. "
             f"The highest precision on these rows is {precision[has_enough_rows].max():.3f}."
         )
         return None
@@ -62,10 +61,6 @@ def lowest_threshold(confidence: np.ndarray, is_right: np.ndarray, target: float
 
 class Classifier(Labelling):
     """A task that chooses labels, and says how sure it is."""
-
-    tuned_settings: ClassVar[tuple[str, ...]] = ("calibration_temperature", "min_probability")
-    tuning_options: ClassVar[tuple[str, ...]] = ("calibrate", "target_precision")
-    free_settings: ClassVar[tuple[str, ...]] = tuned_settings
 
     @abc.abstractmethod
     def choose(self, logits: tf.Tensor) -> tf.Tensor:
@@ -126,19 +121,18 @@ class Classifier(Labelling):
         settings: dict[str, Any] = {}
         optimistic = []
         if options.calibrate:
-            settings["calibration_temperature"] = temperature = self._best_temperature(numbers, data)
-            self.settings = dataclasses.replace(self.settings, **settings)
+            temperature = self._best_temperature(numbers, data)
+            settings["calibration_temperature"] = temperature
             optimistic.append("eval_calibration_error")
             log.info(f"Calibrated the probabilities, with a temperature of {temperature:.3f}.")
             if np.isclose(temperature, _TEMPERATURES, rtol=0.01).any():
                 log.warning("That temperature is at its limit. The model may be undertrained, or the rows too few.")
-            if self.settings.min_probability and options.target_precision is None:
-                log.info(
-                    f"`min_probability={self.settings.min_probability:g}` now applies to calibrated probabilities."
-                )
         if options.target_precision is not None:
             is_right = self.is_right(numbers, data.examples.fields["label"])
-            confidence = self.confidence(numbers).numpy()
-            settings["min_probability"] = lowest_threshold(confidence, is_right, options.target_precision)
-            optimistic += ["eval_coverage", "eval_confident_precision"]
+            confidence = with_settings(self, settings).confidence(numbers).numpy()
+            if (threshold := lowest_threshold(confidence, is_right, options.target_precision)) is not None:
+                settings["min_probability"] = threshold
+                optimistic += ["eval_coverage", "eval_confident_precision"]
+        if options.calibrate and self.settings.min_probability and "min_probability" not in settings:
+            log.info(f"`min_probability={self.settings.min_probability:g}` now applies to calibrated probabilities.")
         return Tuning(settings, dict.fromkeys(optimistic, OPTIMISTIC))

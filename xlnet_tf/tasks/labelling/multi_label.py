@@ -1,6 +1,5 @@
 """Any number of labels for each text or pair."""
 
-import dataclasses
 import itertools
 import logging
 from typing import Any, ClassVar
@@ -15,11 +14,11 @@ from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.tasks import distillation
-from xlnet_tf.tasks.base import Tensors
+from xlnet_tf.tasks.base import Tensors, with_settings
 from xlnet_tf.tasks.labelling import class_weights
 from xlnet_tf.tasks.labelling.confidence import OPTIMISTIC, Classifier
 from xlnet_tf.tasks.review import Review, average_score, class_scores
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Tuning
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Tuning
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +29,6 @@ class MultiLabel(Classifier):
     name = "multi_label"
     Settings: ClassVar[type] = MultiLabelSettings
     reader = "label_lists"
-    metric = "eval_micro_f1"
-    tuned_settings = (*Classifier.tuned_settings, "label_thresholds")
-    tuning_options = (*Classifier.tuning_options, "tune_thresholds")
-    free_settings = (*tuned_settings, "predict_threshold")
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -114,6 +109,9 @@ class MultiLabel(Classifier):
         review = Review(self._shown(truth), error, class_scores(self.settings.labels, truth, given))
         return self.with_curves(review, numbers, truth)
 
+    def metrics(self, data: Prepared) -> Metrics:
+        return Metrics("eval_micro_f1")
+
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         given, count = self.choose(logits).numpy(), len(self.settings.labels)
         return {
@@ -134,8 +132,8 @@ class MultiLabel(Classifier):
             f"Tuned the thresholds of the {is_common.sum():,} of {len(is_common):,} labels that "
             f"{_LEAST_POSITIVES} or more evaluation rows have."
         )
-        self.settings = dataclasses.replace(self.settings, label_thresholds=tuple(thresholds))
-        settings, notes = super().tune(numbers, data, options)
+        tuned = with_settings(self, {"label_thresholds": thresholds})
+        settings, notes = Classifier.tune(tuned, numbers, data, options)
         notes |= dict.fromkeys(("eval_micro_f1", "eval_macro_f1", "eval_accuracy"), OPTIMISTIC)
         return Tuning(settings | {"label_thresholds": thresholds}, notes)
 

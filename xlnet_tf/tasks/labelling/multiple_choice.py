@@ -14,7 +14,7 @@ from xlnet_tf.model.dropout import Seed
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
 from xlnet_tf.tasks.labelling.confidence import Classifier
 from xlnet_tf.tasks.review import Review, review_choices
-from xlnet_tf.tasks.supervised import Predictions, Prepared
+from xlnet_tf.tasks.supervised import Predictions, Prepared, tokenized
 from xlnet_tf.text import layout
 
 _TAIL_BYTES = 8192
@@ -44,6 +44,7 @@ class MultipleChoice(Classifier):
     name = "multiple_choice"
     Settings: ClassVar[type] = ChoiceSettings
     reader = "choices"
+    can_be_distilled = False
 
     def inputs(self) -> dict[str, tf.TensorSpec]:
         # The count is needed because a server's batching pads `options` with other texts.
@@ -62,15 +63,13 @@ class MultipleChoice(Classifier):
         cut = (layout.lengths(kept) < layout.lengths(passage)) | (layout.lengths(answer) < layout.lengths(whole))
         return layout.join(self.tokenizer.special, [kept, answer], cut)
 
-    def on_cutting(self) -> str:
-        return f"to `max_seq_length={self.settings.max_seq_length}` or `max_qa_length={self.settings.max_qa_length}`."
-
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         options = records.inputs["options"]
         most = max(map(len, options))
         columns = {name: [x for x in records.inputs[name] for _ in range(most)] for name in ("context", "question")}
         columns["option"] = [option for row in options for option in row + [""] * (most - len(row))]
-        examples = self.tokenized(records, columns, self.encode, group=most)
+        limit = f"`max_seq_length={self.max_length}` or `max_qa_length={self.settings.max_qa_length}`."
+        examples = tokenized(records, columns, self.encode, limit, group=most)
         fields = {} if records.labels is None else self.label_fields(records, training)
         return Prepared(records, examples.with_fields(option_count=np.array([*map(len, options)], np.int32), **fields))
 

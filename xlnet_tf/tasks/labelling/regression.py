@@ -12,7 +12,7 @@ from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Predictions, Prepared
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
 
 
 def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -27,7 +27,6 @@ def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 class Regression(Labelling):
     name = "regression"
-    metric = "eval_pearsonr"
 
     @classmethod
     def continues(cls, stored: dict[str, Any], records: Records) -> bool:
@@ -56,6 +55,9 @@ class Regression(Labelling):
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth = data.examples.fields["label"]
         return Review([str(score) for score in truth], np.abs(numbers[:, 0] - truth), is_distance=True)
+
+    def metrics(self, data: Prepared) -> Metrics:
+        return Metrics("eval_pearsonr")
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         return correlations(logits[:, 0], truth)

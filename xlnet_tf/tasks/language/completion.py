@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config.tasks import CompletionSettings
-from xlnet_tf.data.batching import Batch, InOrder
+from xlnet_tf.data.batching import Batch, Examples, InOrder
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model import decoding
 from xlnet_tf.model.dropout import Seed
@@ -16,7 +16,7 @@ from xlnet_tf.tasks.base import Core, Engine, Loss, Tensors, padding_mask, weigh
 from xlnet_tf.tasks.language.base import CONTEXT, LanguageModel
 from xlnet_tf.tasks.qa import squad_metrics
 from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import as_strings
 
@@ -35,11 +35,7 @@ class Completion(Supervised, LanguageModel):
     replies = True
     Settings: ClassVar[type] = CompletionSettings
     reader = "completions"
-    metric = "eval_f1"
-
-    @property
-    def is_one_pass(self) -> bool:
-        return False
+    is_one_pass = False
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.lm = LanguageModelHead(self.config)
@@ -96,9 +92,9 @@ class Completion(Supervised, LanguageModel):
     def prompt_ids(self, texts: list[str]) -> list[list[int]]:
         return self.encode({"text": as_strings(texts)}).input_ids.to_list()
 
-    def on_cutting(self) -> str:
-        s = self.settings
-        return f"to `max_seq_length={s.max_seq_length}` or `max_completion_length={s.max_completion_length}`."
+    def _tokenized(self, records: Records, columns: dict[str, list[str]]) -> Examples:
+        limit = f"`max_seq_length={self.max_length}` or `max_completion_length={self.settings.max_completion_length}`."
+        return tokenized(records, columns, self.encode, limit)
 
     def _texts(self, ids: tf.Tensor) -> tf.Tensor:
         return self.tokenizer.detokenize(tf.ragged.boolean_mask(ids, tf.not_equal(ids, self.tokenizer.special.sep)))
@@ -112,9 +108,9 @@ class Completion(Supervised, LanguageModel):
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         """For evaluation, the examples are the prompts alone, and `extra` has the completions too."""
         if records.labels is None:
-            return Prepared(records, self.tokenized(records, records.inputs, self.encode))
-        whole = self.tokenized(records, records.inputs | {"completion": records.labels}, self.encode)
-        return Prepared(records, whole if training else self.tokenized(records, records.inputs, self.encode), whole)
+            return Prepared(records, self._tokenized(records, records.inputs))
+        whole = self._tokenized(records, records.inputs | {"completion": records.labels})
+        return Prepared(records, whole if training else self._tokenized(records, records.inputs), whole)
 
     def run(self, engine: Engine, data: Prepared) -> dict[str, Any]:
         outputs: dict[str, Any] = engine.outputs(data.examples)
@@ -129,6 +125,9 @@ class Completion(Supervised, LanguageModel):
         """As the tokenizer cleans it, since that is all that the model can write."""
         clean = self.tokenizer.normalized(as_strings(data.records.labels or ()))
         return [" ".join(text.decode().split()) for text in clean.numpy()]
+
+    def metrics(self, data: Prepared) -> Metrics:
+        return Metrics("eval_f1")
 
     def results(self, numbers: Any, data: Prepared) -> dict[str, float]:
         pairs = list(zip(numbers["texts"], self._truth(data), strict=True))

@@ -33,7 +33,6 @@ class Pretraining(Encoder, LanguageModel):
     name = "pretraining"
     Settings: ClassVar[type] = PretrainConfig
     settings: PretrainConfig
-    free_settings = ("eval_mem_len",)
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.lm = LanguageModelHead(self.config)

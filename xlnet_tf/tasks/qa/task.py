@@ -1,7 +1,9 @@
 """Extractive question answering, with the paper's head and decoding."""
 
+import functools
 import logging
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -16,15 +18,13 @@ from xlnet_tf.data.readers.squad import Question
 from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.span_head import SpanHead
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, weighted_loss
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
 from xlnet_tf.tasks.qa import squad_metrics, windows
 from xlnet_tf.tasks.qa.windows import Windows
-from xlnet_tf.tasks.supervised import Predictions, Prepared, Supervised, Tuning, as_examples, chunks
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, Tuning, as_examples, chunks
 from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
-
-PREDICTION_FILES = ("predictions.json", "nbest_predictions.json", "null_odds.json")
 
 
 class Answers(NamedTuple):
@@ -46,13 +46,10 @@ class QuestionAnswering(Supervised):
     name = "question_answering"
     Settings: ClassVar[type] = AnswerSettings
     reader = "questions"
-    metric = "best_f1"
-    tuned_settings = ("null_threshold",)
-    free_settings = ("max_answer_length", "n_best_size", "start_n_top", "end_n_top", "null_threshold")
+    prediction_files = ("predictions.json", "nbest_predictions.json", "null_odds.json")
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.span = SpanHead(self.config)
-        self._windows = tf.function(self.windows, [TEXTS, TEXTS], autograph=False)
         return [self.span]
 
     # The model
@@ -60,7 +57,7 @@ class QuestionAnswering(Supervised):
     def read_window(self, batch: Batch, seed: Seed) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor]:
         """The states, where a span may start or end, the start's log-probabilities and the no-answer logit."""
         backbone_seed, head_seed = split(seed, 2)
-        hidden = tf.cast(self.read(batch, backbone_seed).hidden, tf.float32)
+        hidden = tf.cast(read(self.backbone, batch, backbone_seed).hidden, tf.float32)
         passage = tf.reduce_sum(tf.cast(padding_mask(batch) & tf.equal(batch["segment_ids"], 0), tf.int32), axis=1) - 1
         position, cls = tf.range(tf.shape(hidden)[1]), batch["length"] - 1
         allowed = (position < passage[:, None]) | tf.equal(position, cls[:, None])
@@ -100,6 +97,10 @@ class QuestionAnswering(Supervised):
     def windows(self, question: tf.Tensor, context: tf.Tensor) -> Windows:
         return windows.make_windows(self.tokenizer, self.settings, question, context)
 
+    @functools.cached_property
+    def _windows(self) -> Callable[..., Windows]:
+        return tf.function(self.windows, [TEXTS, TEXTS], autograph=False)
+
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         found = self.windows(**inputs)
         beam = core(layout.pad(found.row))
@@ -138,9 +139,6 @@ class QuestionAnswering(Supervised):
         examples = data.examples
         start, end = (examples.starts[example] + examples.fields[name][example] for name in ("start", "end"))
         return self.tokenizer.decode(examples.tokens["input_ids"][start : end + 1]) or "no answer in this window"
-
-    def check_evaluable(self, data: Prepared) -> None:
-        require(data.records.labels is not None, f"{data.records.title} has no answers to score against.")
 
     def _training_examples(self, questions: list[Question]) -> Examples:
         """A window without the whole answer points both ends at `<cls>`."""
@@ -203,13 +201,13 @@ class QuestionAnswering(Supervised):
             results["null_threshold"] = self.settings.null_threshold
         return results
 
-    def metric_notes(self) -> dict[str, str]:
-        return dict.fromkeys(("best_exact", "best_f1"), "tuned on these questions")
+    def metrics(self, data: Prepared) -> Metrics:
+        return Metrics("best_f1", dict.fromkeys(("best_exact", "best_f1"), "tuned on these questions"))
 
-    def tune(self, numbers: Answers, data: Prepared, options: TuningOptions) -> Tuning | None:
+    def tune(self, numbers: Answers, data: Prepared, options: TuningOptions) -> Tuning:
         results, best = self._score(numbers, data)
-        if "NoAns_total" not in results:
-            return None
+        if "NoAns_total" not in results or not (options.retune or self.settings.null_threshold is None):
+            return Tuning({}, {})
         log.info(f"The no-answer threshold is now {best:.4f}, tuned for F1 on these questions.")
         notes = dict.fromkeys(("exact", "f1"), "with the threshold tuned on these questions")
         return Tuning({"null_threshold": best}, notes)
@@ -221,10 +219,7 @@ class QuestionAnswering(Supervised):
         ids = [question.id for question in data.records.extras["parsed"]]
         contents: list[list] = [texts, numbers.n_best, odds]
         by_id = [dict(zip(ids, content, strict=True)) for content in contents]
-        return Predictions(texts, None, odds, json_files=dict(zip(PREDICTION_FILES, by_id, strict=True)))
-
-    def in_parts(self, data: Prepared) -> list[Prepared]:
-        return [data]
+        return Predictions(texts, None, odds, json_files=dict(zip(self.prediction_files, by_id, strict=True)))
 
 
 def token_span(span: tuple[int, int] | None, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:

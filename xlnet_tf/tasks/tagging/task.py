@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
@@ -22,9 +23,9 @@ from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import Logits
 from xlnet_tf.model.masks import comparable
 from xlnet_tf.tasks import distillation
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, weighted_loss
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, read, weighted_loss
 from xlnet_tf.tasks.review import Review, average_score, class_scores, review_choices
-from xlnet_tf.tasks.supervised import Predictions, Prepared, as_examples, chunks
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, as_examples, chunks, report_cut
 from xlnet_tf.tasks.tagging import entities, viterbi
 from xlnet_tf.tasks.tagging.windows import Windows, make_windows
 from xlnet_tf.text import layout
@@ -78,10 +79,8 @@ class Tagging(distillation.Distillable):
     name = "tagging"
     Settings: ClassVar[type] = TaggingSettings
     reader = "tags"
-    metric = "eval_f1"
     per_token = ("logits",)
     finds_label_errors = True
-    earlier_settings: ClassVar = {"train_on_all_windows": False, "valid_tags_only": False}
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -92,8 +91,11 @@ class Tagging(distillation.Distillable):
         is_valid = entities.are_entities(tags) and all(map(entities.is_valid, records.labels or ()))
         return {"labels": labels.in_named_order(found, records.label_names), "valid_tags_only": is_valid}
 
+    @functools.cached_property
+    def named(self) -> bool:
+        return entities.are_entities(self.settings.labels)
+
     def make_heads(self, precision: str) -> list[keras.Layer]:
-        self.named = entities.are_entities(self.settings.labels)
         self.linear = Logits(self.config, len(self.settings.labels))
         self._traced_entities = tf.function(
             hardware.on_host(self._entities_of), [TEXTS, tf.TensorSpec([None, None])], autograph=False
@@ -104,7 +106,7 @@ class Tagging(distillation.Distillable):
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         """`tags` count from 1; 0 marks a piece that has none."""
-        logits, counts = self.linear(self.read(batch, seed).hidden), comparable(batch["tags"]) > 0
+        logits, counts = self.linear(read(self.backbone, batch, seed).hidden), comparable(batch["tags"]) > 0
         losses = cross_entropy(batch["tags"] - 1, logits)
         if "teacher" in batch:
             from_teacher = distillation.softmax_loss(logits, tf.transpose(batch["teacher"], [0, 2, 1]))
@@ -132,10 +134,10 @@ class Tagging(distillation.Distillable):
         return dataclasses.replace(examples, tokens=examples.tokens | added)
 
     def outputs(self, batch: Batch) -> Tensors:
-        return {"logits": self.linear(self.read(batch, None).hidden)}
+        return {"logits": self.linear(read(self.backbone, batch, None).hidden)}
 
-    def windows(self, text: tf.Tensor, training: bool = False) -> Windows:
-        return make_windows(self.tokenizer, text, self.max_length, training and not self.settings.train_on_all_windows)
+    def windows(self, text: tf.Tensor) -> Windows:
+        return make_windows(self.tokenizer, text, self.max_length)
 
     def _best_tags(self, logits: tf.Tensor, is_first: tf.Tensor) -> tf.Tensor:
         if self.settings.valid_tags_only:
@@ -154,12 +156,6 @@ class Tagging(distillation.Distillable):
     def _entities_of(self, texts: tf.Tensor, logits: tf.Tensor) -> Tensors:
         pieces = self.tokenizer.tokenize_with_offsets(layout.clip(texts))
         return self._decode(texts, pieces, logits)
-
-    def on_cutting(self) -> str:
-        return f"to 1 MB. The words beyond are not learned from, and are tagged {self._default_tag()}."
-
-    def first_example(self, data: Prepared, record: int) -> int:
-        return data.extra[record].first_window if record < len(data.records) else len(data.examples)
 
     def target(self, data: Prepared, example: int) -> str:
         record = bisect.bisect_right(data.extra, example, key=lambda x: x.first_window) - 1
@@ -187,7 +183,7 @@ class Tagging(distillation.Distillable):
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         """The examples are windows. `extra` has an Alignment for each record."""
         texts, word_starts = _texts_and_word_starts(records)
-        split = tf.function(lambda text: self.windows(text, training), [TEXTS], autograph=False).get_concrete_function()
+        split = tf.function(self.windows, [TEXTS], autograph=False).get_concrete_function()
         parts, offsets, places, counts, cut = [], list[tuple](), [], [], 0
         for windows in (split(chunk["text"]) for chunk in chunks({"text": list(texts)})):
             parts.append(as_examples(windows.row))
@@ -195,7 +191,7 @@ class Tagging(distillation.Distillable):
             places += np.split(windows.places.numpy(), windows.pieces.ids.row_splits.numpy()[1:-1])
             counts += windows.count.numpy().tolist()
             cut += int(windows.truncated.numpy().sum())
-        self.report_cut(records, cut)
+        report_cut(records, cut, f"1 MB. The words beyond are not learned from, and are tagged {self._default_tag()}.")
         _warn_of_split_pieces(records, offsets)
         examples, truth, inside = Examples.join(parts), self._truth(records), self._inside_ids()
         alignments, window_tags = [], np.zeros(examples.lengths.sum(), np.int32)
@@ -211,9 +207,8 @@ class Tagging(distillation.Distillable):
             own = places[n] - places[n][:1]  # the first token is at the start of the first window
             window_tags[examples.starts[first_window + own[:, 0]] + own[:, 1]] = tags
             alignments.append(Alignment(piece, np.append(starts, 2**30)[piece] < words, own, tags, first_window))
-        return Prepared(
-            records, dataclasses.replace(examples, tokens=examples.tokens | {"tags": window_tags}), alignments
-        )
+        examples = dataclasses.replace(examples, tokens=examples.tokens | {"tags": window_tags})
+        return Prepared(records, examples, alignments, [x.first_window for x in alignments])
 
     def run(self, engine: Engine, data: Prepared) -> list[np.ndarray]:
         """Each text's logits, [tokens, tags]."""
@@ -286,6 +281,9 @@ class Tagging(distillation.Distillable):
             return Review(self._shown(truth), error, class_scores(*self._entities(truth, chosen)))
         words = review_choices(self.settings.labels, np.concatenate(truth), np.concatenate(chosen), np.ones(1))
         return words._replace(truth=self._shown(truth), error=error)
+
+    def metrics(self, data: Prepared) -> Metrics:
+        return Metrics("eval_f1")
 
     def results(self, numbers: list[np.ndarray], data: Prepared) -> dict[str, float]:
         """`eval_f1` is over whole entities. For plain tags it is over words, and so equals the accuracy."""

@@ -16,13 +16,11 @@ class Windows(NamedTuple):
     truncated: tf.Tensor  # [B]
 
 
-def make_windows(tokenizer: Tokenizer, texts: tf.Tensor, length: int, only_first: bool = False) -> Windows:
+def make_windows(tokenizer: Tokenizer, texts: tf.Tensor, length: int) -> Windows:
     room = length - 2
     margin = room // 4  # the context that a token has on either side, at least
     step = room - 2 * margin
     pieces = tokenizer.tokenize_with_offsets(layout.clip(texts))
-    if only_first:
-        pieces = Pieces(*(layout.cut(x, room) for x in pieces))
     tokens, truncated = layout.lengths(pieces.ids), layout.is_clipped(texts)
     ids, owner, _ = layout.sliding_windows(pieces.ids, tf.fill(tf.shape(tokens), room), tf.fill(tf.shape(tokens), step))
 

@@ -1,0 +1,101 @@
+"""The text that a pretraining run trains on and evaluates on."""
+
+import logging
+import math
+import os
+from typing import NamedTuple
+
+from xlnet_tf.config import PretrainConfig
+from xlnet_tf.config.choices import Choices
+from xlnet_tf.data.pretraining.corpus import Corpus, prepare
+from xlnet_tf.data.pretraining.inputs import PretrainingData
+from xlnet_tf.data.pretraining.legacy_records import LegacyRows, read_cores, read_shape
+from xlnet_tf.data.pretraining.rows import CorpusRows, Rows, least_tokens
+from xlnet_tf.data.readers import prose
+from xlnet_tf.errors import XLNetError
+from xlnet_tf.runs import defaults, paths
+from xlnet_tf.runs.run_dir import RunDir
+from xlnet_tf.runs.spec import Spec
+from xlnet_tf.runs.start import Start, find_tokenizer
+from xlnet_tf.tasks.language.pretraining import HeldOut, Pretraining
+from xlnet_tf.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+_HELD_OUT_SEED = 2019
+
+
+class Text(NamedTuple):
+    tokenizer: Tokenizer | None
+    corpus: Corpus | None  # None where 2019 records are read, or nothing is trained
+    held_out: Corpus | None
+
+
+def read_text(spec: Spec, start: Start, run_dir: RunDir) -> Text:
+    """Tokenizes into `model_dir` what has not been yet."""
+    options = spec.corpus
+    devices = start.devices
+    settings = defaults.objective(spec.settings, start)  # which refuses lengths that cannot work, before a long wait
+
+    def prepared(texts: list[str], name: str, folder: str | None = None, resumed: str = "") -> Corpus:
+        """The workers share the work, and then all read the whole."""
+        if not tokenizer:
+            raise XLNetError(
+                "The checkpoint came without a vocabulary. Name its spiece.model, with `spiece_model_file=`."
+            )
+        home = spec.job.model_dir if spec.job.do_train else None
+        folder = folder or (os.path.join(home, name) if home else run_dir.scratch_folder())
+        corpus = prepare(texts, folder, tokenizer, spec.text, devices.worker, devices.workers, resumed)
+        devices.exchange(0)
+        return corpus or prepare(texts, folder, tokenizer, spec.text) or Corpus(folder)
+
+    corpus = None
+    if options.record_info_dir or not spec.job.do_train:
+        tokenizer = find_tokenizer(spec, start, None, **{"uncased": True} if settings["uncased"] else {})
+    elif options.input_glob:
+        texts = paths.find_texts(spec, options.input_glob)
+        tokenizer = find_tokenizer(spec, start, lambda: prose.all_sentences(texts, spec.text))
+        resumed = start.progress.fixed.get("training data", "") if start.progress else ""
+        corpus = prepared(texts, paths.CORPUS, options.corpus_dir, resumed)
+    else:
+        corpus = Corpus(str(options.corpus_dir))
+        tokenizer = corpus.tokenizer_for(find_tokenizer(spec, start))
+
+    if not spec.job.do_eval:
+        return Text(tokenizer, corpus, None)
+    if options.eval_glob:
+        return Text(tokenizer, corpus, prepared(paths.find_texts(spec, options.eval_glob), paths.EVAL_CORPUS))
+    least = least_tokens(settings.section(PretrainConfig))
+    if corpus and len(corpus) >= 10 * least:
+        corpus, held = corpus.split(max(min(len(corpus) // 50, 2**16), least))
+        log.info(f"Holding out the last {len(held):,} tokens for evaluation.")
+        return Text(tokenizer, corpus, held)
+    if spec.job.do_train:
+        log.info("There is no held-out text. Give `eval_glob=` to measure the held-out loss.")
+    return Text(tokenizer, corpus, None)
+
+
+def held_out_batches(task: Pretraining, text: Corpus, replicas: int, most_batches: int) -> HeldOut:
+    # Few rows, so that each has a stretch long enough to fill its memory; the same on 1, 2, 4 or 8 devices.
+    size = math.ceil(8 / replicas) * replicas
+    rows = CorpusRows(text, task.settings, task.tokenizer.special, size, _HELD_OUT_SEED)
+    data = PretrainingData(rows, task.settings, task.tokenizer, task.config.n_token, _HELD_OUT_SEED)
+    return HeldOut(data, min(rows.steps_per_epoch, most_batches), size)
+
+
+def pretraining_batches(settings: Choices, task: Pretraining, corpus: Corpus | None) -> tuple[PretrainingData, int]:
+    """With the steps of an epoch."""
+    size = settings["train_batch_size"]
+    rows: Rows
+    if corpus:
+        rows = CorpusRows(corpus, task.settings, task.tokenizer.special, size, settings["seed"])
+    else:
+        folders = settings["record_info_dir"]
+        recorded = read_shape(folders, settings.given)
+        cores = 1
+        if task.settings.bi_data:
+            cores = settings["record_cores"] or read_cores(folders, recorded["train_batch_size"])
+            log.info(f"With `record_cores={cores}`, the second half of each core's rows count as reversed.")
+        rows = LegacyRows(folders, task.settings, size, task.config.n_token, cores, recorded["uncased"])
+    batches = PretrainingData(rows, task.settings, task.optional_tokenizer, task.config.n_token, settings["seed"])
+    return batches, rows.steps_per_epoch

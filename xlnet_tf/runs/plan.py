@@ -1,0 +1,202 @@
+"""Deciding a run. `resolve` writes nothing, and leaves nothing for `execute` to decide.
+
+The rules that choose each setting are in `defaults`. Those of a fine-tuning task's own are in `inheriting`.
+"""
+
+import dataclasses
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xlnet_tf.config import ExportConfig, PretrainConfig, TrainConfig
+from xlnet_tf.config.choices import Choices
+from xlnet_tf.config.fields import tuned_settings
+from xlnet_tf.config.jobs import TuningOptions
+from xlnet_tf.data.batching import Data, Examples
+from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.errors import require
+from xlnet_tf.runs import defaults, inheriting, paths
+from xlnet_tf.runs.data import held_out
+from xlnet_tf.runs.data.splits import Splits, prepare
+from xlnet_tf.runs.data.text import Text, held_out_batches, pretraining_batches
+from xlnet_tf.runs.spec import Spec
+from xlnet_tf.runs.start import Start, find_tokenizer
+from xlnet_tf.serving import export
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.language.base import LanguageModel
+from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.tasks.supervised import Prepared, Supervised, training_batches
+from xlnet_tf.training.step import micro_batches
+from xlnet_tf.weights import saving
+
+_LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
+_FOR_A_FOLD = {"model_dir": None, "keep_best": False, "best_metric": "", "patience": 0, "eval_steps": 0}
+
+
+@dataclass(frozen=True)
+class Training:
+    config: TrainConfig
+    batches: Data
+    steps_per_epoch: int
+    head_data: Any = None  # what a fresh head starts from, if anything
+    rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
+    table_rows: np.ndarray | None = None  # the only rows of the embedding table to train. None is all
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    data: Any  # as the task's `evaluate` takes it
+    batch_size: int
+    metric: str = ""  # the one that picks the best step or checkpoint
+    checksum: int | None = None  # of the rows, so that a resumed run can tell whether they have changed
+    before_training: bool = False
+    among_checkpoints: bool = False  # whether the best checkpoint takes the place of the final weights
+    tuning: TuningOptions | None = None  # what to fit on these rows
+
+
+@dataclass(frozen=True)
+class Prediction:
+    data: Prepared
+    batch_size: int
+    paths: dict[str, str]  # by what each file holds
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A step that is None is not taken."""
+
+    settings: Choices  # every one, with its final value and its origin
+    start: Start
+    task: Task  # without weights
+    training: Training | None = None
+    evaluation: Evaluation | None = None
+    tunable: tuple[str, ...] = ()  # the task's settings that tuning may set, now or in an earlier run
+    prediction: Prediction | None = None
+    export: ExportConfig | None = None
+    folds: tuple["Plan", ...] = ()  # each trains a model, whose evaluation rows are searched for wrong labels
+
+
+def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
+    settings = defaults.public_set(spec.settings)
+    settings = defaults.optimizer(settings, start)
+    settings = defaults.precision(settings, start.devices)
+    if isinstance(data, Text):
+        plan = _pretraining(spec, settings, start, data)
+    else:
+        plan = _fine_tuning(spec, settings, start, data)
+    if plan.training and plan.training.config.eval_steps:
+        require(plan.evaluation, "Evaluating while training needs `do_eval=True`, and data for it.")
+    if not spec.job.export_dir:
+        return plan
+    export.check(plan.task, spec.export)
+    return dataclasses.replace(plan, export=spec.export)
+
+
+def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Plan:
+    settings = defaults.objective(settings, start)
+    settings, config = defaults.backbone(settings, start, text.tokenizer, "attn_type")
+    task = Pretraining(config, text.tokenizer, settings.section(PretrainConfig), build=False)
+    evaluation = None
+    if text.held_out:
+        held = held_out_batches(task, text.held_out, start.devices.replicas, spec.corpus.eval_batches)
+        evaluation = Evaluation(held, batch_size=1, before_training=True)
+    if not spec.job.do_train:
+        return Plan(settings, start, task, evaluation=evaluation)
+
+    batches, steps_per_epoch = pretraining_batches(settings, task, text.corpus)
+    settings = defaults.schedule(settings, config, steps_per_epoch, metric="")
+    # A source keeps any output bias that it has. Random weights without a preset start as they did in 2019.
+    starts_at_unigram = "lm/bias" not in start.source.tensors if start.source else settings["model_size"]
+    counts = text.corpus.piece_counts(config.n_token) if text.corpus and starts_at_unigram else None
+    training = Training(settings.section(TrainConfig), batches, steps_per_epoch, head_data=counts)
+    return Plan(settings, start, task, training, evaluation)
+
+
+def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) -> Plan:
+    settings = inheriting.task_settings(settings, start, splits)
+    tokenizer = find_tokenizer(spec, start, splits.training_texts)
+    # Dropout belongs to a new run, not to the model that it starts from.
+    own = ("dropout", "dropatt") if spec.job.do_train and not start.progress else ()
+    settings, config = defaults.backbone(settings, start, tokenizer, *own)
+    task = splits.task(config, tokenizer, settings.section(splits.task.Settings), build=False)
+    task.trained_on = splits.trained_on
+    if start.source and not spec.job.do_train:
+        saving.require_output_layer(task, start.source)
+    data = prepare(task, splits)
+
+    tunable = tuple(name for name in tuned_settings(task.settings) if name not in settings.given)
+    plan = Plan(settings, start, task, tunable=tunable)
+    if "eval" in data:
+        plan = dataclasses.replace(plan, evaluation=_evaluation(spec, settings, task, data["eval"], tunable))
+    if "predict" in data:
+        prediction = Prediction(data["predict"], spec.job.predict_batch_size, paths.predictions(spec))
+        plan = dataclasses.replace(plan, prediction=prediction)
+    if not splits.whole:
+        return plan
+
+    plan = dataclasses.replace(plan, settings=defaults.fine_tuning_batch(settings, start.devices))
+    folds: list[Plan] = []
+    if spec.data.find_label_errors:
+        require(task.finds_label_errors, f"`find_label_errors=True` does not go with the task {task.name}.")
+        folds += (
+            _fold(plan, task, *x) for x in held_out.folds(splits.whole, spec.tables, spec.data.folds, settings["seed"])
+        )
+    rows = [data[use] for use in ("train", "unlabelled") if use in data]
+    return dataclasses.replace(_with_training(plan, task, *rows), folds=tuple(folds))
+
+
+def _evaluation(
+    spec: Spec, settings: Choices, task: Supervised, data: Prepared, tunable: tuple[str, ...]
+) -> Evaluation:
+    public = NAMED_TASKS.get(settings["task_name"])
+    main_metric = public.metric if public and public.task == task.name else task.metrics(data).main
+    # A run that does not train tunes only what it is asked to, so that a test set is scored fairly.
+    askers = [tuned_settings(task.settings)[name] for name in tunable]
+    is_asked = any(settings.given.get(name, False) is not False for name in askers)
+    tunes = is_asked or (tunable and spec.job.do_train)
+    return Evaluation(
+        data,
+        settings["eval_batch_size"],
+        metric=settings["best_metric"] or main_metric,
+        checksum=zlib.crc32(held_out.row_hashes(data.records).encode()),
+        among_checkpoints=spec.job.eval_all_ckpt,
+        tuning=dataclasses.replace(spec.tuning, retune=is_asked) if tunes else None,
+    )
+
+
+def trained_table_rows(task: Supervised, examples: Examples) -> np.ndarray | None:
+    """Of a large table, the rows that the data reads. No other gets a gradient, unless the table is an output layer."""
+    if task.config.n_token <= _LARGE_TABLE or isinstance(task, LanguageModel):
+        return None
+    return np.unique(examples.tokens["input_ids"])
+
+
+def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
+    settings = plan.settings
+    devices = plan.start.devices
+    examples = rows[0].examples
+    if len(rows) > 1:  # the teacher's outputs will bring the fields
+        examples = Examples.join([dataclasses.replace(part.examples, fields={}) for part in rows])
+    size = settings["train_batch_size"]
+    parts = micro_batches(size, settings["accumulation_steps"], devices)
+    batches = training_batches(task, examples, size, settings["seed"], None if devices.static_shapes else parts)
+    metric = plan.evaluation.metric if plan.evaluation else ""
+    settings = defaults.schedule(settings, task.config, batches.steps_per_epoch, metric)
+    config = settings.section(TrainConfig)
+    training = Training(config, batches, batches.steps_per_epoch, rows[0], rows, trained_table_rows(task, examples))
+    return dataclasses.replace(plan, settings=settings, training=training)
+
+
+def _fold(plan: Plan, task: Supervised, trained_on: Records, judged: Records) -> Plan:
+    """The same run from its very start, on other rows. It writes nothing, and evaluates nothing on the way."""
+    fold = dataclasses.replace(
+        plan,
+        settings=plan.settings.settle("default", _FOR_A_FOLD),
+        start=dataclasses.replace(plan.start, source=plan.start.initial, progress=None),
+        evaluation=Evaluation(task.prepare(judged), plan.settings["eval_batch_size"]),
+        prediction=None,
+    )
+    return _with_training(fold, task, task.prepare(trained_on, training=True))

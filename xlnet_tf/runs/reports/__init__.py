@@ -1,0 +1,1 @@
+"""What a run shows and writes about its data and its model."""

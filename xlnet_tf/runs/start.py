@@ -1,0 +1,191 @@
+"""What a run starts from: random weights, a model to train on, a checkpoint to resume, or a model only to use."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from xlnet_tf import outputs
+from xlnet_tf.config import SIZES, TrainConfig
+from xlnet_tf.data.readers.labels import label_key
+from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
+from xlnet_tf.display import Display
+from xlnet_tf.errors import listing, require
+from xlnet_tf.runs.converting import convert
+from xlnet_tf.runs.spec import Spec
+from xlnet_tf.tasks import registry
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.text.vocabulary import train_vocabulary
+from xlnet_tf.training.checkpoints import Progress, read_progress
+from xlnet_tf.training.devices import Devices
+from xlnet_tf.weights import folder, tf1
+from xlnet_tf.weights.bert.reading import BertEncoder
+from xlnet_tf.weights.model_dir import MODEL, newest_checkpoint
+from xlnet_tf.weights.opening import model_in, open_model, open_source
+from xlnet_tf.weights.source import Source
+
+log = logging.getLogger(__name__)
+
+Opener = Callable[[str], Source]
+
+
+@dataclass(frozen=True)
+class Start:
+    devices: Devices
+    open: Opener  # opens another model as the source was opened
+    source: Source | None  # None is random weights
+    progress: Progress | None = None  # where the source is a checkpoint that the run resumes from
+    is_own: bool = True  # whether the run is about the model in `model_dir`, and not one from elsewhere
+    initial: Source | None = None  # what step 0 starts from. Of a resumed run it is opened only for folds
+    teacher: Source | None = None
+
+    def settings_for(self, task: type[Task]) -> dict[str, Any]:
+        """The source's, if it is for this task."""
+        return registry.stored_settings(self.source) if self.source and self.source.task["name"] == task.name else {}
+
+
+def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
+    options = spec.model
+
+    def opened(location: str) -> Source:
+        model = spec.models.get(location) or open_model(
+            location,
+            config_path=options.model_config_path,
+            vocabulary_path=options.spiece_model_file,
+            head=options.head,
+        )
+        return convert(model, display, devices) if isinstance(model, BertEncoder) else model
+
+    if not spec.job.do_train:
+        return _to_use(spec, devices, opened)
+    checkpoint = _checkpoint_to_resume(spec, spec.job.model_dir) if spec.job.model_dir else None
+    # A checkpoint says all that its source did, which may be gone or far away by now.
+    initial = None if checkpoint and not spec.data.find_label_errors else _initial(spec, opened)
+    teacher = spec.models.get(spec.data.teacher) or open_source(spec.data.teacher) if spec.data.teacher else None
+    if not checkpoint:
+        return Start(devices, opened, initial, initial=initial, teacher=teacher)
+    source = opened(checkpoint)
+    layers = source.config.n_layer
+    require(
+        options.keep_layers in (None, layers), f"The run in {spec.job.model_dir} began with `keep_layers={layers}`."
+    )
+    return Start(devices, opened, source, read_progress(checkpoint), initial=initial, teacher=teacher)
+
+
+def _initial(spec: Spec, opened: Opener) -> Source | None:
+    options = spec.model
+    if options.init_checkpoint:
+        source = opened(options.init_checkpoint)
+        return source.with_layers(options.keep_layers) if options.keep_layers else source
+    require(
+        not options.keep_layers, "`keep_layers=` needs an `init_checkpoint=` or a `teacher=` to take the layers from."
+    )
+    require(
+        options.model_size or options.model_config_path or spec.pretrains,
+        "Say where to start: `init_checkpoint=` for a pretrained model, or `model_size=` for random weights.",
+    )
+    return None
+
+
+def _to_use(spec: Spec, devices: Devices, opened: Opener) -> Start:
+    options = spec.model
+    home = spec.job.model_dir
+    own = model_in(home) if home and not options.predict_ckpt else None
+    location = options.predict_ckpt or own or options.init_checkpoint
+    nothing = f"{home} holds no model. " if home else ""
+    require(location, f"{nothing}Give a trained `model_dir=` or an `init_checkpoint=`, or pass `do_train=True`.")
+    if options.init_checkpoint not in (None, location):
+        other = "model_dir" if own else "predict_ckpt"
+        log.warning(
+            f"`init_checkpoint=` is not used: nothing is trained, and `{other}=` names the model, {location}. "
+            f"To use {options.init_checkpoint}, leave out `{other}=`."
+        )
+    return Start(devices, opened, _with_public_labels(opened(str(location)), spec), is_own=bool(own))
+
+
+def _with_public_labels(source: Source, spec: Spec) -> Source:
+    """Another library's model may call a public set's labels something else, in the same order."""
+    public = NAMED_TASKS.get(spec.data.task_name or "")
+    own = registry.stored_settings(source)["labels"]
+    if not (public and own and source.task["name"] == public.task and len(own) == len(public.labels)):
+        return source
+    if not set(map(label_key, own)).isdisjoint(public.labels):
+        return source
+    log.info(f"The model's labels {listing(own)} stand for {listing(public.labels)}.")
+    return dataclasses.replace(source, task=source.task | {"labels": public.labels})
+
+
+def _checkpoint_to_resume(spec: Spec, model_dir: str) -> str | None:
+    indexes = [f"{prefix}.index" for prefix in tf1.find_prefixes(model_dir)]
+    require(
+        not indexes,
+        f"{model_dir} holds 2019 checkpoints, to judge by {listing(indexes, 2, 200)}. To train on from them, pass "
+        "it as `init_checkpoint=`, with a new `model_dir=`. If that file is something else, move it away.",
+    )
+    if spec.job.overwrite:
+        return None
+    if not (checkpoint := newest_checkpoint(model_dir)):
+        require(
+            not folder.is_folder(os.path.join(model_dir, MODEL)),
+            f"{model_dir} has a model but no checkpoint to resume from, and training would replace it. "
+            "Choose a new `model_dir=`, or pass `overwrite=True`. To train on from that model, pass it as "
+            "`init_checkpoint=`.",
+        )
+        return None
+
+    def is_outside(location: str | None) -> bool:
+        return bool(location and not outputs.is_inside(location, model_dir))
+
+    # Resuming ignores the start, so a run from random weights must not pass for a pretrained one.
+    first = read_progress(checkpoint).fixed.get("init_checkpoint")
+    require(
+        not (spec.model.model_size if is_outside(first) else is_outside(spec.model.init_checkpoint)),
+        f"The run in {model_dir} began from {first if is_outside(first) else 'random weights'}, and would be resumed. "
+        "To start from something else, choose a new `model_dir=`.",
+    )
+    return checkpoint
+
+
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
+    changed = [f"{name} was {before[name]}, is {now[name]}" for name in now if before.get(name, now[name]) != now[name]]
+    return "; ".join(change if len(change) < 200 else change.partition(" was ")[0] + " differ" for change in changed)
+
+
+def check_resumable(stored: Progress, now: Progress, config: TrainConfig, model_dir: str) -> None:
+    """`now` is how this run would describe itself in a checkpoint."""
+    changes = _differences(stored.fixed, now.fixed)
+    require(
+        not changes,
+        f"The settings no longer fit the checkpoint in {model_dir}: {changes}. "
+        "Put them back to resume, choose a new `model_dir=`, or start afresh with `overwrite=True`.",
+    )
+    require(
+        stored.step <= config.train_steps,
+        f"The checkpoint in {model_dir} is at step {stored.step}, past train_steps {config.train_steps}. "
+        "Ask for more steps, or choose a new `model_dir=`.",
+    )
+    changes = _differences(stored.schedule, now.schedule)
+    was_finished = stored.step == stored.schedule["train_steps"] == config.train_steps
+    require(
+        not (changes and (was_finished or 0 < config.patience <= stored.stale)),
+        f"The run in {model_dir} is finished, so this would train nothing: {changes}. "
+        "To train afresh, pass `overwrite=True` or choose a new `model_dir=`.",
+    )
+    log.info(f"Resuming from step {stored.step:,}." + (f" The schedule has changed: {changes}." if changes else ""))
+
+
+def find_tokenizer(
+    spec: Spec, start: Start, texts: Callable[[], Iterable[str]] | None = None, **cleaning: bool
+) -> Tokenizer | None:
+    """The source's or the named one. Failing those, one is trained from `texts`."""
+    options = spec.model
+    cleaning |= {name: x for name, x in spec.settings.given.items() if name in ("uncased", "keep_accents")}
+    if start.source:
+        return start.source.tokenizer(**cleaning)
+    if options.spiece_model_file:
+        return Tokenizer(options.spiece_model_file, **cleaning)
+    size = options.vocab_size or SIZES[options.model_size or "mini"].vocab_size
+    return train_vocabulary(texts(), size, **cleaning) if texts else None
