@@ -14,15 +14,15 @@ from tensorflow.python import pywrap_tfe
 import xlnet_tf
 from tests import encoders, every_task, gpu_kernels, support
 from tests.support import close
-from xlnet_tf import files, hardware
+from xlnet_tf import diagnostics, files, hardware
 from xlnet_tf.config import PretrainConfig, TextOptions, TrainConfig
+from xlnet_tf.conversion import adapting
 from xlnet_tf.data.adaptation import AdaptationData, Texts
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.positions import align_with_keys
-from xlnet_tf.runs import adapting, check
 from xlnet_tf.tasks.base import TOKENS, flatten_groups
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.loop import Loop
@@ -304,11 +304,11 @@ def test_the_check_passes_on_two_devices():
 
 
 def test_the_check_reports_a_wrong_result(command, monkeypatch):
-    monkeypatch.setattr(check, "_TOLERANCES", {"float32": 0.01})
-    monkeypatch.setattr(check.Trial, "_on_the_cpu", [StepResult(1, 1, 1, 1, 1, 1)] * 2)
-    monkeypatch.setattr(check.Trial, "_take_steps", lambda *_: [StepResult(1.1, 1, 1, 1, 1, 1)] * 2)
+    monkeypatch.setattr(diagnostics, "_TOLERANCES", {"float32": 0.01})
+    monkeypatch.setattr(diagnostics.Trial, "_on_the_cpu", [StepResult(1, 1, 1, 1, 1, 1)] * 2)
+    monkeypatch.setattr(diagnostics.Trial, "_take_steps", lambda *_: [StepResult(1.1, 1, 1, 1, 1, 1)] * 2)
     for name in ("resume", "evaluate", "export"):
-        monkeypatch.setattr(check.Trial, name, lambda _: "")
+        monkeypatch.setattr(diagnostics.Trial, name, lambda _: "")
     output = command("check", fails=True)
     assert re.search(r"FAILED +Training in float32.*differs from", output)
     assert f"tensorflow {tf.__version__}" in output

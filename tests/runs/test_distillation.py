@@ -9,11 +9,11 @@ import xlnet_tf
 from tests import every_task
 from tests.support import MICRO, QUICK, close, reviews, write_csv
 from xlnet_tf import Model, Tokenizer
+from xlnet_tf.api.evaluating import local_evaluator
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.memory import as_input
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
-from xlnet_tf.runs.evaluating import local_evaluator
 from xlnet_tf.weights import saving
 
 

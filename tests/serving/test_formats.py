@@ -16,8 +16,9 @@ import xlnet_tf
 from tests import every_task, support
 from tests.support import QUICK, Path, close, read_json, reviews, write_csv
 from xlnet_tf import Model, XLNetError
+from xlnet_tf.api import evaluating
 from xlnet_tf.display import Display
-from xlnet_tf.runs import evaluating
+from xlnet_tf.runs.reports import export_scores
 from xlnet_tf.serving import export
 
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
@@ -121,7 +122,7 @@ def test_an_export_that_loses_accuracy_is_warned_of(trained, monkeypatch, capfd)
 
     monkeypatch.setattr(export, "load_tokens", lambda *_: always_the_first)
     for accuracy, warns in ((0.505, False), (0.52, True)):
-        evaluating.score_export(task, "", xlnet_tf.config.ExportConfig(), rows, {"eval_accuracy": accuracy}, Display())
+        export_scores.score_export(task, "", xlnet_tf.config.ExportConfig(), rows, {"eval_accuracy": accuracy}, Display())
         assert ("loses 2.0 points of eval_accuracy" in capfd.readouterr().err) == warns
 
 

@@ -13,7 +13,7 @@ from tests.encoders import PIECES
 from tests.support import close
 from xlnet_tf import XLNetError
 from xlnet_tf.config.tasks import PoolingSettings
-from xlnet_tf.runs.adapting import unadapted
+from xlnet_tf.conversion.adapting import unadapted
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert import mapping
 from xlnet_tf.weights.opening import open_model

@@ -12,7 +12,7 @@ import xlnet_tf
 from tests import encoders, support
 from tests.support import close
 from xlnet_tf import Model, XLNetError
-from xlnet_tf.runs.adapting import placeholder, unadapted
+from xlnet_tf.conversion.adapting import placeholder, unadapted
 from xlnet_tf.tasks import registry
 from xlnet_tf.text import layout
 from xlnet_tf.weights import hub

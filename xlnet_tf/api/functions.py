@@ -11,12 +11,12 @@ from xlnet_tf import display, hardware, runs
 from xlnet_tf.api.model import Model, Path
 from xlnet_tf.config import TextOptions, from_mapping, schemas
 from xlnet_tf.config.jobs import ConversionOptions
+from xlnet_tf.conversion.converting import convert
 from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs import spec
-from xlnet_tf.runs.converting import convert
 from xlnet_tf.runs.execute import Outcome
 from xlnet_tf.runs.run_dir import stored_results
 from xlnet_tf.serving.export import plain_copy

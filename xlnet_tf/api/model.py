@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf import display, files, hardware, outputs
+from xlnet_tf.api import evaluating
 from xlnet_tf.api.predictions import Predictions
 from xlnet_tf.config import ExportConfig, TableOptions, TextOptions, XLNetConfig, from_mapping
 from xlnet_tf.config.fields import declared
@@ -30,7 +31,7 @@ from xlnet_tf.inference.scoring import Score, Scorer
 from xlnet_tf.inference.texts import checked
 from xlnet_tf.model.backbone import XLNet
 from xlnet_tf.outputs import Output
-from xlnet_tf.runs import evaluating
+from xlnet_tf.runs.reports.export_scores import score_export
 from xlnet_tf.serving import export, protocol
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.startup import quiet_tensorflow
@@ -298,7 +299,5 @@ class Model:
             rows = evaluating.labelled_rows(task, as_input("eval", eval), TableOptions())
             results = task.evaluate(evaluating.local_evaluator(task, JobOptions.eval_batch_size), rows)
             path = export.export(task, os.fspath(export_dir), config)
-            self.results = results | evaluating.score_export(
-                task, path, config, rows, results, display.for_python(True)
-            )
+            self.results = results | score_export(task, path, config, rows, results, display.for_python(True))
             return path

@@ -2,11 +2,10 @@
 
 import logging
 
-from xlnet_tf import hardware
+from xlnet_tf import diagnostics, hardware
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import DeviceConfig, from_mapping
 from xlnet_tf.errors import counted, require
-from xlnet_tf.runs import check
 from xlnet_tf.training.devices import connect
 
 
@@ -15,11 +14,11 @@ def run(flags: Flags) -> None:
     try:
         devices = connect(from_mapping(DeviceConfig, flags.values), alone=True)
     finally:  # the versions matter most where connecting fails
-        for name, value in check.describe_machine().items():
+        for name, value in diagnostics.describe_machine().items():
             print(f"{name:<10}{value}")
     print(f"\nOn {devices.describe()}, where --precision=auto is {hardware.choose_precision('auto', devices.kind)}:")
     failures = 0
-    for title, passed, detail, seconds in check.check(devices):
+    for title, passed, detail, seconds in diagnostics.check(devices):
         print(f"  {'ok' if passed else 'FAILED':<8}{title:<28}{seconds:3.0f} s  {detail}", flush=True)
         failures += not passed
     require(not failures, f"{counted(failures, 'check')} failed. Please put all of this report in a bug report.")

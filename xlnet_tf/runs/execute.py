@@ -14,12 +14,11 @@ import numpy as np
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs.data import teacher
-from xlnet_tf.runs.evaluating import score_export
 from xlnet_tf.runs.plan import Evaluation, Plan, Prediction, Training
 from xlnet_tf.runs.reports import mistakes, predictions, preview, report
+from xlnet_tf.runs.reports.export_scores import score_export
 from xlnet_tf.runs.run_dir import RunDir
 from xlnet_tf.runs.start import check_resumable
-from xlnet_tf.runs.watch import watching
 from xlnet_tf.serving import export
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task, rebuilt, with_settings
@@ -28,6 +27,7 @@ from xlnet_tf.training import checkpoints
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.history import History
 from xlnet_tf.training.loop import Loop
+from xlnet_tf.training.watch import watching
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import step_of
 from xlnet_tf.weights.opening import checkpoints_in

@@ -9,11 +9,11 @@ from typing import Any
 
 from xlnet_tf import outputs
 from xlnet_tf.config import SIZES, TrainConfig
+from xlnet_tf.conversion.converting import convert
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
-from xlnet_tf.runs.converting import convert
 from xlnet_tf.runs.spec import Spec
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task

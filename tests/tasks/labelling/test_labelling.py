@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from tests import every_task, support
 from tests.support import REFERENCES, close, reference_case, reference_source, right_padded
 from xlnet_tf import XLNetError
+from xlnet_tf.api.evaluating import local_evaluator
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.choices import read_choices
 from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tags import read_tagged
 from xlnet_tf.model.dropout import make_seed
-from xlnet_tf.runs.evaluating import local_evaluator
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import flatten_groups
 from xlnet_tf.tasks.registry import TASKS

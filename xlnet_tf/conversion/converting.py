@@ -11,9 +11,9 @@ from xlnet_tf import files
 from xlnet_tf.config import TextOptions
 from xlnet_tf.config.jobs import ConversionOptions
 from xlnet_tf.config.model import provenance
+from xlnet_tf.conversion import adapting
 from xlnet_tf.display import Display
 from xlnet_tf.errors import XLNetError, listing, require
-from xlnet_tf.runs import adapting
 from xlnet_tf.training import cluster
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.weights import folder

@@ -11,7 +11,7 @@ import xlnet_tf
 from tests import encoders, every_task, support
 from tests.support import close, read_json
 from xlnet_tf import XLNetError
-from xlnet_tf.runs import adapting, converting
+from xlnet_tf.conversion import adapting, converting
 from xlnet_tf.serving.formats.standalone import Predictor
 from xlnet_tf.serving.repository import Servable
 from xlnet_tf.weights import folder

@@ -17,12 +17,12 @@ from xlnet_tf.display import Display
 from xlnet_tf.errors import require
 from xlnet_tf.model.bert import Bert
 from xlnet_tf.model.parts import named_weights
-from xlnet_tf.runs.watch import watching
 from xlnet_tf.tasks.adaptation import Adaptation
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.training.devices import local_device
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.loop import Interrupted, Loop
+from xlnet_tf.training.watch import watching
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert import mapping
 from xlnet_tf.weights.bert.reading import BertEncoder
