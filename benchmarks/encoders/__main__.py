@@ -16,27 +16,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
-from typing import Any
 
-import filelock
 import numpy as np
 
 from benchmarks.encoders.tasks import (
     BENCHMARKS,
     ENGLISH,
     MULTILINGUAL,
-    Benchmark,
-    Rows,
     read_paragraphs,
     read_tsv,
     score,
+    tf_idf,
 )
-from benchmarks.evidence import SEEDS, spread
+from benchmarks.grid import Grid
 from benchmarks.workloads import DATA, REVIEWS
 
-FOLDER = Path("runs/encoders")
-SIDES = ("converted", "source", "tf-idf")
 sys.modules["triton"] = None  # type: ignore[assignment]  # its LLVM crashes a process that holds TensorFlow's
 
 
@@ -93,11 +87,9 @@ def agreement(name: str) -> None:
     from benchmarks.encoders import source
 
     reviews = (REVIEWS / "part0.txt").read_text(encoding="utf-8").split("\n")
-    rows = model.tokenizer.encode(long := [review for review in reviews if len(review) > 2000][:100])
-    pieces = [
-        model.tokenizer.tokenize_with_offsets([text]) for text, row in zip(long, rows, strict=True) if len(row) > 510
-    ]
-    long = [text for text, row in zip(long, rows, strict=True) if len(row) > 510]
+    long = [review for review in reviews if len(review) > 2000][:100]
+    long = [text for text, ids in zip(long, model.tokenizer.encode(long), strict=True) if len(ids) > 510]
+    pieces = [model.tokenizer.tokenize_with_offsets([text]) for text in long]
     kinds = {
         "sentences": [row["text"] for row in read_tsv(DATA / "glue/STS-B/dev.tsv", text=7)[::5]],
         "512 tokens": [text[: int(x.ends[0][508])] for text, x in zip(long, pieces, strict=True)][:24],
@@ -119,58 +111,24 @@ def step() -> None:
     print(f"{slow:.2f} s with {large:,} rows and {fast:.2f} s with {small:,}: {slow / fast:.2f} times")
 
 
-def _tf_idf(benchmark: Benchmark, training: Rows, test: Rows) -> list[Any]:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-
-    analyzer = "char" if benchmark.encoder == MULTILINGUAL else "word"
-    model = make_pipeline(
-        TfidfVectorizer(analyzer=analyzer, ngram_range=(1, 2)), LogisticRegression(C=10, max_iter=1000)
-    )
-    model.fit([row["text"] for row in training], [row["label"] for row in training])
-    return model.predict([row["text"] for row in test]).tolist()
-
-
 def one(task: str, side: str, seed: str) -> None:
     benchmark = BENCHMARKS[task]
     training, test = benchmark.rows(int(seed))
     if side == "tf-idf":
-        predicted = _tf_idf(benchmark, training, test)
+        predicted = tf_idf(benchmark, training, test)
     else:
         module = importlib.import_module(f"benchmarks.encoders.{side}")
         predicted = module.fine_tune_and_predict(benchmark, training, test, int(seed))
-    (FOLDER / f"{task}-{side}-{seed}.txt").write_text(str(score(benchmark.task_type, predicted, test)))
+    GRID.store(task, side, seed, score(benchmark.task_type, predicted, test))
 
 
-def train(*names: str) -> None:
-    """`names` may also name sides."""
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    tasks = [name for name in names if name in BENCHMARKS] or BENCHMARKS
-    sides = [name for name in names if name in SIDES] or SIDES
-    for task, seed, side in itertools.product(tasks, SEEDS, sides):
-        path = FOLDER / f"{task}-{side}-{seed}.txt"
-        lock = filelock.FileLock(path.with_suffix(".lock"), timeout=0)
-        if path.exists() or (side == "tf-idf" and task not in ("sst-2", "chnsenticorp")):
-            continue
-        try:
-            with lock:
-                start = time.perf_counter()
-                subprocess.run([sys.executable, "-m", __package__, "one", task, side, str(seed)], check=True)
-                print(f"{path.stem}: {float(path.read_text()):.1f}, in {time.perf_counter() - start:.0f} s", flush=True)
-        except filelock.Timeout:  # another process has taken it
-            continue
-
-
-def report() -> None:
-    for task, side in itertools.product(BENCHMARKS, SIDES):
-        scores = [float(path.read_text()) for path in sorted(FOLDER.glob(f"{task}-{side}-*.txt"))]
-        if len(scores) > 1:
-            print(f"{task:<14}{side:<11}{spread(scores)}  ({', '.join(f'{x:.1f}' for x in scores)})")
-
+GRID = Grid(
+    "benchmarks.encoders",
+    [*itertools.product(BENCHMARKS, ("converted", "source")), ("sst-2", "tf-idf"), ("chnsenticorp", "tf-idf")],
+)
 
 if __name__ == "__main__":
-    commands = {x.__name__: x for x in (ids, cost, agreement, step, one, train, report)}
+    commands = {x.__name__: x for x in (ids, cost, agreement, step, one, GRID.train, GRID.report)}
     if sys.argv[1:2] not in [[name] for name in commands]:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

@@ -1,9 +1,11 @@
 """Our side: the converted encoder, through the Python API."""
 
+import contextlib
 import itertools
 import statistics
 import time
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -31,14 +33,29 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
     settings |= {"max_seq_length": benchmark.max_length, "train_batch_size": benchmark.batch, "adam_epsilon": 1e-8}
     settings |= {"task_type": benchmark.task_type, "lr_layer_decay_rate": 1.0, "verbose": False}
     settings["xla"] = False  # these runs are too short to repay compiling
-    model = xlnet_tf.fine_tune(training, init_checkpoint=benchmark.encoder, **settings)
-    if benchmark.task_type == "tagging":
+    return predict(xlnet_tf.fine_tune(training, init_checkpoint=benchmark.encoder, **settings), test)
+
+
+def predict(model: xlnet_tf.Model, test: Rows) -> list[Any]:
+    if model.task == "tagging":
         return _word_tags(model, test)
-    output = "label" if benchmark.task_type == "classification" else "answer"
-    inputs = {
-        name: [row[name] for row in test] for name in ("text", "text_pair", "question", "context") if name in test[0]
-    }
-    return model.predict(**inputs)[output].tolist()
+    output = {"classification": "label", "regression": "score", "question_answering": "answer"}[model.task]
+    names = [name for name in ("text", "text_pair", "question", "context") if name in test[0]]
+    return model.predict(**{name: [row[name] for row in test] for name in names})[output].tolist()
+
+
+def planned_settings(training: Rows, **settings: Any) -> dict[str, Any]:
+    """Those that `fine_tune` would train with."""
+    fine_tune = xlnet_tf.fine_tune  # which imports TensorFlow quietly
+    plans = []
+
+    def stop(plan: Any, *_: Any) -> None:
+        plans.append(plan)
+        raise InterruptedError
+
+    with mock.patch("xlnet_tf.runs.execute", stop), contextlib.suppress(InterruptedError):
+        fine_tune(training, **settings)
+    return dict(plans[0].settings.values)
 
 
 def step_seconds(rounds: int = 4, steps: int = 3) -> dict[int, float]:

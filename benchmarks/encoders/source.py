@@ -31,12 +31,15 @@ class Classification:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(benchmark.encoder)
         self.options = {"truncation": True, "max_length": benchmark.max_length}
         self.labels = sorted({x for row in training for x in row.get("tags", [row.get("label")])})
-        self.model = self.Model.from_pretrained(benchmark.encoder, num_labels=max(len(self.labels), 2))
+        self.model = self.Model.from_pretrained(benchmark.encoder, num_labels=self.output_count())
         # Only the rows of the table that are read are kept, which saves time and changes no result.
         used = {self.tokenizer.pad_token_id, *(n for row in training + test for n in self.encode(row)["input_ids"])}
         self.used = torch.tensor(sorted(used))
         table = self.model.get_input_embeddings().weight[self.used].detach()
         self.model.set_input_embeddings(torch.nn.Embedding.from_pretrained(table, freeze=False))
+
+    def output_count(self) -> int:
+        return max(len(self.labels), 2)
 
     def encode(self, row: dict[str, Any]) -> Any:
         return self.tokenizer(row["text"], row.get("text_pair"), **self.options)
@@ -110,7 +113,18 @@ class QuestionAnswering(Classification):
         return row["context"][encoded.token_to_chars(passage[first]).start : encoded.token_to_chars(passage[last]).end]
 
 
-_HEADS = {"classification": Classification, "tagging": Tagging, "question_answering": QuestionAnswering}
+class Regression(Classification):
+    def output_count(self) -> int:
+        return 1
+
+    def loss(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> tuple[torch.Tensor, int]:
+        return (output.logits[n, 0] - float(row["label"])) ** 2, 1
+
+    def answer(self, output: Any, n: int, row: dict[str, Any], encoded: Any) -> Any:
+        return float(output.logits[n, 0])
+
+
+_HEADS = {"classification": Classification, "regression": Regression, "tagging": Tagging, "question_answering": QuestionAnswering}
 
 
 def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed: int) -> list[Any]:
@@ -128,7 +142,7 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
     head.model.train()
     options = {"eps": 1e-8, "weight_decay": 0.0, "fused": True}
     weights = list(head.model.parameters())
-    descend(weights, losses(), benchmark.learning_rate, benchmark.steps // 10, benchmark.steps, **options)
+    descend(weights, losses(), benchmark.learning_rate, int(benchmark.steps * benchmark.warm_up), benchmark.steps, **options)
     head.model.eval()
     with torch.no_grad():
         answers = {n: head.answer(*arguments) for n, arguments in head.read(test)}

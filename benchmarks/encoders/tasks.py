@@ -27,6 +27,7 @@ class Benchmark(NamedTuple):
     learning_rate: float
     max_length: int
     batch: int = BATCH
+    warm_up: float = 0.1  # of the steps
 
     def rows(self, seed: int) -> tuple[Rows, Rows]:
         training, test = self.read()
@@ -78,16 +79,17 @@ def wnut_17() -> tuple[Rows, Rows]:
     return read("wnut17train.conll"), read("emerging.dev.conll")
 
 
+def questions(paragraphs: list[dict[str, Any]], most_characters: int) -> Rows:
+    return [
+        {"id": x["id"], "question": x["question"], "context": paragraph["context"], "answers": x["answers"][:1]}
+        for paragraph in paragraphs
+        for x in paragraph["qas"]
+        if x["answers"] and len(paragraph["context"]) <= most_characters
+    ]
+
+
 def xquad() -> tuple[Rows, Rows]:
     """English questions from SQuAD, and German ones about other articles. Short passages keep it quick."""
-
-    def questions(paragraphs: list[dict[str, Any]], most_characters: int) -> Rows:
-        return [
-            {"id": x["id"], "question": x["question"], "context": paragraph["context"], "answers": x["answers"][:1]}
-            for paragraph in paragraphs
-            for x in paragraph["qas"]
-            if x["answers"] and len(paragraph["context"]) <= most_characters
-        ]
 
     english = read_paragraphs(DATA / "squad2/dev-v2.0.json")
     trained_on = {paragraph["title"] for paragraph in english}
@@ -129,11 +131,26 @@ def _answer_f1(answer: str, truth: str) -> float:
 
 
 def score(task_type: str, predicted: list[Any], test: Rows) -> float:
-    """Accuracy, entity F1 or answer F1, in percent."""
+    """Accuracy, Pearson's r, entity F1 or answer F1, in percent."""
     pairs = list(zip(predicted, test, strict=True))
     if task_type == "classification":
         return 100 * statistics.mean(label == row["label"] for label, row in pairs)
+    if task_type == "regression":
+        return 100 * statistics.correlation(predicted, [float(row["label"]) for row in test])
     if task_type == "tagging":
         ours, truth = _entities(predicted), _entities([row["tags"] for row in test])
         return 200 * len(ours & truth) / (len(ours) + len(truth))
     return 100 * statistics.mean(_answer_f1(answer, row["answers"][0]["text"]) for answer, row in pairs)
+
+
+def tf_idf(benchmark: Benchmark, training: Rows, test: Rows) -> list[Any]:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    analyzer = "char" if benchmark.encoder == MULTILINGUAL else "word"
+    model = make_pipeline(
+        TfidfVectorizer(analyzer=analyzer, ngram_range=(1, 2)), LogisticRegression(C=10, max_iter=1000)
+    )
+    model.fit([row["text"] for row in training], [row["label"] for row in training])
+    return model.predict([row["text"] for row in test]).tolist()

@@ -122,7 +122,9 @@ def test_an_export_that_loses_accuracy_is_warned_of(trained, monkeypatch, capfd)
 
     monkeypatch.setattr(export, "load_tokens", lambda *_: always_the_first)
     for accuracy, warns in ((0.505, False), (0.52, True)):
-        export_scores.score_export(task, "", xlnet_tf.config.ExportConfig(), rows, {"eval_accuracy": accuracy}, Display())
+        export_scores.score_export(
+            task, "", xlnet_tf.config.ExportConfig(), rows, {"eval_accuracy": accuracy}, Display()
+        )
         assert ("loses 2.0 points of eval_accuracy" in capfd.readouterr().err) == warns
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Literal, TypeVar
 
@@ -18,10 +18,12 @@ class Choices:
 
     values: Mapping[str, Any]
     origins: Mapping[str, Origin]
+    pinned: frozenset[str] = frozenset()  # those that no suggestion changes: the given ones, and a resumed run's own
+    usual: Mapping[str, Any] = field(default_factory=dict)  # what each would be if it were not pinned
 
     @classmethod
     def of(cls, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> "Choices":
-        return cls({}, {}).settle("default", defaults).settle("given", given)
+        return cls({}, {}).suggest("default", defaults).pin("given", given)
 
     def __getitem__(self, name: str) -> Any:
         """None for a setting that this kind of run does not have."""
@@ -32,13 +34,23 @@ class Choices:
         return {name: value for name, value in self.values.items() if self.origins[name] == "given"}
 
     def suggest(self, origin: Origin, values: Mapping[str, Any]) -> "Choices":
-        """These values, except where the user has given one."""
-        return self.settle(origin, {name: x for name, x in values.items() if self.origins.get(name) != "given"})
+        """These values, except where one is pinned."""
+        choices = self.settle(origin, {name: value for name, value in values.items() if name not in self.pinned})
+        return dataclasses.replace(choices, usual=MappingProxyType({**self.usual, **values}))
+
+    def pin(self, origin: Origin, values: Mapping[str, Any]) -> "Choices":
+        """As `suggest`, and no later suggestion changes them."""
+        new = {name: value for name, value in values.items() if name not in self.pinned or origin == "given"}
+        return dataclasses.replace(self.settle(origin, new), pinned=self.pinned.union(new))
 
     def settle(self, origin: Origin, values: Mapping[str, Any]) -> "Choices":
-        """These values, whatever was given. A setting that was given still counts as given."""
+        """These values, even for pinned settings. One that was given still counts as given."""
         origins = {name: origin for name in values if self.origins.get(name) != "given"}
-        return Choices(MappingProxyType({**self.values, **values}), MappingProxyType({**self.origins, **origins}))
+        return dataclasses.replace(
+            self,
+            values=MappingProxyType({**self.values, **values}),
+            origins=MappingProxyType({**self.origins, **origins}),
+        )
 
     def completed(self, section: Any) -> "Choices":
         """With the values that a dataclass of settings has derived for itself."""
@@ -46,10 +58,9 @@ class Choices:
         return self.suggest("default", {name: value for name, value in fields.items() if self[name] is None})
 
     def without(self, *names: str) -> "Choices":
-        kept = [name for name in self.values if name not in names]
-        values = {name: self.values[name] for name in kept}
-        origins = {name: self.origins[name] for name in kept}
-        return Choices(MappingProxyType(values), MappingProxyType(origins))
+        values = MappingProxyType({name: x for name, x in self.values.items() if name not in names})
+        origins = MappingProxyType({name: self.origins[name] for name in values})
+        return Choices(values, origins, self.pinned.difference(names), self.usual)
 
     def section(self, cls: type[T]) -> T:
         return from_mapping(cls, self.values)

@@ -90,7 +90,9 @@ class ModelOptions(Settings):
     model_config_path: str | None = setting(None, "The config, if it is not beside the checkpoint.")
     spiece_model_file: str | None = setting(None, "The vocabulary, if it is not beside the checkpoint.")
     uncased: bool = setting(False, "Lower-case all text.")
-    keep_accents: bool = setting(False, "Do not strip accents.")
+    keep_accents: bool | None = setting(
+        None, "Do not strip accents and other marks. A new vocabulary keeps them by default."
+    )
     head: str | None = setting(None, "Which of a 2019 checkpoint's heads to take, as in classification_imdb or squad.")
     predict_ckpt: str | None = setting(None, "The checkpoint to use, in place of the model in `model_dir=`.")
     model_size: str | None = setting(

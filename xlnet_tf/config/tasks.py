@@ -25,7 +25,9 @@ class EncoderSettings(PoolingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TextSettings(Settings):
-    max_seq_length: int = setting(128, "The most tokens that the model reads at once.", least=5, most=MAX_LENGTH)
+    max_seq_length: int = setting(
+        128, "The most tokens that the model reads at once. The data decides the default.", least=5, most=MAX_LENGTH
+    )
     keep: str = setting("head", "The part to keep when a text is truncated.", choices=("head", "tail", "both"))
 
 
@@ -36,7 +38,9 @@ class LabellingSettings(TextSettings):
         False, "Whether the model reads pairs of texts. Needed only to export another library's model with no data."
     )
     summary_type: str = setting(
-        "last", "How the tokens' states are pooled. last is the <cls> token.", choices=SUMMARY_TYPES
+        "last",
+        "How the tokens' states are pooled. last is the <cls> token. The model decides the default.",
+        choices=SUMMARY_TYPES,
     )
     use_summ_proj: bool = setting(True, "Pass the summary through a tanh layer.")
     long_documents: bool = setting(False, "Read whole texts, in segments with memory between them.")
@@ -45,6 +49,13 @@ class LabellingSettings(TextSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(not (self.long_documents and self.pair), "`long_documents=True` reads single texts, not pairs.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionSettings(LabellingSettings):
+    # The linear layer's output is in standard units. These bring it to the user's.
+    target_mean: float = 0.0
+    target_scale: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +141,7 @@ class ContrastiveSettings(TextSettings, PoolingSettings):
 class AnswerSettings(Settings):
     max_seq_length: int = setting(512, "Tokens in a window, with the question.", least=8, most=MAX_LENGTH)
     max_query_length: int = setting(64, "The most tokens of a question.", least=1)
-    doc_stride: int = setting(128, "Tokens between the starts of windows.", least=1)
+    doc_stride: int = setting(128, "Tokens between the starts of windows. Short windows lower the default.", least=1)
     max_answer_length: int = setting(64, "The most tokens of an answer.", least=1, free=True)
     n_best_size: int = setting(5, "Answers to list for each question.", least=1, free=True)
     start_n_top: int = setting(5, "The beam size for an answer's start.", least=1, most=100, free=True)

@@ -16,15 +16,15 @@ _PRECISIONS = {
 class TrainConfig(Settings):
     """The optimizer, its schedule, and how often the loop logs, evaluates and saves."""
 
-    train_steps: int = setting(1000, "Steps to train for.", least=1)
+    train_steps: int = setting(1000, "Steps to train for. In fine-tuning, the data decides the default.", least=1)
     epochs: float | None = setting(None, "Passes over the data. It overrides `train_steps=`.", least=0)
     train_batch_size: int = setting(
-        8, "The global batch size, over all devices. `model_size=` changes the default.", least=1
+        8, "The global batch size, over all devices. The data and the model decide the default.", least=1
     )
-    learning_rate: float = setting(
-        1e-5, "The peak learning rate. `model_size=` or a converted encoder changes the default.", least=0
+    learning_rate: float = setting(1e-5, "The peak learning rate. The starting model decides the default.", least=0)
+    warmup_steps: int = setting(
+        0, "Steps over which the learning rate rises from 0. By default a tenth of the run.", least=0
     )
-    warmup_steps: int = setting(0, "Steps over which the learning rate rises from 0.", least=0)
     decay_method: str = setting(
         "poly",
         "The learning rate's decay: poly is linear, cos is cosine, and wsd holds the peak before a linear decay.",
@@ -48,7 +48,9 @@ class TrainConfig(Settings):
     max_save: int = setting(5, "Checkpoints to keep; 0 keeps all.", least=0)
     lr_layer_decay_rate: float = setting(1.0, "Layer-wise decay: the factor from each layer to the one below it.")
     layer_decay_mode: str = setting(
-        "gradient", "What the decay scales: gradients, as in 2019, or the learning rate.", choices=("gradient", "rate")
+        "rate",
+        "What the decay scales: the learning rate; or gradients, as in 2019, which Adam mostly undoes.",
+        choices=("gradient", "rate"),
     )
     freeze_layers: int = setting(0, "Do not train the embeddings and this many lower layers.", least=0)
     lora_rank: int = setting(

@@ -4,21 +4,32 @@ A rule takes the settings and returns new ones. It `suggest`s, so what the user 
 """
 
 import dataclasses
+import heapq
+import itertools
 import logging
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from xlnet_tf import hardware
 from xlnet_tf.config import SIZES, PretrainConfig, TrainConfig, XLNetConfig
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.fields import field_names
+from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.pretraining.legacy_records import read_shape
+from xlnet_tf.data.readers.labels import label_numbers
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.runs.start import Start
+from xlnet_tf.tasks.base import Embeds, Task
+from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.training.devices import Devices
-from xlnet_tf.weights import tf1
+from xlnet_tf.weights import saving, tf1
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +47,67 @@ _SHAPE = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "ff_activation", 
 _BEHAVIOUR = ["attn_type", "same_length", "clamp_len", "dropout", "dropatt", "init", "init_std", "init_range"]
 _MUON_RATE_FACTOR = 6  # over a preset's rate for AdamW; tuned at `mini`
 _LORA_RATE_FACTOR = 10
+_BEGUN_WITH = (
+    "train_steps",
+    "train_batch_size",
+    "learning_rate",
+    "warmup_steps",
+    "lr_layer_decay_rate",
+    "layer_decay_mode",
+)
+_SHORTEST = 128  # tokens that a model reads at least, since later texts may be longer than its training texts
+_LONGEST = 512
+_MOST_STEPS = 20_000  # unless one epoch takes more
+_MOST_ACTIVATIONS = 2048 * 12 * 768  # tokens x layers x width that a device takes at once: 2,048 tokens of Base
 
 
-def public_set(settings: Choices) -> Choices:
-    """RACE had a script of its own."""
-    return settings.suggest("default", _RACE) if settings["task_name"] == "race" else settings
+class Recipe(NamedTuple):
+    """A small set gets more epochs, to reach `least_steps`; but no more than `most_epochs`."""
+
+    batch_size: int
+    epochs: int
+    least_steps: int
+    most_epochs: int
+    rate_factor: float
 
 
-def optimizer(settings: Choices, start: Start) -> Choices:
-    """The learning rate, and what else a preset, a converted encoder, LoRA or Muon brings."""
+_FOR_TEXTS = Recipe(batch_size=16, epochs=3, least_steps=100, most_epochs=10, rate_factor=1)
+_FOR_TOKENS = Recipe(batch_size=8, epochs=3, least_steps=500, most_epochs=20, rate_factor=2)
+_FOR_EMBEDDINGS = Recipe(batch_size=32, epochs=2, least_steps=50, most_epochs=5, rate_factor=0.5)
+_FROM_RANDOM_WEIGHTS = Recipe(batch_size=32, epochs=5, least_steps=1000, most_epochs=100, rate_factor=1)
+
+
+def follows_2019(settings: Choices) -> bool:
+    """A run that names its data or its model as the 2019 scripts did keeps their defaults."""
+    return bool(settings["task_name"] or settings["model_config_path"])
+
+
+def begun_with(settings: Choices, start: Start) -> Choices:
+    """A resumed run keeps what was chosen for it, whatever the rules are by now."""
+    stored = start.progress.fixed | start.progress.schedule if start.progress else {}
+    return settings.pin("model", {name: stored[name] for name in _BEGUN_WITH if name in stored})
+
+
+def as_in_2019(settings: Choices) -> Choices:
+    if not follows_2019(settings):
+        return settings.suggest("default", {"lr_layer_decay_rate": 1.0})
+    race = _RACE if settings["task_name"] == "race" else {}  # which had a script of its own
+    return settings.suggest("default", {"layer_decay_mode": "gradient"} | race)
+
+
+def recipe(settings: Choices, task: type[Task]) -> Recipe | None:
+    """None where the run's length and batch do not depend on its data."""
+    if follows_2019(settings) or not issubclass(task, Supervised):
+        return None
+    if settings["model_size"]:
+        return _FROM_RANDOM_WEIGHTS
+    if issubclass(task, Embeds):
+        return _FOR_EMBEDDINGS
+    return _FOR_TEXTS if issubclass(task, Labelling) else _FOR_TOKENS
+
+
+def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices:
+    """The learning rate, and what else a preset, LoRA or Muon brings."""
     is_muon = settings["optimizer"] == "muon"
     if is_muon:
         settings = settings.suggest("default", {"decay_method": "wsd"})
@@ -54,11 +117,78 @@ def optimizer(settings: Choices, start: Start) -> Choices:
         rate = preset.learning_rate * (_MUON_RATE_FACTOR if is_muon else 1)
         return settings.suggest("model", {"learning_rate": rate, "train_batch_size": preset.batch_size})
     factor = _LORA_RATE_FACTOR if settings["lora_rank"] else 1
-    if start.source and (model := start.source.config).converted_from:
-        # 1e-4 for six layers of width 384, and lower for a wider or deeper model, as BERT-Base's 3e-5 is.
-        rate = 1e-4 * (384 / max(model.d_model, 384)) * math.sqrt(6 / max(model.n_layer, 6))
-        return settings.suggest("model", {"learning_rate": float(f"{rate:.1g}") * factor})
-    return settings.suggest("default", {"learning_rate": settings["learning_rate"] * factor})
+    if not (start.source and (recipe or start.source.config.converted_from)):
+        return settings.suggest("default", {"learning_rate": settings.usual["learning_rate"] * factor})
+    # 1e-4 for six layers of width 384. It falls with width and depth, to 4e-5 for Base and 2e-5 for Large.
+    model = start.source.config
+    rate = min(1e-4 * (384 / model.d_model) * math.sqrt(6 / model.n_layer), 3e-4)
+    return settings.suggest(
+        "model", {"learning_rate": float(f"{rate * (recipe.rate_factor if recipe else 1):.1g}") * factor}
+    )
+
+
+def pooling(settings: Choices, start: Start) -> Choices:
+    """The mean, which means something before any training; unless the model has learned to use <cls>."""
+    stored = start.source.task if start.source else {}
+    if "summary_type" not in settings.values or settings.origins["summary_type"] != "default":
+        return settings
+    if start.source and any(name.startswith("summary/") for name in start.source.tensors):
+        return settings.suggest("model", {"summary_type": stored.get("summary_type", "last")})
+    return settings.suggest("model", {"summary_type": "last" if stored.get("pooling") == "cls" else "mean"})
+
+
+def _most_tokens(tokenizer: Tokenizer, rows: Iterable[Sequence[str]]) -> int:
+    """Of any row's texts together. Only the rows with the most bytes are tokenized."""
+    longest = heapq.nlargest(200, rows, key=lambda texts: sum(len(text.encode(errors="replace")) for text in texts))
+    return max(map(len, tokenizer.encode(" ".join(texts)[: 20 * _LONGEST] for texts in longest)))
+
+
+def lengths(settings: Choices, task: type[Task], tokenizer: Tokenizer, rows: Records) -> Choices:
+    """Long enough for every training text, up to 512 tokens. Short texts are packed, so they pay nothing for it."""
+    reads_in_windows = task.per_token or "doc_stride" in settings.values or settings["long_documents"]
+    if reads_in_windows or settings.origins["max_seq_length"] == "model":
+        return settings
+    # A multiple-choice question is read with one option at a time, and each text of a pair to embed alone.
+    columns = [[x if isinstance(x, str) else max(x, key=len) for x in texts] for texts in rows.inputs.values()]
+    sequences = zip(itertools.chain(*columns)) if issubclass(task, Embeds) else zip(*columns, strict=True)
+    needed = _most_tokens(tokenizer, sequences) + 3
+    if rows.labels_are_texts and rows.labels:
+        room = min(settings.given.get("max_seq_length", _LONGEST) // 2, _most_tokens(tokenizer, zip(rows.labels)) + 1)
+        settings = settings.suggest(
+            "data", {"max_completion_length": max(room, settings.usual["max_completion_length"])}
+        )
+        needed += settings["max_completion_length"]
+    return settings.suggest("data", {"max_seq_length": min(max(math.ceil(needed / 64) * 64, _SHORTEST), _LONGEST)})
+
+
+def stride(settings: Choices, start: Start) -> Choices:
+    """Windows overlap even beside the longest question, so that an answer at one's edge lies inside the next."""
+    is_stored = settings.origins.get("doc_stride") == "model" and "max_seq_length" not in settings.given
+    if "doc_stride" not in settings.values or start.progress or (is_stored and not settings["do_train"]):
+        return settings
+    space = settings["max_seq_length"] - 3
+    room = space - min(settings["max_query_length"], space * 3 // 4)
+    most = max(room * 3 // 4, 1)
+    return settings.suggest("default", {"doc_stride": most}) if most < settings["doc_stride"] else settings
+
+
+def target_units(settings: Choices, rows: Records) -> Choices:
+    """A regression's targets are standardised, unless they are near enough to the model's units as they are."""
+    if "target_scale" not in settings.values:
+        return settings
+    targets = label_numbers(rows.labels or (), rows.table.where).astype(float)
+    standard = (targets - settings["target_mean"]) / settings["target_scale"]
+    if abs(standard.mean()) <= 5 and 0.3 <= standard.std() <= 3:
+        return settings
+    return settings.suggest("data", {"target_mean": float(targets.mean()), "target_scale": float(targets.std()) or 1.0})
+
+
+def starts_from_probe(settings: Choices, start: Start, task: Task) -> bool:
+    """Whether a new head on a pretrained backbone starts as a linear model of its pooled states."""
+    if not (start.source and isinstance(task, Labelling)) or start.progress or follows_2019(settings):
+        return False
+    is_plain = settings["use_summ_proj"] and settings["summary_type"] != "attn" and not settings["long_documents"]
+    return is_plain and task.can_be_distilled and not saving.keeps_outputs(task, start.source)
 
 
 def precision(settings: Choices, devices: Devices) -> Choices:
@@ -112,31 +242,46 @@ def backbone(settings: Choices, start: Start, tokenizer: Tokenizer | None, *own:
     return settings, dataclasses.replace(base, **changes, **{name: settings[name] for name in _BEHAVIOUR})
 
 
-def fine_tuning_batch(settings: Choices, devices: Devices) -> Choices:
-    """The 2019 fine-tuning scripts gave each GPU a whole batch, so `num_core_per_host` multiplies it."""
-    cores = settings["num_core_per_host"] or 1
-    if cores == 1 or devices.static_shapes:
-        return settings
-    batch = settings["train_batch_size"] * cores
-    settings = settings.settle("default", {"train_batch_size": batch})
-    if batch % devices.replicas == 0:
-        share = batch // devices.replicas
-        parts = next(n for n in range(math.ceil(cores / devices.replicas), share + 1) if share % n == 0)
-        settings = settings.suggest("default", {"accumulation_steps": parts})
-    log.info(
-        f"As in 2019, `num_core_per_host={cores}` multiplies the batch: {batch} rows a step, in "
-        f"{settings['accumulation_steps']} accumulated parts on {devices.describe()}."
-    )
+def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Task, examples: Examples) -> Choices:
+    """The batch, and the parts that it is accumulated in, which change no result but a contrastive one."""
+    cores = 1 if devices.static_shapes else settings["num_core_per_host"] or 1
+    if recipe:
+        size = recipe.batch_size * (2 if len(examples) >= 20_000 and not settings["model_size"] else 1)
+        multiple = devices.replicas * settings["accumulation_steps"]
+        settings = settings.suggest("data", {"train_batch_size": math.ceil(size / multiple) * multiple})
+    # The 2019 fine-tuning scripts gave each GPU a whole batch.
+    is_per_core = settings.origins["train_batch_size"] == "given" or "train_batch_size" not in settings.pinned
+    if cores > 1 and is_per_core:
+        settings = settings.settle("default", {"train_batch_size": settings["train_batch_size"] * cores})
+    share, left = divmod(settings["train_batch_size"], devices.replicas)
+    least = math.ceil(cores / devices.replicas)
+    if recipe and not isinstance(task, Embeds):
+        tokens = share * (examples.group or 1) * min(np.percentile(examples.lengths, 90), task.max_length)
+        least = max(least, math.ceil(tokens * task.config.n_layer * task.config.d_model / _MOST_ACTIVATIONS))
+    if least > 1 and not left:
+        parts = next(n for n in range(min(least, share), share + 1) if share % n == 0)
+        settings = settings.suggest("data", {"accumulation_steps": parts})
+    if cores > 1:
+        log.info(
+            f"As in 2019, `num_core_per_host={cores}` multiplies the batch: {settings['train_batch_size']} rows a step, "
+            f"in {settings['accumulation_steps']} accumulated parts on {devices.describe()}."
+        )
     return settings
 
 
-def schedule(settings: Choices, model: XLNetConfig, steps_per_epoch: int, metric: str) -> Choices:
+def schedule(
+    settings: Choices, recipe: Recipe | None, model: XLNetConfig, steps_per_epoch: int, metric: str
+) -> Choices:
     """The run's length and its warm-up; and where it keeps its best step, by what and how often that is judged."""
+    if recipe:
+        epochs = min(max(recipe.epochs, math.ceil(recipe.least_steps / steps_per_epoch)), recipe.most_epochs)
+        epochs = min(epochs, max(_MOST_STEPS // steps_per_epoch, 1))
+        settings = settings.suggest("data", {"train_steps": epochs * steps_per_epoch})
     if settings["epochs"]:
         settings = settings.settle("data", {"train_steps": math.ceil(settings["epochs"] * steps_per_epoch)})
     steps = settings["train_steps"]
-    if settings["model_size"] or model.converted_from:
-        settings = settings.suggest("model", {"warmup_steps": min(steps // 10, 10000)})
+    if recipe or settings["model_size"] or model.converted_from:
+        settings = settings.suggest("data", {"warmup_steps": min(steps // 10, 10000)})
     if settings.section(TrainConfig).keeps_best:
         interval = settings["eval_steps"] or max(1, min(steps_per_epoch, steps // 5))
         settings = settings.suggest("default", {"best_metric": metric}).settle("data", {"eval_steps": interval})

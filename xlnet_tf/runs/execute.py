@@ -22,6 +22,8 @@ from xlnet_tf.runs.start import check_resumable
 from xlnet_tf.serving import export
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task, rebuilt, with_settings
+from xlnet_tf.tasks.labelling import probe
+from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.supervised import Supervised, Tunable, Tuning
 from xlnet_tf.training import checkpoints
 from xlnet_tf.training.evaluator import Evaluator
@@ -114,6 +116,9 @@ def _build(plan: Plan) -> Task:
         saving.load(task, start.source, may_be_fresh=plan.training is not None)
     if plan.training and plan.training.head_data is not None:
         task.initialize_head(plan.training.head_data)
+    if plan.training and plan.training.probe and isinstance(task, Labelling):
+        evaluator = _evaluator(plan, probe.pooling_only(task), plan.settings["eval_batch_size"])
+        probe.fit_head(task, evaluator.outputs(plan.training.probe)["logits"], plan.training.probe.fields)
     return task
 
 

@@ -29,10 +29,12 @@ from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.base import LanguageModel
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised, training_batches
+from xlnet_tf.text.vocabulary import require_known_script
 from xlnet_tf.training.step import micro_batches
 from xlnet_tf.weights import saving
 
 _LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
+_PROBE_ROWS = 1024
 _FOR_A_FOLD = {"model_dir": None, "keep_best": False, "best_metric": "", "patience": 0, "eval_steps": 0}
 
 
@@ -42,6 +44,7 @@ class Training:
     batches: Data
     steps_per_epoch: int
     head_data: Any = None  # what a fresh head starts from, if anything
+    probe: Examples | None = None  # those to fit the head to, before the backbone is trained
     rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
     table_rows: np.ndarray | None = None  # the only rows of the embedding table to train. None is all
 
@@ -80,8 +83,8 @@ class Plan:
 
 
 def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
-    settings = defaults.public_set(spec.settings)
-    settings = defaults.optimizer(settings, start)
+    settings = defaults.begun_with(spec.settings, start)
+    settings = defaults.as_in_2019(settings)
     settings = defaults.precision(settings, start.devices)
     if isinstance(data, Text):
         plan = _pretraining(spec, settings, start, data)
@@ -96,6 +99,7 @@ def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
 
 
 def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Plan:
+    settings = defaults.optimizer(settings, start, recipe=None)
     settings = defaults.objective(settings, start)
     settings, config = defaults.backbone(settings, start, text.tokenizer, "attn_type")
     task = Pretraining(config, text.tokenizer, settings.section(PretrainConfig), build=False)
@@ -107,7 +111,7 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
         return Plan(settings, start, task, evaluation=evaluation)
 
     batches, steps_per_epoch = pretraining_batches(settings, task, text.corpus)
-    settings = defaults.schedule(settings, config, steps_per_epoch, metric="")
+    settings = defaults.schedule(settings, None, config, steps_per_epoch, metric="")
     # A source keeps any output bias that it has. Random weights without a preset start as they did in 2019.
     starts_at_unigram = "lm/bias" not in start.source.tensors if start.source else settings["model_size"]
     counts = text.corpus.piece_counts(config.n_token) if text.corpus and starts_at_unigram else None
@@ -118,6 +122,15 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
 def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) -> Plan:
     settings = inheriting.task_settings(settings, start, splits)
     tokenizer = find_tokenizer(spec, start, splits.training_texts)
+    recipe = defaults.recipe(settings, splits.task)
+    settings = defaults.optimizer(settings, start, recipe)
+    settings = defaults.stride(settings, start)
+    if splits.whole and tokenizer and not start.progress:
+        require_known_script(tokenizer, splits.whole.texts(), splits.whole.title)
+        settings = defaults.target_units(settings, splits.whole)
+        if recipe:
+            settings = defaults.pooling(settings, start)
+            settings = defaults.lengths(settings, splits.task, tokenizer, splits.whole)
     # Dropout belongs to a new run, not to the model that it starts from.
     own = ("dropout", "dropatt") if spec.job.do_train and not start.progress else ()
     settings, config = defaults.backbone(settings, start, tokenizer, *own)
@@ -137,7 +150,8 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
     if not splits.whole:
         return plan
 
-    plan = dataclasses.replace(plan, settings=defaults.fine_tuning_batch(settings, start.devices))
+    settings = defaults.batch(settings, start.devices, recipe, task, data["train"].examples)
+    plan = dataclasses.replace(plan, settings=settings)
     folds: list[Plan] = []
     if spec.data.find_label_errors:
         require(task.finds_label_errors, f"`find_label_errors=True` does not go with the task {task.name}.")
@@ -174,6 +188,12 @@ def trained_table_rows(task: Supervised, examples: Examples) -> np.ndarray | Non
     return np.unique(examples.tokens["input_ids"])
 
 
+def _spread(examples: Examples, most: int) -> Examples:
+    """A seeded sample, since a file may be sorted by its labels."""
+    chosen = np.sort(np.random.default_rng(0).permutation(len(examples))[:most])
+    return Examples.join([examples.part(n, n + 1) for n in chosen])
+
+
 def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
     settings = plan.settings
     devices = plan.start.devices
@@ -184,9 +204,19 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
     parts = micro_batches(size, settings["accumulation_steps"], devices)
     batches = training_batches(task, examples, size, settings["seed"], None if devices.static_shapes else parts)
     metric = plan.evaluation.metric if plan.evaluation else ""
-    settings = defaults.schedule(settings, task.config, batches.steps_per_epoch, metric)
-    config = settings.section(TrainConfig)
-    training = Training(config, batches, batches.steps_per_epoch, rows[0], rows, trained_table_rows(task, examples))
+    recipe = defaults.recipe(settings, type(task))
+    settings = defaults.schedule(settings, recipe, task.config, batches.steps_per_epoch, metric)
+    training = Training(
+        settings.section(TrainConfig),
+        batches,
+        batches.steps_per_epoch,
+        head_data=rows[0],
+        probe=_spread(rows[0].examples, _PROBE_ROWS)
+        if defaults.starts_from_probe(settings, plan.start, task)
+        else None,
+        rows=rows,
+        table_rows=trained_table_rows(task, examples),
+    )
     return dataclasses.replace(plan, settings=settings, training=training)
 
 

@@ -32,7 +32,7 @@ def run(settings: Mapping[str, Any]) -> None:
         path for split in ("", "dev", "test") for path in corpus.own_files(os.path.join(str(options.save_dir), split))
     ]
     paths = prose.find_files(values["input_glob"], without=own)
-    cleaning = {"uncased": values["uncased"], "keep_accents": values["keep_accents"]}
+    cleaning = {name: values[name] for name in ("uncased", "keep_accents") if values[name] is not None}
     vocabulary = options.spiece_model_file or options.sp_path
     corpus.check_destination(folder, vocabulary, "save_dir")
     manifest = Output("save_dir", os.path.join(folder, corpus.MANIFEST), "file")

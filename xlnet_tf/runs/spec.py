@@ -86,7 +86,7 @@ def _without_aliases(settings: Choices) -> Choices:
     if save_dir and is_prepared(save_dir):  # a script names SAVE_DIR/tfrecords, and `prepare` writes to SAVE_DIR
         gone.append("record_info_dir")
         meant["corpus_dir"] = save_dir
-    return settings.without(*gone).settle("given", meant)
+    return settings.without(*gone).pin("given", meant)
 
 
 def _warn_of_unused(given: Mapping[str, Any], job: JobOptions) -> None:

@@ -20,6 +20,7 @@ class Review(NamedTuple):
     classes: tuple[ClassScore, ...] = ()
     confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
     is_distance: bool = False  # whether `error` is how far off it is
+    constant_error: float | None = None  # how far off the best constant would be, on average
     predicted: list[str] | None = None  # where that is not `Predictions.shown`
     reliability: np.ndarray | None = None  # [bins, 2]: the mean probability, and how often it came true
     coverage: np.ndarray | None = None  # [thresholds, 2]: the share of rows above each, and their precision

@@ -19,6 +19,7 @@ from xlnet_tf.text.sentencepiece_op import SentencePiece
 WORD_START = "▁"
 UNKNOWN_CHARACTER = "⁇"  # in a converted WordPiece vocabulary, what each character that it lacks becomes
 UNKNOWN_PIECES = ("<unk>", WORD_START + UNKNOWN_CHARACTER)
+KEEPS_ACCENTS = "keeps-accents"  # the name that such a vocabulary gives itself
 _BLANKS = [0x20, 0x200B, 0xFEFF, 0xFFFD]  # SentencePiece reads the last three as spaces too
 
 
@@ -51,11 +52,18 @@ def read_vocabulary(path: str) -> bytes:
 
 
 class Tokenizer:
-    """Gives the 2019 code's ids. `path` names a SentencePiece model, or is the bytes of one."""
+    """Gives the 2019 code's ids. `path` names a SentencePiece model, or is the bytes of one.
 
-    def __init__(self, path: str | os.PathLike | bytes, uncased: bool = False, keep_accents: bool = False) -> None:
+    By default accents are kept only if the vocabulary was trained here with them.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike | bytes, uncased: bool = False, keep_accents: bool | None = None
+    ) -> None:
         self.proto = path if isinstance(path, bytes) else read_vocabulary(os.fspath(path))
-        self.uncased, self.keep_accents = uncased, keep_accents
+        trainer = spm.ModelProto.FromString(self.proto).trainer_spec
+        self.uncased = uncased
+        self.keep_accents = trainer.model_prefix == KEEPS_ACCENTS if keep_accents is None else keep_accents
         # The package only reads pieces here. It breaks ties unlike the op, so it must not encode.
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=self.proto)
         self.pieces: list[str] = self._processor.id_to_piece(list(range(self._processor.get_piece_size())))
@@ -67,7 +75,7 @@ class Tokenizer:
         self.unknown_id: int = self._processor.unk_id()
         self.special = SpecialIds(*map(self.pieces.index, symbols))
         # As a converted WordPiece vocabulary does.
-        self.takes_longest_match = spm.ModelProto.FromString(self.proto).trainer_spec.model_type == spm.TrainerSpec.CHAR
+        self.takes_longest_match = trainer.model_type == spm.TrainerSpec.CHAR
         self.op = SentencePiece(self.proto)
         self._commas, self._comma_tails = self._digit_comma_table()
 

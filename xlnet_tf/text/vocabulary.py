@@ -9,15 +9,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import sentencepiece
+from sentencepiece import sentencepiece_model_pb2 as spm
 
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.text import normalize
-from xlnet_tf.text.tokenizer import UNKNOWN_PIECES, Tokenizer, as_strings
+from xlnet_tf.text.tokenizer import KEEPS_ACCENTS, UNKNOWN_PIECES, Tokenizer, as_strings
 
 log = logging.getLogger(__name__)
 
 _SAMPLE = 200_000  # stretches of text; bounds the trainer's memory, whatever the corpus
 _MOST_UNKNOWN = 0.02  # of the tokens, before a warning
+_CHECKED_TEXTS = 500
 _STRETCH = re.compile(r".{1,400}(?:\s|$)|.{1,400}", re.DOTALL)
 
 
@@ -37,7 +39,7 @@ def _normalized(texts: list[str], uncased: bool, keep_accents: bool) -> Iterator
     return itertools.chain.from_iterable(chunk.numpy() for chunk in clean)
 
 
-def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, keep_accents: bool = False) -> Tokenizer:
+def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, keep_accents: bool = True) -> Tokenizer:
     """A unigram vocabulary of `size` pieces, or fewer if the text cannot fill it."""
     require(size >= 32, f"vocab_size must be at least 32, not {size}.")
     sample = _sample(texts)
@@ -62,7 +64,10 @@ def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, kee
             message = f"The text's characters alone need {needed[1]} pieces. Raise `vocab_size=` from {size}."
             raise XLNetError(message) from None
         raise XLNetError(f"No vocabulary could be trained from this text: {error}") from None
-    tokenizer = Tokenizer(model.getvalue(), uncased, keep_accents)
+    proto = spm.ModelProto.FromString(model.getvalue())
+    if keep_accents:
+        proto.trainer_spec.model_prefix = KEEPS_ACCENTS
+    tokenizer = Tokenizer(proto.SerializeToString(), uncased)
     if len(tokenizer) < size:
         log.info(f"The text is small, so the vocabulary has only {len(tokenizer):,} pieces.")
     return tokenizer
@@ -76,3 +81,19 @@ def warn_of_unknown(tokenizer: Tokenizer, ids: np.ndarray, where: str) -> None:
             f"{where}: {unknown / total:.0%} of the tokens are <unk>, which stands for characters that the vocabulary "
             "lacks. Was it made for another language or, if it has no capitals, for `uncased=` text?"
         )
+
+
+def require_known_script(tokenizer: Tokenizer, texts: Iterable[str], where: str) -> None:
+    """It counts characters, since a whole sentence can be one <unk>."""
+    sample = _sample(texts)
+    sample = sample[:: len(sample) // _CHECKED_TEXTS + 1]
+    pieces = tokenizer.tokenize_with_offsets(as_strings(sample))
+    widths = (pieces.ends.values - pieces.starts.values).numpy()
+    is_unknown = np.isin(pieces.ids.values, [n for n, piece in enumerate(tokenizer.pieces) if piece in UNKNOWN_PIECES])
+    share = widths[is_unknown].sum() / max(widths.sum(), 1)
+    require(
+        share <= 0.5,
+        f"{where}: the vocabulary lacks {share:.0%} of the characters, so the model could not read these texts. Start "
+        'from one that knows their script, such as `init_checkpoint="sentence-transformers/paraphrase-multilingual-'
+        'MiniLM-L12-v2"`, or from random weights and a new vocabulary, with `model_size=` alone.',
+    )

@@ -173,6 +173,10 @@ def write_folder(
     """Fills a new local folder. Tied biases and shared layers are written out once for each layer."""
     reason = _inexpressible(config, task, weights)
     require(not reason, f'transformers cannot express this model: {reason}. Use `format="native"`.')
+    if "target_scale" in task:  # transformers has no place for a regression's units but its output layer
+        scale = np.float32(task["target_scale"])
+        weights = weights | {"logits/kernel": weights["logits/kernel"] * scale}
+        weights["logits/bias"] = weights["logits/bias"] * scale + np.float32(task["target_mean"])
     tensors, used = {}, set()
     for name in _names(dataclasses.replace(config, share_layers=False), task["name"]):
         ours = re.sub(r"^(xlnet/(?:layer|biases))_\d+/", r"\1_0/", name.ours) if config.share_layers else name.ours

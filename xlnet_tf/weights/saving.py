@@ -114,17 +114,29 @@ def has_weights_of(task: Saveable, source: Source) -> bool:
 def require_output_layer(task: Saveable, source: Source) -> None:
     """For a model that is used as it is. Without this, its data would first be refused for having unknown labels."""
     has_one = hasattr(task.settings, "labels")
-    require(not has_one or _has_same_outputs(task, source.task), source.without_head(_OUTPUT_LAYER))
+    require(not has_one or has_same_outputs(task, source.task), source.without_head(_OUTPUT_LAYER))
 
 
-def _has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
+def has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
     """Whether a source was trained for the same task and the same labels, as far as it tells them."""
     labels = getattr(task.settings, "labels", ())
     if stored.get("name") != task.name:
         return False
+    if stored.get("target_scale", 1.0) != getattr(task.settings, "target_scale", 1.0):
+        return False
     if stored.get("labels"):
         return tuple(stored["labels"]) == labels
     return stored.get("label_count", 1) == (len(labels) or 1)
+
+
+def _shared_outputs(task: Saveable, source: Source) -> dict[int, int]:
+    is_same_task = source.task.get("name") == task.name
+    return shared_labels(getattr(task.settings, "labels", ()), source.task.get("labels", ())) if is_same_task else {}
+
+
+def keeps_outputs(task: Saveable, source: Source) -> bool:
+    """Whether training on from a source keeps any of its output layer."""
+    return has_same_outputs(task, source.task) or bool(_shared_outputs(task, source))
 
 
 def _for_other_labels(read: Reader, shared: Mapping[int, int], count: int) -> np.ndarray:
@@ -137,8 +149,8 @@ def _for_other_labels(read: Reader, shared: Mapping[int, int], count: int) -> np
 
 def load(task: Saveable, source: Source, *, may_be_fresh: bool) -> None:
     labels, skip = getattr(task.settings, "labels", ()), list[str]()
-    if not _has_same_outputs(task, source.task):
-        shared = shared_labels(labels, source.task.get("labels", ())) if source.task.get("name") == task.name else {}
+    if not has_same_outputs(task, source.task):
+        shared = _shared_outputs(task, source)
         if shared and may_be_fresh:
             log.info(f"Keeping the output weights of {len(shared):,} of the {len(labels):,} labels. The rest are new.")
             readers = {

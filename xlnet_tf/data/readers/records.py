@@ -46,6 +46,7 @@ class Records:
     labels: list[Any] | None
     columns: dict[str, str] = dataclasses.field(default_factory=dict)  # the header name behind each role
     held_out: bool = False
+    labels_are_texts: bool = False
     extras: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # more about each row, for one task
     label_names: Sequence[str] = ()  # in order, where the labels were integers
 
@@ -57,7 +58,9 @@ class Records:
         return len(self.table.rows)
 
     def texts(self) -> Iterator[str]:
-        for cell in itertools.chain(*self.inputs.values()):
+        """All that a model must read or write."""
+        written = self.labels if self.labels_are_texts and self.labels else ()
+        for cell in itertools.chain(*self.inputs.values(), written):
             yield cell if isinstance(cell, str) else " ".join(cell)
 
     def text(self, row: int) -> str:
@@ -317,7 +320,8 @@ def from_columns(table: Table, columns: dict[str, int], labels_are_texts: bool =
     inputs = {role: texts_of(table, n) for role, n in columns.items() if role != "label"}
     read_labels = texts_of if labels_are_texts else _labels_of
     labels = read_labels(table, columns["label"]) if "label" in columns else None
-    return Records(table, inputs, labels, {role: table.names[n] for role, n in columns.items()}).announce()
+    names = {role: table.names[n] for role, n in columns.items()}
+    return Records(table, inputs, labels, names, labels_are_texts=labels_are_texts).announce()
 
 
 def read_records(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:

@@ -1,5 +1,6 @@
 """The text that a pretraining run trains on and evaluates on."""
 
+import itertools
 import logging
 import math
 import os
@@ -19,6 +20,7 @@ from xlnet_tf.runs.spec import Spec
 from xlnet_tf.runs.start import Start, find_tokenizer
 from xlnet_tf.tasks.language.pretraining import HeldOut, Pretraining
 from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.text.vocabulary import require_known_script
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,9 @@ def read_text(spec: Spec, start: Start, run_dir: RunDir) -> Text:
     elif options.input_glob:
         texts = paths.find_texts(spec, options.input_glob)
         tokenizer = find_tokenizer(spec, start, lambda: prose.all_sentences(texts, spec.text))
+        if tokenizer and not start.progress and spec.text.from_raw_text:
+            first = itertools.islice(prose.all_sentences(texts[:: len(texts) // 20 + 1], spec.text), 2000)
+            require_known_script(tokenizer, first, options.input_glob)
         resumed = start.progress.fixed.get("training data", "") if start.progress else ""
         corpus = prepared(texts, paths.CORPUS, options.corpus_dir, resumed)
     else:

@@ -1,14 +1,16 @@
 """A number for each text or pair."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.tasks import RegressionSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers.labels import label_key, label_numbers
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import is_number
+from xlnet_tf.model.dropout import Seed
 from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review
@@ -27,6 +29,7 @@ def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 class Regression(Labelling):
     name = "regression"
+    Settings: ClassVar[type] = RegressionSettings
 
     @classmethod
     def continues(cls, stored: dict[str, Any], records: Records) -> bool:
@@ -40,8 +43,16 @@ class Regression(Labelling):
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         return {"label": label_numbers(records.labels or (), records.table.where)}
 
+    def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
+        return super().logits(batch, seed) * self.settings.target_scale + self.settings.target_mean
+
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
-        return tf.square(logits[:, 0] - batch["label"])
+        return tf.square((logits[:, 0] - batch["label"]) / self.settings.target_scale)
+
+    def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
+        """Unlike the training loss, `eval_loss` is in the user's units."""
+        results = super().results(numbers, data)
+        return results | {"eval_loss": results["eval_loss"] * self.settings.target_scale**2}
 
     def teacher_losses(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
         return self.losses(logits, {"label": teacher[:, 0]})
@@ -54,7 +65,12 @@ class Regression(Labelling):
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth = data.examples.fields["label"]
-        return Review([str(score) for score in truth], np.abs(numbers[:, 0] - truth), is_distance=True)
+        return Review(
+            [str(score) for score in truth],
+            np.abs(numbers[:, 0] - truth),
+            is_distance=True,
+            constant_error=np.abs(truth - truth.mean()).mean(),
+        )
 
     def metrics(self, data: Prepared) -> Metrics:
         return Metrics("eval_pearsonr")

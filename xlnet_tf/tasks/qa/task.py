@@ -146,15 +146,23 @@ class QuestionAnswering(Supervised):
         require(not unlabelled, f"Training needs answers, and these questions have none given: {listing(unlabelled)}.")
         usable = [question for question in questions if question.span or not question.answers]
         require(usable, "No answer could be found in its context, so there is nothing to train on.")
-        remaining, parts = iter(usable), []
+        remaining = iter(usable)
+        parts = []
+        fits: list[bool] = []  # for each question, whether a window holds its answer, if it has one
         for part in self._features(usable):
             offsets = zip(part.starts.numpy(), part.ends.numpy(), strict=True)
             tokens = np.array([token_span(next(remaining).span, *pair) for pair in offsets])
             examples, owner = as_examples(part.row), part.question.numpy()
             start, end = (tokens[owner] - part.first.numpy()[:, None]).T
             inside = (start >= 0) & (end < part.room.numpy()[owner])
+            fits.extend((tokens[:, 0] < 0) | np.isin(np.arange(len(tokens)), owner[inside]))
             start, end = (np.where(inside, x, examples.lengths - 1).astype(np.int32) for x in (start, end))
             parts.append(examples.with_fields(start=start, end=end))
+        if lost := [question.id for question, is_held in zip(usable, fits, strict=True) if not is_held]:
+            log.warning(
+                f"No window holds the whole answer of {counted(len(lost), 'question')}, so none is learned for them: "
+                f"{listing(lost)}. Raise `max_seq_length=`, or lower `doc_stride=`."
+            )
         return Examples.join(parts)
 
     def run(self, engine: Engine, data: Prepared, n_best_size: int | None = None) -> Answers:

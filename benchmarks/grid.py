@@ -1,0 +1,52 @@
+"""Scores for each set, side and seed. Each is got in a process of its own and kept, so a grid resumes and can be shared."""
+
+import itertools
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import filelock
+
+from benchmarks.evidence import SEEDS, spread
+
+
+class Grid:
+    """`python -m MODULE one SET SIDE SEED` must call `store`."""
+
+    def __init__(self, module: str, cells: Iterable[tuple[str, str]]) -> None:
+        self.module = module
+        self.cells = list(cells)
+        self.folder = Path("runs", module.rpartition(".")[2])
+
+    def _path(self, name: str, side: str, seed: object) -> Path:
+        return self.folder / f"{name}-{side}-{seed}.txt"
+
+    def store(self, name: str, side: str, seed: str, score: float) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._path(name, side, seed).write_text(str(score))
+
+    def train(self, *wanted: str) -> None:
+        """`wanted` may name sets and sides. By default it is all of either."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        names, sides = (set(wanted) & set(x) or set(x) for x in zip(*self.cells, strict=True))
+        for seed, (name, side) in itertools.product(SEEDS, self.cells):
+            path = self._path(name, side, seed)
+            if path.exists() or name not in names or side not in sides:
+                continue
+            try:
+                with filelock.FileLock(path.with_suffix(".lock"), timeout=0):
+                    start = time.perf_counter()
+                    subprocess.run([sys.executable, "-m", self.module, "one", name, side, str(seed)], check=True)
+                    seconds = time.perf_counter() - start
+                    print(f"{path.stem}: {float(path.read_text()):.1f}, in {seconds:.0f} s", flush=True)
+            except filelock.Timeout:  # another process has taken it
+                continue
+
+    def report(self) -> None:
+        for name, side in self.cells:
+            paths = (self._path(name, side, seed) for seed in SEEDS)
+            if scores := [float(path.read_text()) for path in paths if path.exists()]:
+                mean = spread(scores) if len(scores) > 1 else "one seed"
+                print(f"{name:<16}{side:<11}{mean}  ({', '.join(f'{x:.1f}' for x in scores)})")
