@@ -38,7 +38,9 @@ def goemotions() -> tuple[Rows, Rows]:
 
 
 def sts_b() -> tuple[Rows, Rows]:
-    training, test = (tasks.read_tsv(DATA / f"glue/STS-B/{x}.tsv", text=7, text_pair=8, label=9) for x in ("train", "dev"))
+    training, test = (
+        tasks.read_tsv(DATA / f"glue/STS-B/{x}.tsv", text=7, text_pair=8, label=9) for x in ("train", "dev")
+    )
     return training, test[::3]
 
 

@@ -1,4 +1,4 @@
-"""Scores for each set, side and seed. Each is got in a process of its own and kept, so a grid resumes and can be shared."""
+"""Scores for each set, side and seed. Each has a process of its own and is kept, so that a grid resumes."""
 
 import itertools
 import subprocess

@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import logging
 import math
 import re
 import sys
@@ -42,6 +43,11 @@ class Display:
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None: ...
 
+    def verdict(self, text: str, is_bad: bool) -> None:
+        """A bad one reaches even a caller who asked for silence."""
+        if is_bad:
+            logging.getLogger(__name__).warning(text)
+
 
 class Terminal(Display):
     """Progress goes to stderr, and results to `output`."""
@@ -62,6 +68,10 @@ class Terminal(Display):
 
     def say(self, text: str) -> None:
         print(printable(text), file=sys.stderr)
+
+    def verdict(self, text: str, is_bad: bool) -> None:
+        self.output.flush()  # so that it comes last, where both streams go to one place
+        self.say(text)
 
     def results(self, results: Mapping[str, Any], notes: Mapping[str, str]) -> None:
         for name, value in results.items():

@@ -124,7 +124,12 @@ class Regression(Classification):
         return float(output.logits[n, 0])
 
 
-_HEADS = {"classification": Classification, "regression": Regression, "tagging": Tagging, "question_answering": QuestionAnswering}
+_HEADS = {
+    "classification": Classification,
+    "regression": Regression,
+    "tagging": Tagging,
+    "question_answering": QuestionAnswering,
+}
 
 
 def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed: int) -> list[Any]:
@@ -142,7 +147,9 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
     head.model.train()
     options = {"eps": 1e-8, "weight_decay": 0.0, "fused": True}
     weights = list(head.model.parameters())
-    descend(weights, losses(), benchmark.learning_rate, int(benchmark.steps * benchmark.warm_up), benchmark.steps, **options)
+    descend(
+        weights, losses(), benchmark.learning_rate, int(benchmark.steps * benchmark.warm_up), benchmark.steps, **options
+    )
     head.model.eval()
     with torch.no_grad():
         answers = {n: head.answer(*arguments) for n, arguments in head.read(test)}

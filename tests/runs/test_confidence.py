@@ -38,7 +38,7 @@ def test_calibration_finds_the_temperature_that_the_labels_were_drawn_with(name)
         truth = rng.random(logits.shape) < special.expit(logits / 2.5)
     task, data = every_task.make(name), labelled(truth)
     before = task.results(logits, data)
-    tuning = task.tune(logits, data, TuningOptions(calibrate=True))
+    tuning = task.tune(logits, data, TuningOptions(calibrate=True), np.arange(len(truth)))
     assert task.results(logits, data) == before
     after = with_settings(task, tuning.settings).results(logits, data)
     assert tuning.settings["calibration_temperature"] == pytest.approx(2.5, abs=0.1)
@@ -51,13 +51,12 @@ def test_calibration_error_weighs_each_bin_by_its_rows():
     assert confidence.calibration_error(probabilities, outcomes) == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
 
 
-def test_the_threshold_is_the_lowest_that_reaches_the_precision(capfd):
+def test_the_threshold_is_the_lowest_that_reaches_the_precision():
     values = np.linspace(0.99, 0.6, 40).round(2)
     is_right = np.array([True] * 18 + [False] * 2 + [True, False] * 10)  # 19 of the first 21 are right
     assert confidence.lowest_threshold(values, is_right, 0.9) == pytest.approx(0.785)
     assert confidence.lowest_threshold(values, is_right, 0.5) == 0
     assert confidence.lowest_threshold(values, is_right[::-1], 0.9) is None
-    assert "No threshold reaches --target_precision=0.9" in capfd.readouterr().err
 
 
 def test_binary_measures_are_about_the_positive_label():
@@ -79,7 +78,7 @@ def test_each_label_gets_a_threshold_of_its_own():
     logits = np.where(truth, [-2.0, 5.0], [-4.0, 3.0]).astype(np.float32)
     task = every_task.make("multi_label")
     assert task.results(logits, labelled(truth))["eval_macro_f1"] < 0.3
-    tuning = task.tune(logits, labelled(truth), TuningOptions(tune_thresholds=True))
+    tuning = task.tune(logits, labelled(truth), TuningOptions(tune_thresholds=True), np.arange(len(truth)))
     assert tuning.settings == {"label_thresholds": [-3, 4]}
     task = with_settings(task, tuning.settings)
     assert task.results(logits, labelled(truth))["eval_macro_f1"] == 1
@@ -101,7 +100,7 @@ def test_python_the_files_and_the_export_abstain_alike(own_run, command, tmp_pat
     plain = xlnet_tf.load(run).predict(texts)
     assert "confident" not in plain
     output = command("classify", "do_eval", "calibrate", model_dir=run, eval_file=path, target_precision=0.5)
-    assert "optimistic" in output
+    assert "each is scored by a fit to the others" in output
     assert "eval_f1 = " in output
     assert "for the class 'pos'" in output
     temperature = read_json(run / "model/config.json")["task"]["calibration_temperature"]
@@ -124,7 +123,7 @@ def test_python_the_files_and_the_export_abstain_alike(own_run, command, tmp_pat
     assert loaded["label"].tolist() == plain["label"].tolist()
 
     # A later evaluation fits nothing, and a finished run that is repeated keeps what was fitted.
-    assert "optimistic" not in command("classify", **own_run)
+    assert "Calibrated" not in command("classify", **own_run)
     stored = read_json(run / "model/config.json")["task"]
     assert (stored["calibration_temperature"], stored["min_probability"]) == (temperature, 0)
 

@@ -69,7 +69,7 @@ def test_the_report_shows_mistakes_as_text_and_warnings_are_given(trained, comma
     assert "good day" not in "".join(texts)
     assert "<polyline" in (trained / "report.html").read_text()
     path = write_csv(tmp_path / "eval.csv", [("bad day", "pos"), ("good day", "neg"), ("great film", "pos")])
-    assert "no better than the majority" in command("classify", "do_eval", init_checkpoint=trained, eval_file=path)
+    assert "no better than a constant answer" in command("classify", "do_eval", init_checkpoint=trained, eval_file=path)
 
 
 def test_the_best_checkpoint_and_early_stopping(command, tmp_path):
@@ -158,7 +158,7 @@ def test_a_model_remembers_its_columns_and_its_held_out_part(command, tmp_path):
     command("classify", "do_eval", **flags, seed=3, model_dir=tmp_path / "run")
     results, later = read_json(tmp_path / "run/eval_results.json"), {"model_dir": tmp_path / "run", "train_file": path}
     assert "text: Title, label: Mood" in command("classify", "do_eval", **later)
-    assert read_json(tmp_path / "run/eval_results.json") == results
+    assert read_json(tmp_path / "run/eval_results.json").items() <= results.items()
     (tmp_path / "new.csv").write_text('Title\ngood day\n""\nbad day\n')
     assert "Wrote 3 predictions" in command("classify", "do_predict", **later, predict_file=tmp_path / "new.csv")
 
@@ -253,7 +253,7 @@ def test_tensorflow_says_nothing_and_a_tiny_file_trains(tmp_path):
     flags = {"train_file": write_csv(tmp_path / "a.csv", reviews(4)), "model_dir": tmp_path / "run", "train_steps": 2}
     output = support.finish(support.start("classify", "do_train", **flags, model_size="tiny"))
     starts = ("Read ", "Training ", "The text is small", "step 2/2 ", "The model is in")
-    starts += ("The first examples", "  ", "Labels: ")
+    starts += ("The first examples", "  ", "Labels: ", "Chosen for", "Verdict: ")
     if tf.__version__.startswith("2.20."):  # which ignores TF_CPP_MIN_LOG_LEVEL in this one message
         starts += ("WARNING: All log messages before absl", "I0000")
     assert [line for line in output.splitlines() if not line.startswith(starts)] == []

@@ -9,7 +9,7 @@ import pytest
 
 import xlnet_tf
 from tests import every_task
-from tests.support import MICRO, close, read_json, read_jsonl, reviews, write_csv
+from tests.support import MICRO, close, read_json, read_jsonl, write_csv
 from xlnet_tf import XLNetError
 from xlnet_tf.tasks import supervised
 from xlnet_tf.tasks.qa.squad_metrics import chinese_tokens, longest_match_f1
@@ -22,10 +22,9 @@ def test_the_held_out_rows_are_found_again_in_a_changed_file(own_run, command, t
     results, (header, *lines) = read_json(run / "eval_results.json"), path.read_text().splitlines()
     path.write_text("\n".join([header, "a new good row,pos", *reversed(lines)]))
     command("classify", "do_eval", model_dir=run, train_file=path)
-    assert read_json(run / "eval_results.json") == pytest.approx(results, abs=1e-7)
-
-    onward = own_run | {"init_checkpoint": run, "model_dir": tmp_path / "onward", "train_steps": 1}
-    assert "The starting model held out other rows" in command("classify", **onward)
+    again = read_json(run / "eval_results.json")
+    assert results.keys() - again.keys() == {"baseline_accuracy", "gain_low", "gain_high"}  # which need training
+    assert again == pytest.approx({name: results[name] for name in again}, abs=1e-7)
 
     config = read_json(run / "model/config.json")
     del config["task"]["trained_on"]["held_out_rows"]  # as the first release stored it
@@ -33,11 +32,9 @@ def test_the_held_out_rows_are_found_again_in_a_changed_file(own_run, command, t
     assert "needs an --eval_file" in command("classify", "do_eval", model_dir=run, train_file=path, fails=True)
 
 
-def test_wild_weights_are_never_saved_and_shared_texts_are_counted(own_run, command, tmp_path):
-    rows = write_csv(tmp_path / "eval.csv", [*reviews(200)[1:4], ("quite unlike the others", "pos")])
-    flags = own_run | {"model_dir": tmp_path / "new", "eval_file": rows, "learning_rate": 1e30, "train_steps": 1}
+def test_wild_weights_are_never_saved(own_run, command, tmp_path):
+    flags = own_run | {"model_dir": tmp_path / "new", "learning_rate": 1e30, "train_steps": 1}
     output = command("classify", **flags, fails=True)
-    assert "3 of its 4 rows are also in the training rows" in output
     assert "too large to compute with at step 1" in output
     assert not (tmp_path / "new").exists()
 
@@ -69,7 +66,7 @@ def test_training_on_keeps_the_task_and_its_settings(capfd):
 
     other = rows | {"label": ["x,y", "x", "y", "x"]}
     xlnet_tf.fine_tune(other, init_checkpoint=first, task_type="multi_label", **ONE_STEP)
-    assert "summary_type from 'mean' to 'last'" in capfd.readouterr().err
+    assert "max_seq_length from 16 to 128" in capfd.readouterr().err
     assert (
         xlnet_tf.fine_tune(rows | {"label": list("xyxy")}, init_checkpoint=first, **ONE_STEP).task == "classification"
     )

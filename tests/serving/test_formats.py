@@ -16,10 +16,6 @@ import xlnet_tf
 from tests import every_task, support
 from tests.support import QUICK, Path, close, read_json, reviews, write_csv
 from xlnet_tf import Model, XLNetError
-from xlnet_tf.api import evaluating
-from xlnet_tf.display import Display
-from xlnet_tf.runs.reports import export_scores
-from xlnet_tf.serving import export
 
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
 # In `tokens`, each other task of one pass computes what one of these does.
@@ -111,21 +107,6 @@ def test_a_smaller_export_is_scored_and_runs_without_tensorflow(trained, form, p
     expected = model.predict(texts[1:])
     assert (found["label"], found["confident"]) == (expected["label"][0], expected["confident"][0])
     close(found["probabilities"], expected["probabilities"][0], 0.02)
-
-
-def test_an_export_that_loses_accuracy_is_warned_of(trained, monkeypatch, capfd):
-    task = xlnet_tf.load(trained[0])._task
-    rows = evaluating.labelled_rows(task, str(trained[1]), xlnet_tf.config.TableOptions())
-
-    def always_the_first(batch):
-        return {"logits": np.tile(np.float32([1, 0]), (len(batch["length"]), 1))}
-
-    monkeypatch.setattr(export, "load_tokens", lambda *_: always_the_first)
-    for accuracy, warns in ((0.505, False), (0.52, True)):
-        export_scores.score_export(
-            task, "", xlnet_tf.config.ExportConfig(), rows, {"eval_accuracy": accuracy}, Display()
-        )
-        assert ("loses 2.0 points of eval_accuracy" in capfd.readouterr().err) == warns
 
 
 @pytest.mark.parametrize(

@@ -120,10 +120,12 @@ def one_update(name, gradient=1.0, scale_loss=False, **changes):
 
 def test_layer_decay_in_both_modes():
     lowest = "xlnet/layer_0/ff/layer_1/kernel"
-    close(one_update(lowest, lr_layer_decay_rate=0.75)[0], 1)  # Adam undoes a scaled gradient
-    close(one_update(lowest, lr_layer_decay_rate=0.75, layer_decay_mode="rate")[0], 0.75**11)
-    close(one_update("xlnet/embedding/table", lr_layer_decay_rate=0.75, layer_decay_mode="rate")[0], 0.75**12)
-    close(one_update("logits/kernel", lr_layer_decay_rate=0.75, layer_decay_mode="rate")[0], 1)
+    close(
+        one_update(lowest, lr_layer_decay_rate=0.75, layer_decay_mode="gradient")[0], 1
+    )  # Adam undoes a scaled gradient
+    close(one_update(lowest, lr_layer_decay_rate=0.75)[0], 0.75**11)
+    close(one_update("xlnet/embedding/table", lr_layer_decay_rate=0.75)[0], 0.75**12)
+    close(one_update("logits/kernel", lr_layer_decay_rate=0.75)[0], 1)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from xlnet_tf.data.readers.records import Records, Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.runs.data.splits import wanted_by
 from xlnet_tf.runs.data.text import held_out_batches
+from xlnet_tf.runs.scoring.scores import Scores, score
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised
@@ -26,6 +27,11 @@ def local_evaluator(task: Task, batch_size: int) -> Evaluator:
 def labelled_rows(task: Supervised, source: Input, options: TableOptions) -> Prepared:
     wanted = wanted_by(vars(task.settings), task.trained_on, options)
     return task.prepare(READERS[task.reader](source, options, wanted))
+
+
+def scores(task: Supervised, evaluator: Evaluator, source: Input, options: TableOptions) -> Scores:
+    data = labelled_rows(task, source, options)
+    return score(task, task.run(evaluator, data), data, options)
 
 
 def evaluate_text(task: Pretraining, evaluator: Evaluator, location: str, options: TextOptions) -> dict[str, float]:

@@ -41,7 +41,7 @@ _ASK_FOR_EVALUATION: tuple[str, ...] = (
     "best_metric",
     "patience",
 )
-_ASK_FOR_EVALUATION += ("calibrate", "target_precision", "tune_thresholds", "group_column")
+_ASK_FOR_EVALUATION += ("calibrate", "target_precision", "tune_thresholds", "group_column", "baseline")
 
 
 def _as_xlnet(model: Source | BertEncoder, conversion: dict[str, Any]) -> Source:
@@ -91,14 +91,14 @@ def load(
     model = Model(registry.restore(opened, settings, {k: x for k, x in cleaning.items() if x is not None}, precision))
     if opened.origin == os.path.join(location, MODEL):
         model.history = History(location).training
-        model.results = stored_results(location)
+        model.results = {} if settings else stored_results(location)  # other settings give other scores
     return model
 
 
 def _models_in_memory(settings: dict[str, Any]) -> dict[str, Source]:
     """Takes each Model out of the settings, and leaves a name for it by which a resumed run can know it again."""
     found = {}
-    for setting in ("init_checkpoint", "teacher"):
+    for setting in ("init_checkpoint", "teacher", "baseline"):
         if isinstance(model := settings.get(setting), Model):
             checksum = 0
             for weight in model._task.weights.values():
@@ -152,8 +152,10 @@ def fine_tune(
 
     Args:
         train, eval: a path, a pandas DataFrame, a dict of columns, a list of dicts or a Hugging Face Dataset.
+            `train` may also be a glob, or a list of paths.
             With no `eval`, a setting that needs an evaluation, such as `eval_fraction`, holds out a part of `train`.
-        init_checkpoint: whatever `load` opens, or a Model, which is left as it was. So may `teacher` be.
+        init_checkpoint: whatever `load` opens, or a Model, which is left as it was. So may `teacher` and
+            `baseline` be.
         model_dir: where checkpoints go, and where the same call resumes. Without it, nothing is written.
         verbose: show progress and results.
         settings: any other flag of that command. None leaves a flag's default.
@@ -162,8 +164,12 @@ def fine_tune(
     given = _given(locals(), "train", "eval")
     models, tables = _models_in_memory(given), {}
     for use, data in (("train", train), ("eval", eval)):
-        if data is not None:
-            require(f"{use}_file" not in given, f"Give `{use}` or `{use}_file=`, not both.")
+        if data is None:
+            continue
+        require(f"{use}_file" not in given, f"Give `{use}` or `{use}_file=`, not both.")
+        if use == "train" and isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
+            given["train_file"] = data
+        else:
             tables[use] = as_input(use, data)
     if (unlabelled := given.pop("unlabelled_file", None)) is not None:
         is_texts = not isinstance(unlabelled, str | os.PathLike) and not is_table(unlabelled)

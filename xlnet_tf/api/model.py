@@ -31,8 +31,8 @@ from xlnet_tf.inference.scoring import Score, Scorer
 from xlnet_tf.inference.texts import checked
 from xlnet_tf.model.backbone import XLNet
 from xlnet_tf.outputs import Output
-from xlnet_tf.runs.reports.export_scores import score_export
-from xlnet_tf.serving import export, protocol
+from xlnet_tf.runs import exporting
+from xlnet_tf.serving import export, gate, protocol
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks.base import Task
@@ -170,8 +170,7 @@ class Model:
         with quiet_tensorflow():
             if isinstance(self._task, Supervised):
                 options = from_mapping(TableOptions, values)
-                rows = evaluating.labelled_rows(self._task, as_input("data", data), options)
-                self.results = self._task.evaluate(evaluator, rows)
+                self.results = evaluating.scores(self._task, evaluator, as_input("data", data), options).results
             elif isinstance(self._task, Pretraining):
                 with corpus_location("data", data, values["text_column"]) as location:
                     self.results = evaluating.evaluate_text(
@@ -269,6 +268,7 @@ class Model:
         precision: str = ExportConfig.export_precision,
         tokens: bool = ExportConfig.export_tokens,
         long_documents: bool = ExportConfig.export_long_documents,
+        force: bool = ExportConfig.force_export,
     ) -> str:
         """Writes the next numbered version under `export_dir`, and returns its path.
 
@@ -279,6 +279,8 @@ class Model:
             precision: float32 or float16; bfloat16 in a SavedModel, or int8 in the other formats.
             tokens: whether a SavedModel has the signatures `tokens` and `tokenize`.
             long_documents: embed the whole of a long text, as `embed` does.
+            force: publish even a version that would break the clients of the one before, that has learned nothing by
+                its last evaluation, or that scores clearly below its baseline or its float32 model.
         """
         config = ExportConfig(
             export_format=format,
@@ -288,16 +290,21 @@ class Model:
             export_precision=precision,
             export_tokens=tokens,
             export_long_documents=long_documents,
+            force_export=force,
         )
         outputs.check([Output("export_dir", os.fspath(export_dir), "folder")], [])
         task = self._task if self.backbone.compute_dtype == "float32" else export.plain_copy(self._task)
         with quiet_tensorflow():
+            shown = display.for_python(True)
             if eval is None:
-                return export.export(task, os.fspath(export_dir), config)
+                return exporting.publish(task, os.fspath(export_dir), config, self.results, shown).path
             require(isinstance(task, Supervised), "Only the export of a fine-tuned model can be scored.")
             assert isinstance(task, Supervised)
-            rows = evaluating.labelled_rows(task, as_input("eval", eval), TableOptions())
-            results = task.evaluate(evaluating.local_evaluator(task, JobOptions.eval_batch_size), rows)
-            path = export.export(task, os.fspath(export_dir), config)
-            self.results = results | score_export(task, path, config, rows, results, display.for_python(True))
+            evaluator = evaluating.local_evaluator(task, JobOptions.eval_batch_size)
+            scores = evaluating.scores(task, evaluator, as_input("eval", eval), TableOptions())
+            # New rows say nothing of a baseline that the model has lost to.
+            results = scores.results | {name: x for name, x in self.results.items() if name == gate.BELOW_BASELINE}
+            path, self.results = exporting.publish(
+                task, os.fspath(export_dir), config, results, shown, scores, scores.data.records
+            )
             return path

@@ -71,7 +71,7 @@ _USUAL_IN_TRAINING = (
 _USUAL_IN_FINE_TUNING = (
     *_USUAL_IN_TRAINING,
     *("do_train", "do_eval", "do_predict", "train_file", "eval_file", "predict_file", "predict_dir"),
-    *("max_seq_length", "keep_best", "lora_rank"),
+    *("max_seq_length", "keep_best", "lora_rank", "baseline"),
 )
 
 COMMANDS = {
@@ -85,7 +85,7 @@ COMMANDS = {
     "classify": Command(
         "fine-tune on labelled texts; evaluate, predict and export.",
         "COMMAND --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2 --train_file=reviews.csv \\\n"
-        "    --do_train --do_eval --epochs=2 --model_dir=runs/reviews --export_dir=runs/reviews/export",
+        "    --do_train --do_eval --model_dir=runs/reviews --export_dir=runs/reviews/export",
         "jobs:classify",
         schemas.CLASSIFY,
         usual=(

@@ -34,8 +34,13 @@ def show_messages() -> None:
     logger.setLevel(logging.INFO)
 
 
+class _CommandTerminal(Terminal):
+    def verdict(self, text: str, is_bad: bool) -> None:
+        super().verdict(as_flags(text), is_bad)
+
+
 def terminal() -> Terminal:
-    return Terminal(sys.stdout)
+    return _CommandTerminal(sys.stdout)
 
 
 def show_json(value: Any) -> None:

@@ -90,6 +90,6 @@ def run(flags: Flags) -> None:
         f"  xlnet-tf serve {shlex.quote(export)}\n"
         '  xlnet-tf query --text="Cancel the task and wait for it."    (in a second terminal)\n'
         f"  tensorboard --logdir={shlex.quote(flags.output_dir)}\n"
-        "  xlnet-tf classify --init_checkpoint=xlnet/xlnet-base-cased --train_file=YOURS.csv \\\n"
-        "      --do_train --do_eval --epochs=3 --model_dir=runs/yours --export_dir=runs/yours/export"
+        "  xlnet-tf classify --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2 --train_file=YOURS.csv \\\n"
+        "      --do_train --do_eval --model_dir=runs/yours --export_dir=runs/yours/export"
     )

@@ -51,12 +51,15 @@ class DataOptions(Settings):
     """The data of a fine-tuning job."""
 
     train_file: str | None = setting(
-        None, "CSV, TSV, JSON, JSON Lines, xlsx, Parquet, CoNLL or fastText; or a folder for each class."
+        None, "CSV, TSV, JSON, JSON Lines, xlsx, Parquet, CoNLL or fastText; a folder for each class; or a quoted glob."
     )
     eval_file: str | None = setting(None, "Labelled rows to evaluate on.")
     predict_file: str | None = setting(None, "Rows to label.")
     eval_fraction: float = setting(0.1, "The fraction of the training rows to hold out, without `eval_file=`.")
     teacher: str | None = setting(None, "Distil this fine-tuned model: train on its outputs as well as on the labels.")
+    baseline: str | None = setting(
+        None, "What to compare with: tfidf, none, or a model. By default the teacher, or else tfidf where it applies."
+    )
     unlabelled_file: str | None = setting(None, "More texts to train on, with the teacher's outputs only.")
     find_label_errors: bool = setting(
         False,

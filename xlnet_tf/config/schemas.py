@@ -22,7 +22,7 @@ from xlnet_tf.config.reading import FileOptions, TableOptions, TextOptions
 from xlnet_tf.config.training import DeviceConfig, ExportConfig, PretrainConfig, TrainConfig
 from xlnet_tf.errors import XLNetError, require
 
-_PATHS = ("_dir", "_file", "_path", "_glob", "_checkpoint", "_ckpt", "teacher")
+_PATHS = ("_dir", "_file", "_path", "_glob", "_checkpoint", "_ckpt", "teacher", "baseline")
 _MAY_BE_EMPTY = ("text", "text_pair", "context", "filler")
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "True or False"),
@@ -182,7 +182,7 @@ CLASSIFY = Schema(
             *declared(JobOptions, "eval_all_ckpt", "eval_batch_size", "predict_batch_size"),
         ],
         "Your own files": [
-            *declared(DataOptions, "train_file", "eval_file", "predict_file", "eval_fraction"),
+            *declared(DataOptions, "train_file", "eval_file", "predict_file", "eval_fraction", "baseline"),
             *declared(TableOptions),
         ],
         "Public data sets": declared(DataOptions, "task_name", "data_dir", "eval_split", "high_only", "middle_only"),
@@ -216,6 +216,7 @@ SQUAD = Schema(
                 predict_file="Questions to answer. If they have answers, they are scored too.",
                 eval_file="Questions to score, in place of `predict_file=`.",
             ),
+            *_helped(declared(DataOptions, "baseline"), baseline="A model to compare with, on the same questions."),
             _TRAIN_IF_GIVEN,
             *_helped(
                 declared(JobOptions, "do_eval", "do_predict", "predict_dir"),

@@ -107,6 +107,7 @@ class ChoiceSettings(ConfidenceSettings):
 class TaggingSettings(TextSettings):
     labels: tuple[str, ...] = ()
     valid_tags_only: bool = False  # decode with Viterbi; set where all the training sequences are valid
+    splits_words: bool = setting(False, free=True)  # tag each piece; set where entities start or end inside words
 
     def __post_init__(self) -> None:
         super().__post_init__()

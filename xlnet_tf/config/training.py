@@ -124,6 +124,9 @@ class ExportConfig(Settings):
         False, "Embed the whole of a long text, in segments, as `xlnet-tf embed` does."
     )
     export_tokens: bool = setting(True, "Include the signatures `tokens` and `tokenize` in the export.")
+    force_export: bool = setting(
+        False, "Publish even a version that would break clients, has learned nothing or scores too low."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

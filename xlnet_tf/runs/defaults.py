@@ -263,8 +263,8 @@ def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Task
         settings = settings.suggest("data", {"accumulation_steps": parts})
     if cores > 1:
         log.info(
-            f"As in 2019, `num_core_per_host={cores}` multiplies the batch: {settings['train_batch_size']} rows a step, "
-            f"in {settings['accumulation_steps']} accumulated parts on {devices.describe()}."
+            f"As in 2019, `num_core_per_host={cores}` multiplies the batch: {settings['train_batch_size']} rows a "
+            f"step, in {settings['accumulation_steps']} accumulated parts on {devices.describe()}."
         )
     return settings
 

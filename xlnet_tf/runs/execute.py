@@ -1,6 +1,7 @@
-"""Carrying out a plan: train, choose the checkpoint, tune, score, publish, predict and export. It decides nothing."""
+"""Carrying out a plan: train, choose the checkpoint, tune, score, publish, predict, export and judge."""
 
 import contextlib
+import copy
 import functools
 import logging
 import math
@@ -11,20 +12,24 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from xlnet_tf.config import TableOptions
 from xlnet_tf.display import Display
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.runs import exporting
 from xlnet_tf.runs.data import teacher
 from xlnet_tf.runs.plan import Evaluation, Plan, Prediction, Training
 from xlnet_tf.runs.reports import mistakes, predictions, preview, report
-from xlnet_tf.runs.reports.export_scores import score_export
-from xlnet_tf.runs.run_dir import RunDir
+from xlnet_tf.runs.run_dir import RunDir, stored_results
+from xlnet_tf.runs.scoring import baselines, tuning, verdict
+from xlnet_tf.runs.scoring.scores import Scores, compared, score
+from xlnet_tf.runs.scoring.verdict import Verdict
 from xlnet_tf.runs.start import check_resumable
 from xlnet_tf.serving import export
 from xlnet_tf.tasks import registry
-from xlnet_tf.tasks.base import Task, rebuilt, with_settings
+from xlnet_tf.tasks.base import Task, rebuilt
 from xlnet_tf.tasks.labelling import probe
 from xlnet_tf.tasks.labelling.base import Labelling
-from xlnet_tf.tasks.supervised import Supervised, Tunable, Tuning
+from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training import checkpoints
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.history import History
@@ -33,6 +38,7 @@ from xlnet_tf.training.watch import watching
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import step_of
 from xlnet_tf.weights.opening import checkpoints_in
+from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +49,6 @@ class Outcome(NamedTuple):
     history: list[dict[str, Any]]
 
 
-class Scores(NamedTuple):
-    results: dict[str, Any]
-    tuning: Tuning  # the settings that were fitted before scoring, and notes on the results
-    outputs: Any = None  # of a fine-tuned model, for each evaluation row
-
-
 def execute(plan: Plan, run_dir: RunDir, display: Display) -> Outcome:
     evaluation = plan.evaluation
     is_chief = plan.start.devices.is_chief  # every worker computes, and this one shows and writes
@@ -57,36 +57,44 @@ def execute(plan: Plan, run_dir: RunDir, display: Display) -> Outcome:
     if plan.training:
         if isinstance(task, Supervised) and not plan.start.progress:
             preview.show(display, task, plan.training.rows[0])
+            preview.show_choices(display, plan.settings)
         _train(plan, plan.training, task, display, run_dir, history)
-    step = (
-        {"step": _load_best_checkpoint(plan, evaluation, task)} if evaluation and evaluation.among_checkpoints else {}
-    )
+    step = {}
+    if evaluation and evaluation.among_checkpoints:
+        step["step"] = _load_best_checkpoint(plan, evaluation, task)
+    task = run_dir.with_earlier_tuning(task, plan.tunable)
 
-    task = with_settings(task, run_dir.tuned_earlier(task, plan.tunable))
-    scores = _tune_and_score(plan, evaluation, task, display) if evaluation else Scores({}, Tuning({}, {}))
-    task = with_settings(task, scores.tuning.settings)
-    results = scores.results | step
+    tuned: list[str] = []
+    scores = None
+    results: dict[str, Any] = {}
+    if evaluation and isinstance(task, Supervised):
+        task, tuned, scores = _tune_and_score(plan, evaluation, task, display)
+        results = scores.results | step
+    elif evaluation:
+        with display.bar("Evaluating") as progress:
+            results = task.evaluate(_evaluator(plan, task, evaluation.batch_size, progress), evaluation.data)
+    judged = _judge(plan, task, scores)
 
-    is_changed = bool(plan.training or scores.tuning.settings)
-    if is_changed and not plan.start.is_own:
-        log.info(f"The model is left as it is, so these hold for this run only: {listing(scores.tuning.settings)}.")
-    if path := run_dir.publish(task, results, stores_model=is_changed and plan.start.is_own):
+    if tuned and not plan.start.is_own:
+        log.info(f"The model is left as it is, so these hold for this run only: {listing(tuned)}.")
+    if path := run_dir.publish(task, results, bool(plan.training), tuned if plan.start.is_own else ()):
         display.say(f"The model is in {path}.")
     if is_chief:
-        display.results(results, scores.tuning.notes)
-    if evaluation and isinstance(task, Supervised):
+        display.results(results, scores.notes if scores else {})
+    if evaluation and scores and judged and isinstance(task, Supervised):
         evaluator = _evaluator(plan, task, evaluation.batch_size)
-        report.review(evaluator, task, scores.outputs, evaluation.data, results, history, run_dir, display)
+        report.review(evaluator, task, scores._replace(results=results), judged, history, run_dir, display)
 
     if plan.prediction and isinstance(task, Supervised):
         _predict(plan, plan.prediction, task, scores, display)
-    if plan.export and is_chief:
-        path = export.export(export.plain_copy(task), plan.settings["export_dir"], plan.export)
-        if evaluation and plan.export.is_converted and isinstance(task, Supervised):
-            results = results | score_export(task, path, plan.export, evaluation.data, results, display)
-            run_dir.publish(task, results, stores_model=False)
     if plan.folds:
         _find_label_errors(plan, run_dir, display)
+    try:
+        if plan.export and is_chief:
+            results = _export(plan, task, results, scores, run_dir, display)
+    finally:
+        if judged and is_chief:
+            display.verdict(*judged)
     return Outcome(task, results, history.training)
 
 
@@ -137,6 +145,7 @@ def _train(plan: Plan, training: Training, task: Task, display: Display, run_dir
     loop.progress.evaluated_on = evaluation.checksum if evaluation else None
     if location := plan.settings["init_checkpoint"]:
         loop.progress.fixed["init_checkpoint"] = location.rstrip("/")
+    loop.progress.fixed["vocab_size"] = plan.settings["vocab_size"]
     if start.source and start.progress:
         check_resumable(start.progress, loop.progress, config, model_dir)
         loop.resume(start.source.origin)
@@ -174,23 +183,77 @@ def _load_best_checkpoint(plan: Plan, evaluation: Evaluation, task: Task) -> int
     return step_of(best)
 
 
-def _tune_and_score(plan: Plan, evaluation: Evaluation, task: Task, display: Display) -> Scores:
-    data = evaluation.data
-    tuning = Tuning({}, {})
+def _compared(plan: Plan, evaluation: Evaluation, task: Supervised, scores: Scores) -> Scores:
+    def engine_for(model: Source) -> Evaluator:
+        with plan.start.devices.strategy.scope():
+            other = registry.restore(model, precision=plan.settings["precision"])
+        return _evaluator(plan, other, evaluation.batch_size)
+
+    if not (evaluation.baseline and scores.review):
+        return scores
+    return compared(scores, evaluation.baseline, baselines.tally(evaluation.baseline, task, scores.data, engine_for))
+
+
+def _tune_and_score(
+    plan: Plan, evaluation: Evaluation, task: Supervised, display: Display
+) -> tuple[Supervised, list[str], Scores]:
+    """The task as tuned, the names of the settings that were, and its scores."""
     with display.bar("Evaluating") as progress:
-        evaluator = _evaluator(plan, task, evaluation.batch_size, progress)
-        if not isinstance(task, Supervised):
-            return Scores(task.evaluate(evaluator, data), tuning)
-        outputs = task.run(evaluator, data)
-    if evaluation.tuning and isinstance(task, Tunable):
-        tuning = task.tune(outputs, data, evaluation.tuning)
-    results = with_settings(task, tuning.settings).results(outputs, data)
-    return Scores(results, Tuning(tuning.settings, {**task.metrics(data).notes, **tuning.notes}), outputs)
+        outputs = task.run(_evaluator(plan, task, evaluation.batch_size, progress), evaluation.data)
+    tuned: list[str] = []
+    if evaluation.tuning:
+        task, tuned = tuning.tune(task, outputs, evaluation.data, evaluation.tuning)
+    scores = score(task, outputs, evaluation.data, plan.settings.section(TableOptions))
+    if evaluation.among_checkpoints or (plan.training and plan.training.config.keeps_best):
+        scores.notes.setdefault(evaluation.metric, "a little high: these rows also chose the step")
+    return task, tuned, _compared(plan, evaluation, task, scores)
 
 
-def _predict(plan: Plan, prediction: Prediction, task: Supervised, scores: Scores, display: Display) -> None:
+def _judge(plan: Plan, task: Task, scores: Scores | None) -> Verdict | None:
+    """A run with no evaluation has a verdict only if it has not even learned its training rows."""
+    settings = plan.settings if plan.training and plan.training.has_recipe else None
+    if scores:
+        return verdict.of_scores(scores, settings) if scores.review else None
+    check = plan.sanity_check
+    if not (check and isinstance(task, Supervised)):
+        return None
+    outputs = task.run(_evaluator(plan, task, check.batch_size), check.data)
+    view = copy.copy(task)
+    view.trained_on = {}  # so that the rows count, though it has seen them
+    found = score(view, outputs, check.data, TableOptions())
+    if not (found.review and verdict.is_useless(found.review, found.review.tally)):
+        return None
+    rows = f"{len(check.data.records):,} of its training rows"
+    return verdict.of_useless(_compared(plan, check, view, found), found.review.tally, settings, rows)
+
+
+def _export(
+    plan: Plan, task: Task, results: dict[str, Any], scores: Scores | None, run_dir: RunDir, display: Display
+) -> dict[str, Any]:
+    """Returns the results, with the export's own."""
+    assert plan.export is not None
+    export_dir = plan.settings["export_dir"]
+    known = results or (stored_results(plan.scored_in) if plan.scored_in else {})
+    rows = scores.data if scores else plan.sanity_check.data if plan.sanity_check else None
+    try:
+        published = exporting.publish(
+            export.plain_copy(task), export_dir, plan.export, known, display, scores, rows and rows.records
+        )
+    except XLNetError as error:
+        if not plan.training:
+            raise
+        if not (home := run_dir.model_dir):  # then the model is in memory only, and would be lost
+            saving.save(task, home := f"{export_dir.rstrip('/')}-refused", keep_replaced=True)
+        raise XLNetError(f"{error} The trained model is in {home}.") from None
+    if scores and plan.export.is_converted:
+        run_dir.publish(task, published.results)
+        return published.results
+    return results
+
+
+def _predict(plan: Plan, prediction: Prediction, task: Supervised, scores: Scores | None, display: Display) -> None:
     data = prediction.data
-    if plan.evaluation and data is plan.evaluation.data:
+    if scores and data is scores.data:
         parts = iter([(data.records.table, task.predictions(scores.outputs, data))])
     else:
         parts = predictions.compute(_evaluator(plan, task, prediction.batch_size), task, data, display)
@@ -202,7 +265,7 @@ def _predict(plan: Plan, prediction: Prediction, task: Supervised, scores: Score
 
 def _find_label_errors(plan: Plan, run_dir: RunDir, display: Display) -> None:
     """Each training row is judged by a model that has not seen it."""
-    if plan.start.initial and plan.start.initial.task.get("trained_on"):
+    if plan.start.initial and registry.is_fine_tuned(plan.start.initial):
         log.warning("The starting model is fine-tuned. The wrong labels of rows that it was trained on may be missed.")
     reviews = []
     for number, fold in enumerate(plan.folds, 1):

@@ -63,7 +63,7 @@ def _is_read_with(path: str, folder: str) -> bool:
 def _inputs(spec: Spec) -> list[str]:
     job = spec.job
     model = spec.model
-    tables = [spec.settings[f"{use}_file"] for use in USES] + list(spec.inputs.values())
+    tables = [spec.settings[f"{use}_file"] for use in USES] + [*spec.inputs.values(), *spec.more_training_files]
     inputs = [table for table in tables if isinstance(table, str)]
     for folder in filter(files.gfile.isdir, inputs):
         for setting in ("model_dir", "predict_dir", "export_dir"):
@@ -76,6 +76,8 @@ def _inputs(spec: Spec) -> list[str]:
         inputs.append(spec.corpus.corpus_dir)
     if spec.data.teacher and job.do_train:
         inputs += [spec.data.teacher, os.path.join(spec.data.teacher, MODEL)]
+    if spec.data.baseline and job.overwrite:
+        inputs += [spec.data.baseline, os.path.join(spec.data.baseline, MODEL)]
     if job.overwrite:  # otherwise a start inside `model_dir` is only what the run resumes from
         inputs += filter(None, (model.init_checkpoint, model.model_config_path, model.spiece_model_file))
         require(

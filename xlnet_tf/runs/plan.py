@@ -4,6 +4,8 @@ The rules that choose each setting are in `defaults`. Those of a fine-tuning tas
 """
 
 import dataclasses
+import logging
+import os
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +16,7 @@ from xlnet_tf.config import ExportConfig, PretrainConfig, TrainConfig
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.fields import tuned_settings
 from xlnet_tf.config.jobs import TuningOptions
+from xlnet_tf.data import seen
 from xlnet_tf.data.batching import Data, Examples
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.data.readers.records import Records
@@ -22,19 +25,26 @@ from xlnet_tf.runs import defaults, inheriting, paths
 from xlnet_tf.runs.data import held_out
 from xlnet_tf.runs.data.splits import Splits, prepare
 from xlnet_tf.runs.data.text import Text, held_out_batches, pretraining_batches
+from xlnet_tf.runs.scoring import baselines
+from xlnet_tf.runs.scoring.baselines import Baseline
 from xlnet_tf.runs.spec import Spec
-from xlnet_tf.runs.start import Start, find_tokenizer
-from xlnet_tf.serving import export
+from xlnet_tf.runs.start import EARLIER_DIVISION, Start, find_tokenizer
+from xlnet_tf.serving import export, gate
 from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.language.base import LanguageModel
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised, training_batches
 from xlnet_tf.text.vocabulary import require_known_script
 from xlnet_tf.training.step import micro_batches
 from xlnet_tf.weights import saving
+from xlnet_tf.weights.model_dir import MODEL
+
+log = logging.getLogger(__name__)
 
 _LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
 _PROBE_ROWS = 1024
+_CHECKED_ROWS = 128
 _FOR_A_FOLD = {"model_dir": None, "keep_best": False, "best_metric": "", "patience": 0, "eval_steps": 0}
 
 
@@ -47,6 +57,7 @@ class Training:
     probe: Examples | None = None  # those to fit the head to, before the backbone is trained
     rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
     table_rows: np.ndarray | None = None  # the only rows of the embedding table to train. None is all
+    has_recipe: bool = False  # whether the defaults came from the data and the model, and so can be advised
 
 
 @dataclass(frozen=True)
@@ -58,6 +69,7 @@ class Evaluation:
     before_training: bool = False
     among_checkpoints: bool = False  # whether the best checkpoint takes the place of the final weights
     tuning: TuningOptions | None = None  # what to fit on these rows
+    baseline: Baseline | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,8 @@ class Plan:
     tunable: tuple[str, ...] = ()  # the task's settings that tuning may set, now or in an earlier run
     prediction: Prediction | None = None
     export: ExportConfig | None = None
+    scored_in: str | None = None  # the folder whose stored scores are this model's, should it not be evaluated
+    sanity_check: Evaluation | None = None  # with no evaluation: training rows, to tell if anything was learned
     folds: tuple["Plan", ...] = ()  # each trains a model, whose evaluation rows are searched for wrong labels
 
 
@@ -95,7 +109,19 @@ def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
     if not spec.job.export_dir:
         return plan
     export.check(plan.task, spec.export)
-    return dataclasses.replace(plan, export=spec.export)
+    if not spec.export.force_export and (changes := gate.breaking_changes(plan.task, spec.job.export_dir, spec.export)):
+        if not plan.training:
+            gate.refuse(changes, spec.export)
+        log.warning(f"The model will be trained but not exported: {changes[0]}. See `force_export=`.")
+    return dataclasses.replace(plan, export=spec.export, scored_in=_scored_in(plan))
+
+
+def _scored_in(plan: Plan) -> str | None:
+    source = plan.start.source
+    if plan.training or not source:
+        return plan.settings["model_dir"]
+    home, name = os.path.split(source.origin)
+    return home if name == MODEL and saving.is_set_as(plan.task, source) else None
 
 
 def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Plan:
@@ -103,6 +129,9 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
     settings = defaults.objective(settings, start)
     settings, config = defaults.backbone(settings, start, text.tokenizer, "attn_type")
     task = Pretraining(config, text.tokenizer, settings.section(PretrainConfig), build=False)
+    task.trained_on = {seen.KEY: seen.encode(seen.by(*start.trained_on()))}
+    if start.keeps_its_data:
+        task.trained_on[EARLIER_DIVISION] = True
     evaluation = None
     if text.held_out:
         held = held_out_batches(task, text.held_out, start.devices.replicas, spec.corpus.eval_batches)
@@ -143,7 +172,9 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
     tunable = tuple(name for name in tuned_settings(task.settings) if name not in settings.given)
     plan = Plan(settings, start, task, tunable=tunable)
     if "eval" in data:
-        plan = dataclasses.replace(plan, evaluation=_evaluation(spec, settings, task, data["eval"], tunable))
+        evaluation = _evaluation(spec, settings, task, data["eval"], tunable)
+        baseline = _baseline(spec, start, task, splits)
+        plan = dataclasses.replace(plan, evaluation=dataclasses.replace(evaluation, baseline=baseline))
     if "predict" in data:
         prediction = Prediction(data["predict"], spec.job.predict_batch_size, paths.predictions(spec))
         plan = dataclasses.replace(plan, prediction=prediction)
@@ -159,7 +190,39 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
             _fold(plan, task, *x) for x in held_out.folds(splits.whole, spec.tables, spec.data.folds, settings["seed"])
         )
     rows = [data[use] for use in ("train", "unlabelled") if use in data]
-    return dataclasses.replace(_with_training(plan, task, *rows), folds=tuple(folds))
+    check = None if plan.evaluation else _sanity_check(task, data["train"], settings["eval_batch_size"])
+    return dataclasses.replace(_with_training(plan, task, *rows), folds=tuple(folds), sanity_check=check)
+
+
+def _baseline(spec: Spec, start: Start, task: Supervised, splits: Splits) -> Baseline | None:
+    asked = spec.data.baseline
+    if asked == baselines.NONE:
+        return None
+    if start.baseline:
+        return baselines.of_model(task, start.baseline, is_binding=True)
+    if start.teacher and not asked:
+        return baselines.of_model(task, start.teacher, is_binding=False)
+    tf_idf = baselines.of_rows(task, splits.by_use["train"]) if splits.whole else None
+    require(
+        tf_idf or not asked,
+        '`baseline="tfidf"` needs `do_train=True`, and a task with a label, labels or a number for each text.',
+    )
+    return tf_idf
+
+
+def _sample(task: Supervised, data: Prepared, most: int) -> tuple[Prepared, Records]:
+    """Some rows as for evaluation, and the others. They are drawn at random, since a file may be sorted by label."""
+    chosen = np.sort(np.random.default_rng(0).permutation(len(data.records))[:most])
+    others, records = data.records.split(chosen)
+    records = dataclasses.replace(records, held_out=False)
+    if not isinstance(task, Labelling):
+        return task.prepare(records), others
+    return Prepared(records, Examples.join([data.examples.part(n, n + 1) for n in chosen])), others
+
+
+def _sanity_check(task: Supervised, data: Prepared, batch_size: int) -> Evaluation:
+    sample, others = _sample(task, data, _CHECKED_ROWS)
+    return Evaluation(sample, batch_size, baseline=baselines.of_rows(task, others) if len(others) > 50 else None)
 
 
 def _evaluation(
@@ -188,12 +251,6 @@ def trained_table_rows(task: Supervised, examples: Examples) -> np.ndarray | Non
     return np.unique(examples.tokens["input_ids"])
 
 
-def _spread(examples: Examples, most: int) -> Examples:
-    """A seeded sample, since a file may be sorted by its labels."""
-    chosen = np.sort(np.random.default_rng(0).permutation(len(examples))[:most])
-    return Examples.join([examples.part(n, n + 1) for n in chosen])
-
-
 def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
     settings = plan.settings
     devices = plan.start.devices
@@ -206,16 +263,16 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
     metric = plan.evaluation.metric if plan.evaluation else ""
     recipe = defaults.recipe(settings, type(task))
     settings = defaults.schedule(settings, recipe, task.config, batches.steps_per_epoch, metric)
+    probes = defaults.starts_from_probe(settings, plan.start, task)
     training = Training(
         settings.section(TrainConfig),
         batches,
         batches.steps_per_epoch,
         head_data=rows[0],
-        probe=_spread(rows[0].examples, _PROBE_ROWS)
-        if defaults.starts_from_probe(settings, plan.start, task)
-        else None,
+        probe=_sample(task, rows[0], _PROBE_ROWS)[0].examples if probes else None,
         rows=rows,
         table_rows=trained_table_rows(task, examples),
+        has_recipe=recipe is not None,
     )
     return dataclasses.replace(plan, settings=settings, training=training)
 

@@ -6,7 +6,7 @@ import logging
 import os
 import pathlib
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +16,13 @@ import tensorflow as tf
 from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.config.choices import Choices
+from xlnet_tf.config.fields import tuned_settings
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.runs import paths
 from xlnet_tf.runs.paths import LABEL_ERRORS, RESULTS, SCORE_FILES, SETTINGS
+from xlnet_tf.runs.scoring import tuning
 from xlnet_tf.runs.spec import Spec
-from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.base import Task, with_settings
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.history import EVENTS, History
 from xlnet_tf.weights import folder, saving
@@ -40,6 +42,7 @@ class RunDir:
     model_dir: str | None = None
     results_dir: str | None = None
     cleanup: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # closed when the run ends
+    warnings: list[str] = field(default_factory=list)  # the run's own so far, for its report
 
     def history(self) -> History:
         return History(self.model_dir if self.devices.is_chief else None)
@@ -82,37 +85,51 @@ class RunDir:
             return folder.open_folder(os.path.join(self.model_dir, MODEL)) if self.model_dir else None
         return None
 
-    def tuned_earlier(self, task: Task, names: Iterable[str]) -> dict[str, Any]:
-        """Those of these settings that are stored with the very weights that the task has."""
+    def with_earlier_tuning(self, task: Task, names: Iterable[str]) -> Task:
+        """With those of these settings that are stored with the very weights that the task has."""
         stored = self._stored()
         tuned = {name: stored.task.get(name) for name in names} if stored else {}
         holds = stored and any(x is not None for x in tuned.values()) and saving.has_weights_of(task, stored)
         self.devices.exchange(0)  # every worker has read the model before the chief replaces it
-        return tuned if holds else {}
+        if not (stored and holds):
+            return task
+        task = with_settings(task, tuned)
+        task.trained_on = task.trained_on | {tuning.KEY: stored.task.get("trained_on", {}).get(tuning.KEY, [])}
+        return task
 
-    def publish(self, task: Task, results: dict[str, Any], stores_model: bool) -> str | None:
+    def publish(
+        self, task: Task, results: dict[str, Any], is_trained: bool = False, tuned: Collection[str] = ()
+    ) -> str | None:
         """Stores the weights with their tuned settings, and then their scores. Returns the model's path, if stored.
 
+        Of a model that was not trained, only the `tuned` settings change. Any others were for this run alone.
         The earlier scores go first, so that not even a kill leaves them beside a model that they are not about.
         """
-        if not (self.devices.is_chief and (stores_model or results)):
+        if not (self.devices.is_chief and (is_trained or tuned or results)):
             return None
         stored = self._stored() if self.results_dir == self.model_dir else None
         has_weights = stored is not None and saving.has_weights_of(task, stored)
-        is_stored = stored and has_weights and from_mapping(task.Settings, stored.task) == task.settings
+        stored_settings = stored and from_mapping(task.Settings, stored.task)
+        kept = task
+        if stored and tuned and not is_trained:
+            names = tuned if has_weights else tuned_settings(task.settings)
+            kept = with_settings(task, vars(stored_settings) | {name: getattr(task.settings, name) for name in names})
 
         def store(path: str) -> None:
-            if is_stored:
+            if has_weights and stored_settings == kept.settings:
                 return
             self._remove(*SCORE_FILES)
             if has_weights:
-                folder.replace_task(path, saving.describe(task))
+                folder.replace_task(path, saving.describe(kept))
             else:
-                saving.save(task, path)
+                saving.save(kept, path)
 
-        path = self.write(MODEL, store) if stores_model and self.model_dir else None
+        path = self.write(MODEL, store) if (is_trained or tuned) and self.model_dir else None
+        if path:
+            stored = self._stored()
         if results:
-            marked = results if path or is_stored or not stored else results | {_IS_STORED_MODEL: False}
+            is_other = stored and not ((path or has_weights) and saving.is_set_as(task, stored))
+            marked = results | {_IS_STORED_MODEL: False} if is_other else results
             self.write(RESULTS, lambda path: files.write_json(path, marked))
         return path
 
@@ -153,6 +170,15 @@ def locked(model_dir: str) -> Iterator[None]:
             raise
 
 
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
 @contextlib.contextmanager
 def reserved(spec: Spec, devices: Devices) -> Iterator[RunDir]:
     """Checks all that the run will write. One that trains holds the lock while it lasts."""
@@ -163,4 +189,7 @@ def reserved(spec: Spec, devices: Devices) -> Iterator[RunDir]:
             if model_dir and spec.job.do_train:
                 cleanup.enter_context(locked(model_dir))
                 folder.check_replaceable(os.path.join(model_dir, MODEL))
-        yield RunDir(devices, model_dir, spec.settings[paths.results_setting(spec)], cleanup)
+        logger = logging.getLogger("xlnet_tf")
+        logger.addHandler(collector := _Collector())
+        cleanup.callback(logger.removeHandler, collector)
+        yield RunDir(devices, model_dir, spec.settings[paths.results_setting(spec)], cleanup, collector.messages)

@@ -1,21 +1,24 @@
 """What the user asks of a run, checked and frozen. Flags and keywords both become one, with no 2019 alias left."""
 
+import dataclasses
+import glob
 import logging
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xlnet_tf import files
+from xlnet_tf import files, outputs
 from xlnet_tf.config import DeviceConfig, ExportConfig, TableOptions, TextOptions, TrainConfig, schemas
 from xlnet_tf.config.choices import Choices
-from xlnet_tf.config.fields import field_names
+from xlnet_tf.config.fields import field_names, split_list
 from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions, TuningOptions
 from xlnet_tf.config.model import ModelOptions
 from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.forms.parquet import import_pyarrow
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.named_tasks import named_task
-from xlnet_tf.errors import require
+from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.labelling.regression import Regression
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.qa.task import QuestionAnswering
@@ -48,6 +51,7 @@ class Spec:
     text: TextOptions
     devices: DeviceConfig
     export: ExportConfig
+    more_training_files: tuple[str, ...] = ()  # after the one in `inputs`
 
     @property
     def pretrains(self) -> bool:
@@ -71,7 +75,8 @@ def _without_aliases(settings: Choices) -> Choices:
         require(asked == Regression.name, f'`is_regression=True` does not go with `task_type="{asked}"`.')
         meant["task_type"] = asked
     if given.get("use_bfloat16"):
-        meant["precision"] = "mixed_bfloat16"
+        meant["precision"] = given.get("precision", "mixed_bfloat16")
+        require(meant["precision"] == "mixed_bfloat16", "Give `use_bfloat16=True` or `precision=`, not both.")
     if "cls_scope" in given:
         meant["head"] = given.get("head", given["cls_scope"])
     if "target_eval_key" in given and (settings["keep_best"] or settings["patience"]):
@@ -89,14 +94,19 @@ def _without_aliases(settings: Choices) -> Choices:
     return settings.without(*gone).pin("given", meant)
 
 
-def _warn_of_unused(given: Mapping[str, Any], job: JobOptions) -> None:
+def _warn_of_unused(given: Mapping[str, Any], job: JobOptions, is_eval_given: bool) -> None:
     runs_model = job.do_train or job.do_eval or job.do_predict
     needs = [
         (["precision"], runs_model, "on an export. For that, pass `export_precision=`"),
         (field_names(ExportConfig), job.export_dir, "without `export_dir=`"),
         (["folds"], given.get("find_label_errors"), "without `find_label_errors=True`"),
         (["group_column"], job.do_eval or given.get("find_label_errors"), "without `do_eval=True`"),
+        (["baseline"], job.do_eval or job.do_predict, "without `do_eval=True`"),
         (["predict_format"], job.do_predict, "without `do_predict=True`"),
+        (["predict_ckpt"], not (job.do_train or job.eval_all_ckpt), "with `do_train=True` or `eval_all_ckpt=True`"),
+        (["data_dir", "eval_split", "high_only", "middle_only"], given.get("task_name"), "without `task_name=`"),
+        (["eval_fraction"], job.do_eval and not is_eval_given, "unless `do_eval=True` holds rows out"),
+        (["vocab_size"], not given.keys() & {"init_checkpoint", "spiece_model_file"}, "with a given vocabulary"),
         (_ONLY_FOR_TRAINING, job.do_train, "without `do_train=True`"),
     ]
     for names, is_met, reason in needs:
@@ -106,16 +116,41 @@ def _warn_of_unused(given: Mapping[str, Any], job: JobOptions) -> None:
         log.warning("With `model_size=`, `lora_rank=` freezes random weights. It is meant for a pretrained model.")
 
 
+def _training_files(patterns: str, others: list[Input]) -> list[str]:
+    """A pattern leaves out the files that the run reads for something else."""
+    if files.gfile.exists(patterns):
+        return [patterns]
+    paths = []
+    for pattern in map(os.path.expanduser, split_list(patterns)):
+        if files.gfile.exists(pattern) or not glob.has_magic(pattern):
+            paths.append(pattern)
+            continue
+        found = sorted(files.gfile.glob(pattern) if files.is_remote(pattern) else glob.glob(pattern, recursive=True))
+        taken = [path for path in found if any(isinstance(x, str) and outputs.is_same(path, x) for x in others)]
+        if taken:
+            log.info(f"Left out of {pattern}, as the run has another use for them: {listing(taken, width=200)}.")
+        require(len(found) > len(taken), f"{pattern} matches no file to train on.")
+        paths += [path for path in found if path not in taken]
+    return list(dict.fromkeys(paths))
+
+
 def _spec(settings: Choices, inputs: Tables, models: Models | None) -> Spec:
     if settings["epochs"]:
         settings = settings.without("train_steps")
+    has_two_shapes = settings["model_size"] and settings["model_config_path"]
+    require(not has_two_shapes, "Give `model_size=` or `model_config_path=`, not both.")
     settings.section(TrainConfig)  # which refuses a bad value before any work
     sections = (JobOptions, ModelOptions, DataOptions, TableOptions, TuningOptions, CorpusOptions, TextOptions)
+    more: list[str] = []
+    if isinstance(patterns := inputs.get("train"), str):
+        first, *more = _training_files(patterns, [x for use, x in inputs.items() if use != "train"])
+        inputs = {**inputs, "train": first}
     spec = Spec(settings, inputs, models or {}, *map(settings.section, (*sections, DeviceConfig, ExportConfig)))
+    spec = dataclasses.replace(spec, more_training_files=tuple(more))
     for name in ("model_dir", "export_dir", "predict_dir"):
         path = settings[name]
         require(not path or files.gfile.isdir(path) or not files.gfile.exists(path), f"`{name}=` {path} is a file.")
-    _warn_of_unused(settings.given, spec.job)
+    _warn_of_unused(settings.given, spec.job, "eval" in inputs)
     if spec.job.do_predict and spec.job.predict_format == "parquet":
         import_pyarrow()
     return spec

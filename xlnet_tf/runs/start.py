@@ -7,14 +7,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from xlnet_tf import outputs
+from xlnet_tf import files, outputs
 from xlnet_tf.config import SIZES, TrainConfig
 from xlnet_tf.conversion.converting import convert
+from xlnet_tf.data import seen
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing, require
+from xlnet_tf.runs.scoring import baselines
 from xlnet_tf.runs.spec import Spec
+from xlnet_tf.serving.repository import DESCRIPTION, versions
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.text.tokenizer import Tokenizer
@@ -30,6 +33,7 @@ from xlnet_tf.weights.source import Source
 log = logging.getLogger(__name__)
 
 Opener = Callable[[str], Source]
+EARLIER_DIVISION = "earlier_division"  # in `trained_on`, which passes `keeps_its_data` on to later checkpoints
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,17 @@ class Start:
     is_own: bool = True  # whether the run is about the model in `model_dir`, and not one from elsewhere
     initial: Source | None = None  # what step 0 starts from. Of a resumed run it is opened only for folds
     teacher: Source | None = None
+    baseline: Source | None = None
+
+    @property
+    def keeps_its_data(self) -> bool:
+        """A run that began before models knew their texts resumes with its rows as they were then divided."""
+        notes = self.source.task.get("trained_on", {}) if self.source else {}
+        return bool(self.progress and notes.get(EARLIER_DIVISION, seen.KEY not in notes))
+
+    def trained_on(self) -> list[dict[str, Any]]:
+        """The notes of the models that the run learns from."""
+        return [model.task.get("trained_on", {}) for model in (self.source, self.teacher) if model]
 
     def settings_for(self, task: type[Task]) -> dict[str, Any]:
         """The source's, if it is for this task."""
@@ -59,20 +74,32 @@ def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
         )
         return convert(model, display, devices) if isinstance(model, BertEncoder) else model
 
+    baseline = _baseline(spec)
     if not spec.job.do_train:
-        return _to_use(spec, devices, opened)
+        return dataclasses.replace(_to_use(spec, devices, opened), baseline=baseline)
     checkpoint = _checkpoint_to_resume(spec, spec.job.model_dir) if spec.job.model_dir else None
     # A checkpoint says all that its source did, which may be gone or far away by now.
     initial = None if checkpoint and not spec.data.find_label_errors else _initial(spec, opened)
     teacher = spec.models.get(spec.data.teacher) or open_source(spec.data.teacher) if spec.data.teacher else None
     if not checkpoint:
-        return Start(devices, opened, initial, initial=initial, teacher=teacher)
+        return Start(devices, opened, initial, initial=initial, teacher=teacher, baseline=baseline)
     source = opened(checkpoint)
     layers = source.config.n_layer
     require(
         options.keep_layers in (None, layers), f"The run in {spec.job.model_dir} began with `keep_layers={layers}`."
     )
-    return Start(devices, opened, source, read_progress(checkpoint), initial=initial, teacher=teacher)
+    return Start(
+        devices, opened, source, read_progress(checkpoint), initial=initial, teacher=teacher, baseline=baseline
+    )
+
+
+def _baseline(spec: Spec) -> Source | None:
+    location = spec.data.baseline
+    if not location or location in (baselines.TF_IDF, baselines.NONE):
+        return None
+    is_export = versions(location) or files.gfile.exists(os.path.join(location, DESCRIPTION))
+    require(not is_export, f"`baseline=` {location} is an export. Name the `model_dir=` that it was made from.")
+    return spec.models.get(location) or open_source(location)
 
 
 def _initial(spec: Spec, opened: Opener) -> Source | None:

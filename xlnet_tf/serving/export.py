@@ -6,8 +6,9 @@ import functools
 import logging
 import os
 import shutil
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -18,11 +19,12 @@ from xlnet_tf.config import ExportConfig
 from xlnet_tf.config.model import provenance
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.hardware import on_host
-from xlnet_tf.serving import deployment, protocol
+from xlnet_tf.serving import checks, deployment, gate, protocol
+from xlnet_tf.serving.checks import sample_inputs
 from xlnet_tf.serving.core import ChunkedCore, clean_tokens
 from xlnet_tf.serving.formats import FORMATS, standalone
 from xlnet_tf.serving.formats.common import Runner, one_pass
-from xlnet_tf.serving.repository import MAX_WIDTH, WARM_UP, Servable, versions
+from xlnet_tf.serving.repository import DESCRIPTION, MAX_WIDTH, WARM_UP, Servable, versions
 from xlnet_tf.tasks.base import TOKENS, Core, Embeds, Signature, Task, Tensors, reach, rebuilt
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.folder import VOCABULARY
@@ -31,8 +33,19 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Task)
 Request = tuple[str, dict[str, np.ndarray]]
-DESCRIPTION = "assets.extra/model.json"
-_SAMPLES = ["The ferry leaves at dawn.", "", "Zoë <mask> 1,200 pages in 2019, 明天上午见。" * 3]
+
+
+class Evidence(NamedTuple):
+    """What is known of a model, by which its export is judged."""
+
+    results: Mapping[str, Any] = MappingProxyType({})
+    texts: Mapping[str, Sequence[Any]] = MappingProxyType({})  # some of the user's, as `serving_default` takes them
+    score: Callable[[Runner], dict[str, Any]] | None = None  # gives the results of a converted export
+
+
+class Published(NamedTuple):
+    path: str
+    results: dict[str, Any]
 
 
 def plain_copy(task: T, dtype: str = "float32") -> T:
@@ -82,19 +95,6 @@ def traced(signature: Signature) -> Any:
     return tf.function(signature.function, autograph=False).get_concrete_function(**specs)
 
 
-def sample_inputs(task: Task, inputs: dict[str, tf.TensorSpec], rows: int = 3, width: int = 7) -> dict[str, np.ndarray]:
-    if inputs == TOKENS:
-        ids = np.arange(rows * width, dtype=np.int32).reshape(rows, width) % task.config.n_token
-        return {"input_ids": ids, "segment_ids": ids % 2, "length": np.full(rows, width, np.int32)}
-    texts = np.array([text.encode() for text in _SAMPLES[:rows]], object)
-    by_kind = {
-        (tf.string, 1): texts,
-        (tf.string, 2): np.stack([texts, texts[::-1]], 1),
-        (tf.int32, 1): np.full(rows, 2, np.int32),
-    }
-    return {name: by_kind[spec.dtype, spec.shape.rank] for name, spec in inputs.items()}
-
-
 def _write_warm_up(folder: str, requests: list[Request]) -> None:
     os.makedirs(os.path.dirname(os.path.join(folder, WARM_UP)))
     with tf.io.TFRecordWriter(os.path.join(folder, WARM_UP)) as writer:
@@ -106,31 +106,7 @@ def _write_warm_up(folder: str, requests: list[Request]) -> None:
             writer.write(record.SerializeToString())
 
 
-def _agrees(found: np.ndarray, wanted: np.ndarray, rounded: bool) -> bool:
-    if found.shape != wanted.shape:
-        return False
-    if not (rounded and wanted.dtype.kind == "f"):
-        return np.allclose(found, wanted, 1e-2, 1e-2)
-    # Rounding may turn a near tie in a beam or in decoding, and with it all the numbers that follow from that choice.
-    return bool(np.isfinite(found).all() and np.isclose(found, wanted, 0.1, 0.1).mean() >= 0.5)
-
-
-def _check(predict: Callable, task: Task, config: ExportConfig, requests: list[Request]) -> None:
-    """Compares the export, as its own runtime has loaded it, with the float32 model in memory."""
-    in_memory = signatures(task, task.outputs, config)
-    expected = [in_memory[name].function(**{k: tf.constant(v) for k, v in inputs.items()}) for name, inputs in requests]
-    expected = tf.nest.map_structure(lambda x: x.numpy(), expected)
-    for (name, inputs), wanted in zip(requests, expected, strict=True):
-        found = predict(name, inputs)
-        # Only the numbers: a choice between two near-equal scores may rightly fall either way.
-        for key in (key for key, value in wanted.items() if value.dtype.kind == "f" or name == "tokenize"):
-            require(
-                _agrees(found[key], wanted[key], rounded=config.export_precision != "float32"),
-                f"The export's {name}/{key} differs from the model's or is not finite, so it was not published.",
-            )
-
-
-def _description(task: Task, config: ExportConfig) -> dict[str, Any]:
+def _description(task: Task, config: ExportConfig, results: Mapping[str, Any]) -> dict[str, Any]:
     settings = dataclasses.asdict(task.settings)
     tokenizer = task.optional_tokenizer
     return {
@@ -139,13 +115,14 @@ def _description(task: Task, config: ExportConfig) -> dict[str, Any]:
         "precision": config.export_precision,
         "task": task.name,
         "labels": settings.pop("labels", ()),
+        "score": gate.recorded_score(results),
         "settings": settings,
         "tokenizer": tokenizer.settings if tokenizer else {},
     } | (provenance(task.config) if task.config.converted_from else {})
 
 
 def load_tokens(folder: str, config: ExportConfig) -> Runner:
-    """The `tokens` signature of an export."""
+    """The `tokens` signature of an export that has one."""
     if converter := FORMATS.get(config.export_format):
         return converter.load(files.local_copy(os.path.join(folder, converter.FILE)))
     return functools.partial(Servable(folder).predict, "tokens")
@@ -155,9 +132,6 @@ def _write_converted(task: Task, folder: str, config: ExportConfig) -> dict[str,
     converter = FORMATS[config.export_format]
     os.makedirs(folder)
     converter.write(task, os.path.join(folder, converter.FILE), config.export_precision)
-    run = load_tokens(folder, config)
-    requests = [("tokens", sample_inputs(task, TOKENS, *shape)) for shape in ((3, 7), (1, 12))]
-    _check(lambda _, inputs: run(inputs), task, config, requests)
     if task.optional_tokenizer:
         files.write_bytes(os.path.join(folder, VOCABULARY), task.tokenizer.proto)
         shutil.copyfile(standalone.__file__, os.path.join(folder, "predict.py"))
@@ -174,7 +148,6 @@ def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[s
     text = config.takes_text
     task = model if config.export_precision == "float32" else plain_copy(model, config.export_precision)
     if config.export_long_documents:
-        model = _for_long_documents(model)
         task = _for_long_documents(task)
     # Only the backing variables are tracked. With a Keras model in it, an export fails in the C++ loader.
     root = tf.__internal__.tracking.AutoTrackable()
@@ -194,7 +167,11 @@ def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[s
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, folder, functions, options)
     requests = [(name, sample_inputs(task, signature.inputs)) for name, signature in offered.items()]
-    _check(Servable(folder).predict, model, config, requests)
+    servable = Servable(folder)
+    in_memory = signatures(task, task.outputs, config)
+    for name, inputs in requests:
+        wanted = in_memory[name].function(**tf.nest.map_structure(tf.constant, inputs))
+        checks.require_same(servable.predict(name, inputs), wanted, name, config.is_converted)
     shapes = core.buckets.shapes(task.max_length) if config.compiled and config.export_tokens else []
     if config.compiled and not shapes:
         log.warning("With `export_tokens=False` there is no warm-up for each shape, so its first request compiles it.")
@@ -215,16 +192,35 @@ def check(task: Task, config: ExportConfig) -> None:
         converter.require_packages()
 
 
-def export(task: Task, export_dir: str, config: ExportConfig) -> str:
-    """Writes the next version under `export_dir`, and returns its path. The task must be float32, on one device."""
+def _judge_conversion(task: Task, folder: str, config: ExportConfig, evidence: Evidence) -> dict[str, Any]:
+    """Compares an export in another format or precision with the float32 model. Returns the export's results."""
+    if config.export_tokens:
+        run = load_tokens(folder, config)
+    else:  # the same weights in the same precision, as the export has no such signature
+        rounded = one_pass(plain_copy(task, config.export_precision))
+
+        def run(batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {name: x.numpy() for name, x in rounded(**batch).items()}
+
+    checks.require_near(run, task, evidence.texts, is_rounded=config.export_precision != "float32")
+    return evidence.score(run) if evidence.score else {}
+
+
+def export(task: Task, export_dir: str, config: ExportConfig, evidence: Evidence = Evidence()) -> Published:  # noqa: B008
+    """Writes the next version under `export_dir`. The task must be float32, on one device."""
     check(task, config)
+    results = dict(evidence.results)
+    gate.refuse(gate.breaking_changes(task, export_dir, config) + gate.faults(results), config)
     converter = FORMATS.get(config.export_format)
     version = max([*versions(export_dir), deployment.last_version(export_dir)]) + 1
     path = os.path.join(export_dir, str(version))
     try:
         with files.publishing(path, last=converter.FILE if converter else "saved_model.pb", replace=False) as staged:
             functions = (_write_converted if converter else _write_saved_model)(task, staged, config)
-            files.write_json(os.path.join(staged, DESCRIPTION), _description(task, config))
+            if config.is_converted:
+                results |= _judge_conversion(task, staged, config, evidence)
+                gate.refuse(gate.faults(results), config)
+            files.write_json(os.path.join(staged, DESCRIPTION), _description(task, config, results))
     except OSError as error:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
             raise XLNetError(f"Another export took {path} meanwhile. Export again.") from None
@@ -235,5 +231,5 @@ def export(task: Task, export_dir: str, config: ExportConfig) -> str:
     size = sum(
         files.gfile.stat(os.path.join(home, x)).length for home, _, names in files.gfile.walk(path) for x in names
     )
-    log.info(f"Exported {path} ({size / 1e6:,.1f} MB).")
-    return path
+    log.info(f"Exported {path} ({size / 1e6:,.1f} MB){'' if results else ', marked as unscored'}.")
+    return Published(path, results)

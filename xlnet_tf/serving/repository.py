@@ -17,6 +17,7 @@ from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
 log = logging.getLogger(__name__)
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
+DESCRIPTION = "assets.extra/model.json"
 MAX_ROWS, MAX_WIDTH = 4096, 4096
 MAX_PADDED_BYTES = 2**23  # of a request to `tokenize`, whose reply pads every row to the longest
 

@@ -50,6 +50,7 @@ class Signature(NamedTuple):
 class Engine(Protocol):
     """Runs a task over the devices, without dropout."""
 
+    task: "Task"
     batch_size: int  # a multiple of the number of devices
 
     def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
@@ -92,7 +93,7 @@ class Task(abc.ABC):
         self.config = config
         self.settings = settings
         self.optional_tokenizer = tokenizer
-        self.trained_on: dict[str, Any] = {}  # notes on the training file, stored with the model
+        self.trained_on: dict[str, Any] = {}  # notes on what it has learned from, stored with the model
         if build:
             self.backbone = XLNet(config, recompute=recompute, dtype=precision)
             self.heads = self.make_heads(precision)

@@ -19,6 +19,7 @@ from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.labelling.regression import correlations
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
+from xlnet_tf.tasks.tally import Correlation
 from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
@@ -118,6 +119,9 @@ class Contrastive(Supervised, Encoder):
         """How far a pair's rank by cosine is from its rank by score; or how many wrong passages rank above its own."""
         if not _has_scores(data):
             found = _search(numbers, data.records)
-            return Review(data.records.inputs["text_pair"], found.wrong_above, is_distance=True, predicted=found.top)
+            tally = retrieval.reciprocal_ranks(data.records.inputs["text"], found.rank)
+            passages = data.records.inputs["text_pair"]
+            return Review(tally, passages, found.wrong_above, is_distance=True, predicted=found.top)
         by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (_cosines(numbers), data.extra))
-        return Review([str(score) for score in data.extra], np.abs(by_cosine - by_score), is_distance=True)
+        by_rank = Correlation("eval_spearmanr", np.stack([_cosines(numbers), data.extra], axis=1), by_rank=True)
+        return Review(by_rank, [str(score) for score in data.extra], np.abs(by_cosine - by_score), is_distance=True)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_tf.tasks.tally import Share
+
 _MOST_COSINES = 2**24  # in memory at once
 
 
@@ -36,6 +38,14 @@ def search(queries: Sequence[str], query_vectors: np.ndarray, passages: Sequence
     return Search(np.array(ranks), np.array(wrong_above), top)
 
 
+def reciprocal_ranks(queries: Sequence[str], ranks: np.ndarray) -> Share:
+    """A query counts once, by its best passage, so its rows share its points."""
+    _, query, rows = np.unique(np.array(queries, object), return_inverse=True, return_counts=True)
+    best = np.zeros(len(rows))
+    np.maximum.at(best, query, 1 / ranks)
+    return Share("eval_mrr", np.stack([best[query], np.ones(len(query))], axis=1) / rows[query, None])
+
+
 def scores(queries: Sequence[str], passages: Sequence[str], ranks: np.ndarray) -> dict[str, float]:
     """Means over the distinct queries."""
     by_query: dict[str, dict[str, int]] = collections.defaultdict(dict)
@@ -43,4 +53,4 @@ def scores(queries: Sequence[str], passages: Sequence[str], ranks: np.ndarray) -
         by_query[query][passage] = rank
     found = [np.array(list(own.values())) for own in by_query.values()]
     recalls = {f"eval_recall_at_{k}": float(np.mean([np.mean(own <= k) for own in found])) for k in (1, 10)}
-    return recalls | {"eval_mrr": float(np.mean([1 / own.min() for own in found]))}
+    return recalls | {"eval_mrr": reciprocal_ranks(queries, ranks).value}

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlnet_tf.tasks.tally import Tally, mean_of
+
 
 class ClassScore(NamedTuple):
     label: str
@@ -15,12 +17,14 @@ class ClassScore(NamedTuple):
 
 
 class Review(NamedTuple):
+    tally: Tally
     truth: list[str]  # spelled as `Predictions.shown` is
     error: np.ndarray  # 0 where the model is right; otherwise its confidence, or how far off it is
     classes: tuple[ClassScore, ...] = ()
     confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
     is_distance: bool = False  # whether `error` is how far off it is
-    constant_error: float | None = None  # how far off the best constant would be, on average
+    flaw: str = ""  # what shows that the model has learned nothing, as in "answers no question"
+    ranks_a_rare_class: bool = False  # which makes a model useful, however seldom it chooses that class
     predicted: list[str] | None = None  # where that is not `Predictions.shown`
     reliability: np.ndarray | None = None  # [bins, 2]: the mean probability, and how often it came true
     coverage: np.ndarray | None = None  # [thresholds, 2]: the share of rows above each, and their precision
@@ -59,4 +63,6 @@ def review_choices(names: tuple[str, ...], truth: np.ndarray, chosen: np.ndarray
     if len(names) <= 50:
         confusion = np.bincount(truth * len(names) + chosen, minlength=len(names) ** 2).reshape(len(names), -1)
     error = np.where(truth != chosen, confidence, 0)
-    return Review([names[n] for n in truth], error, class_scores(names, truth, chosen), confusion)
+    tally = mean_of("eval_accuracy", truth == chosen, chance=np.bincount(truth).max() / len(truth))
+    flaw = f"predicts a single class, {names[chosen[0]]!r}" if np.ptp(truth) and not np.ptp(chosen) else ""
+    return Review(tally, [names[n] for n in truth], error, class_scores(names, truth, chosen), confusion, flaw=flaw)

@@ -51,15 +51,15 @@ class Metrics(NamedTuple):
 
 class Tuning(NamedTuple):
     settings: dict[str, Any]
-    notes: dict[str, str]  # on the metrics that it makes optimistic
+    messages: list[tuple[int, str]]  # to log, each with its level
 
 
 @runtime_checkable
 class Tunable(Protocol):
-    """A task that has settings with `tuned_by`."""
+    """A task that has settings with `tuned_by`. In scoring, each may also hold a value for every row."""
 
-    def tune(self, numbers: Any, data: Prepared, options: TuningOptions) -> Tuning:
-        """The settings that suit these evaluation rows best. One that cannot be tuned is left out."""
+    def tune(self, numbers: Any, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
+        """The settings that suit these of the rows best. One that cannot be tuned is left out."""
 
 
 class Supervised(Task):

@@ -14,6 +14,7 @@ from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.config.model import provenance
 from xlnet_tf.config.tasks import PoolingSettings
+from xlnet_tf.data import seen
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
 from xlnet_tf.weights import folder, hub, hub_tokenizer, torch_file
@@ -130,6 +131,8 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
     if tied := tensors.pop("lm_loss.weight", None):
         tensors.setdefault("transformer.word_embedding.weight", tied)
     task = _task(values, tensors)
+    if seen.KEY in values:
+        task["trained_on"] = {seen.KEY: values[seen.KEY]}
 
     def read(name: Name) -> np.ndarray:
         value = tensors[name.hub]()
@@ -199,6 +202,8 @@ def write_folder(
         "pad_token_id": tokenizer.special.pad if tokenizer else 5,
     }
     values |= {key: task[key] for key in ("summary_type", "start_n_top", "end_n_top") if key in task}
+    if hashes := task.get("trained_on", {}).get(seen.KEY):
+        values[seen.KEY] = hashes
     if config.converted_from:
         values |= provenance(config)
         values |= {key: task[key] for key in _POOLING_KEYS if key in task}

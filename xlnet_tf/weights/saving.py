@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf import files
-from xlnet_tf.config import XLNetConfig
+from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.data.readers.labels import shared_labels
 from xlnet_tf.errors import listing, require
 from xlnet_tf.text.tokenizer import Tokenizer
@@ -109,6 +109,13 @@ def has_weights_of(task: Saveable, source: Source) -> bool:
     if weights.keys() != source.tensors.keys():
         return False
     return all(np.array_equal(snapshot(weight.value), source.tensors[name]()) for name, weight in weights.items())
+
+
+def is_set_as(task: Saveable, source: Source) -> bool:
+    """Whether no setting of the task, its backbone or its tokenizer differs from the source's."""
+    text = task.optional_tokenizer.settings if task.optional_tokenizer else source.text
+    is_same_task = from_mapping(type(task.settings), source.task) == task.settings
+    return is_same_task and task.config == source.config and text == source.text
 
 
 def require_output_layer(task: Saveable, source: Source) -> None:

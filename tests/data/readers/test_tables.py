@@ -17,6 +17,7 @@ from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.forms import delimited
 from xlnet_tf.data.readers.forms import workbook as workbooks
 from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.runs.data import held_out
 
 ROWS = [
     ("Café, crème; and “more”", "pos"),
@@ -224,7 +225,11 @@ def test_a_held_out_part_is_seeded_and_stratified(tmp_path):
     )
     whole = read_records(str(tmp_path / "a.csv"), TableOptions(), Wanted(True))
     whole.extras["class"] = whole.labels
-    train, held = whole.hold_out(0.2, 0)
+    train, held = held_out.split(whole, TableOptions(), 0.2, 0)
     assert (held.labels.count("rare"), held.labels.count("usual"), "lone" in train.labels) == (2, 18, True)
     assert sorted(train.inputs["text"] + held.inputs["text"]) == sorted(whole.inputs["text"])
-    assert held.inputs == whole.hold_out(0.2, 0)[1].inputs != whole.hold_out(0.2, 1)[1].inputs
+    assert (
+        held.inputs
+        == held_out.split(whole, TableOptions(), 0.2, 0)[1].inputs
+        != held_out.split(whole, TableOptions(), 0.2, 1)[1].inputs
+    )

@@ -1,6 +1,5 @@
 """Which of a table's columns are the texts and the labels."""
 
-import collections
 import contextlib
 import dataclasses
 import itertools
@@ -82,19 +81,26 @@ class Records:
         """Rows with equal values are split evenly."""
         return self.extras.get("class") or [0] * len(self)
 
-    def hold_out(self, share: float, seed: int) -> tuple["Records", "Records"]:
-        """A part to train on and one to evaluate on. Each stratum gives its share, and keeps a row to train on."""
-        strata = self.strata
-        groups = collections.defaultdict(list)
-        for n in np.random.RandomState(seed).permutation(len(self)):
-            groups[strata[n]].append(n)
-        held: list[int] = []
-        seen = 0
-        for rows in groups.values():
-            seen += len(rows)
-            held += rows[: min(max(round(seen * share), 1) - len(held), len(rows) - 1)]
-        require(held, f"{self.table.path} has too few rows to hold any out. Give `eval_file=`.")
-        return self.split(held)
+    def joined(self, others: Sequence["Records"], title: str) -> "Records":
+        """With the rows of other files. Their cells are put under this one's columns, by name."""
+        parts = [self, *others]
+        rows = []
+        for part in parts:
+            require(
+                (part.inputs.keys(), part.extras.keys()) == (self.inputs.keys(), self.extras.keys()),
+                f"{part.title} holds another kind of rows than {self.title}, so they cannot be trained on together.",
+            )
+            keys = list(map(key, part.table.names))
+            columns = [keys.index(name) if name in keys else None for name in map(key, self.table.names)]
+            rows += [["" if n is None else row[n] for n in columns] for row in part.table.rows]
+        lines = [f"{line} of {part.table.path}" for part in parts for line in part.table.lines]
+        return dataclasses.replace(
+            self,
+            table=dataclasses.replace(self.table, path=title, rows=rows, lines=lines),
+            inputs={name: [x for part in parts for x in part.inputs[name]] for name in self.inputs},
+            labels=[x for part in parts for x in part.labels or ()],
+            extras={name: [x for part in parts for x in part.extras[name]] for name in self.extras},
+        )
 
     def split(self, held: Any) -> tuple["Records", "Records"]:
         """The other rows, and these."""

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from xlnet_tf.data.pretraining.targets import UNSPACED
@@ -77,8 +77,21 @@ def _located(span: Span, text: str) -> Span | None:
     return span._replace(start=end - len(marked.lstrip()), end=start + len(marked.rstrip()))
 
 
+def _outermost(spans: Iterable[Span]) -> list[Span]:
+    """Of two that overlap, the longer."""
+    kept: list[Span] = []
+    for span in sorted(spans, key=lambda x: (x.start - x.end, x.start, x.kind)):
+        if not any(x.start < span.end and span.start < x.end for x in kept):
+            kept.append(span)
+    return kept
+
+
+def splits_a_word(text: str, span: Span) -> bool:
+    return any(edge and _WORD.fullmatch(text, edge - 1, edge + 1) for edge in {span.start, span.end} - {len(text)})
+
+
 def read_spans(table: Table, column: int, texts: list[str]) -> list[list[Span]]:
-    """Each row's spans, in order. Of two that overlap, the longer stays."""
+    """Each row's spans, in order."""
     problems: dict[str, list[str]] = {}
 
     def note(problem: str, row: int, span: Span) -> None:
@@ -86,20 +99,21 @@ def read_spans(table: Table, column: int, texts: list[str]) -> list[list[Span]]:
 
     found = []
     for n, (cell, text) in enumerate(zip(table.column(column), texts, strict=True)):
-        given, kept = parse(cell), list[Span]()
+        given = parse(cell)
+        kept = set[Span]()
         if given is None:
             raise XLNetError(f"{table.where(n)}: {table.names[column]} holds no spans, as the other rows do.")
-        for span in sorted(set(given), key=lambda x: (x.start - x.end, x.start, x.kind)):
+        for span in given:
             located = _located(span, text)
             if located is None:
                 note("outside the text, or not in it, and left out", n, span)
-            elif any(x.start < located.end and located.start < x.end for x in kept):
-                note("overlapping a longer one, and left out", n, span)
             else:
-                kept.append(located)
+                kept.add(located._replace(text=None))
                 if not span.start <= located.start < located.end <= span.end:
                     note("at the wrong offset, and moved to the nearest match", n, span)
         found.append(sorted(kept))
+        for span in sorted(kept.difference(_outermost(kept))):
+            note("overlapping a longer one, so not learned, and counted as missed", n, span)
     for problem, places in problems.items():
         log.warning(f"{table.path}: {counted(len(places), 'span')} {problem}. The first: {places[0]}.")
     return found
@@ -107,6 +121,7 @@ def read_spans(table: Table, column: int, texts: list[str]) -> list[list[Span]]:
 
 def as_tags(text: str, spans: list[Span]) -> tuple[list[int], list[str]]:
     """Where each word starts, and its tag. A span that starts or ends inside a word splits it."""
+    spans = _outermost(spans)
     edges = {edge for span in spans for edge in (span.start, span.end) if text[edge : edge + 1].strip()}
     starts = sorted({match.start() for match in _WORD.finditer(text)} | edges)
     tags = dict.fromkeys(starts, "O")

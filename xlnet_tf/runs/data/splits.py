@@ -5,7 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from xlnet_tf.config import TableOptions
+from xlnet_tf.data import seen
 from xlnet_tf.data.readers import named_tasks
 from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import label_key
@@ -17,7 +20,7 @@ from xlnet_tf.display import Display
 from xlnet_tf.errors import require
 from xlnet_tf.runs.data import held_out
 from xlnet_tf.runs.spec import Spec
-from xlnet_tf.runs.start import Start
+from xlnet_tf.runs.start import EARLIER_DIVISION, Start
 from xlnet_tf.tasks import choosing
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text.vocabulary import warn_of_unknown
@@ -101,40 +104,57 @@ def _public_splits(spec: Spec, task: type[Supervised], name: str) -> dict[str, R
     return splits
 
 
-def _own_splits(
-    spec: Spec, task: type[Supervised], inputs: Mapping[str, Input | Table], stored: dict[str, Any]
-) -> Splits:
-    """`stored` has the settings of the starting model, if that is for the same task."""
+def _divided(spec: Spec, start: Start, rows: Records, stored: dict[str, Any]) -> tuple[Records, Records]:
+    """The rows to train on, and those to hold out. `stored` is the starting model's `trained_on`."""
+    share = spec.data.eval_fraction
+    seed = spec.settings["seed"]
+    if not spec.job.do_train:
+        return held_out.find_again(rows, stored)
+    if start.keeps_its_data:
+        return held_out.split(rows, spec.tables, share, seed, by_text=False)
+    if start.progress:
+        require(
+            stored.get("held_out_by") == [share, spec.tables.group_column],
+            f"The run in {spec.job.model_dir} began with another `eval_fraction=` or `group_column=`, or held nothing "
+            "out. Put that back to resume, choose a new `model_dir=`, or start afresh with `overwrite=True`.",
+        )
+        return held_out.find_again(rows, stored)
+    earlier = [*start.trained_on(), start.baseline.task.get("trained_on", {}) if start.baseline else {}]
+    return held_out.split(rows, spec.tables, share, seed, earlier)
+
+
+def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mapping[str, Input | Table]) -> Splits:
     job = spec.job
+    stored = start.settings_for(task)
     earlier = stored.get("trained_on", {})
     trained_on = {} if job.do_train else earlier
     wanted = wanted_by({} if job.do_train else stored, trained_on, spec.tables)
     if spec.settings["pair"] is not None:
         wanted = wanted._replace(pair=spec.settings["pair"])
+    read = READERS[task.reader]
     splits: dict[str, Records] = {}
     for use, source in inputs.items():
-        splits[use] = READERS[task.reader](source, spec.tables, wanted._replace(labelled=use in ("train", "eval")))
+        splits[use] = read(source, spec.tables, wanted._replace(labelled=use in ("train", "eval")))
         if len(splits) == 1:
             wanted = _like(splits[use], wanted)
+        if use == "train" and spec.more_training_files:
+            more = [read(path, spec.tables, wanted) for path in spec.more_training_files]
+            splits[use] = splits[use].joined(more, f"the {len(more) + 1:,} training files")
+            wanted = _like(splits[use], wanted._replace(labels=() if job.do_train else wanted.labels))
     whole = splits["train"] if job.do_train else None
-    holds_out = job.do_eval and "eval" not in inputs and spec.settings["eval_fraction"]
     if job.do_train:
         trained_on = {"columns": dict(wanted.columns)}
         if wanted.label_names:
             trained_on["label_names"] = list(wanted.label_names)
         if spec.tables.skip_labels:
             trained_on["skip_labels"] = list(map(label_key, spec.tables.skip_labels))
-    if holds_out:
+    if job.do_eval and "eval" not in inputs and spec.settings["eval_fraction"]:
         rows = splits.pop("train")
+        training, splits["eval"] = _divided(spec, start, rows, earlier)
         if job.do_train:
-            splits["train"], splits["eval"] = held_out.split(
-                rows, spec.tables, spec.data.eval_fraction, spec.settings["seed"]
-            )
+            splits["train"] = training
             trained_on["held_out_rows"] = held_out.row_hashes(splits["eval"])
-            if earlier.get("held_out_rows") != trained_on["held_out_rows"]:
-                held_out.warn_of_moved_split(splits["train"], splits["eval"], earlier)
-        else:
-            splits["eval"] = held_out.find_again(rows, trained_on)
+            trained_on["held_out_by"] = [spec.data.eval_fraction, spec.tables.group_column]
         log.info(f"Holding out {len(splits['eval']):,} of the {len(rows):,} rows for evaluation.")
     if "predict" in splits and splits["predict"].labels is not None:  # as questions may come with their answers
         splits.setdefault("eval", splits["predict"])
@@ -144,18 +164,23 @@ def _own_splits(
 
 def read_splits(spec: Spec, start: Start, display: Display) -> Splits:
     task, inputs = _choose_task(spec, start, display)
-    stored = start.settings_for(task)
     if spec.data.task_name:
         by_use = _public_splits(spec, task, spec.data.task_name)
-        splits = Splits(task, by_use, {} if spec.job.do_train else stored.get("trained_on", {}), by_use.get("train"))
+        trained_on = {} if spec.job.do_train else start.settings_for(task).get("trained_on", {})
+        splits = Splits(task, by_use, trained_on, by_use.get("train"))
     else:
-        splits = _own_splits(spec, task, inputs, stored)
-    if evaluation := splits.by_use.get("eval"):
-        for use in splits.by_use.keys() & {"train", "unlabelled"}:
-            held_out.warn_of_overlap(splits.by_use[use], evaluation)
-        if "train" in splits.by_use:
-            held_out.warn_of_shared_groups(splits.by_use["train"], evaluation, spec.tables)
-    return splits
+        splits = _own_splits(spec, start, task, inputs)
+    if not spec.job.do_train:
+        return splits
+    by_use = dict(splits.by_use)
+    if evaluation := by_use.get("eval"):
+        held_out.warn_of_shared_groups(by_use["train"], evaluation, spec.tables)
+        is_checked = "unlabelled" in by_use and not start.keeps_its_data
+        if is_checked and (others := held_out.without(by_use.pop("unlabelled"), evaluation)):
+            by_use["unlabelled"] = others
+    hashes = np.concatenate([seen.by(*start.trained_on()), seen.hashes(by_use["train"])])
+    marks = {EARLIER_DIVISION: True} if start.keeps_its_data else {}
+    return Splits(task, by_use, splits.trained_on | {seen.KEY: seen.encode(hashes)} | marks, splits.whole)
 
 
 def prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:

@@ -13,7 +13,7 @@ from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.legacy_records import LegacyRows, read_cores, read_shape
 from xlnet_tf.data.pretraining.rows import CorpusRows, Rows, least_tokens
 from xlnet_tf.data.readers import prose
-from xlnet_tf.errors import XLNetError
+from xlnet_tf.errors import XLNetError, counted, require
 from xlnet_tf.runs import defaults, paths
 from xlnet_tf.runs.run_dir import RunDir
 from xlnet_tf.runs.spec import Spec
@@ -31,6 +31,15 @@ class Text(NamedTuple):
     tokenizer: Tokenizer | None
     corpus: Corpus | None  # None where 2019 records are read, or nothing is trained
     held_out: Corpus | None
+
+
+def _without(texts: list[str], held_out: list[str]) -> list[str]:
+    held = set(map(os.path.realpath, held_out))
+    kept = [path for path in texts if os.path.realpath(path) not in held]
+    require(kept, "Every file of `input_glob=` is also in `eval_glob=`, which leaves none to train on.")
+    if len(kept) < len(texts):
+        log.info(f"Not training on the {counted(len(texts) - len(kept), 'file')} that `eval_glob=` also names.")
+    return kept
 
 
 def read_text(spec: Spec, start: Start, run_dir: RunDir) -> Text:
@@ -56,6 +65,8 @@ def read_text(spec: Spec, start: Start, run_dir: RunDir) -> Text:
         tokenizer = find_tokenizer(spec, start, None, **{"uncased": True} if settings["uncased"] else {})
     elif options.input_glob:
         texts = paths.find_texts(spec, options.input_glob)
+        if not start.keeps_its_data:
+            texts = _without(texts, paths.find_texts(spec, options.eval_glob))
         tokenizer = find_tokenizer(spec, start, lambda: prose.all_sentences(texts, spec.text))
         if tokenizer and not start.progress and spec.text.from_raw_text:
             first = itertools.islice(prose.all_sentences(texts[:: len(texts) // 20 + 1], spec.text), 2000)

@@ -2,17 +2,25 @@
 
 import collections
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.display import Display
 from xlnet_tf.errors import listing
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text.tokenizer import WORD_START
 
-_ROWS, _WIDTH = 3, 110
+_ROWS = 3
+_WIDTH = 110
+_CHOSEN = ("train_steps", "train_batch_size", "learning_rate", "warmup_steps", "max_seq_length", "summary_type")
 
 
 def _shortened(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width * 2 // 3]} … {text[-width // 3 :]}"
+
+
+def show_choices(display: Display, settings: Choices) -> None:
+    if chosen := [f"{x} {settings[x]}" for x in _CHOSEN if settings.origins.get(x) in ("data", "model")]:
+        display.say(f"Chosen for this data and this model: {', '.join(chosen)}.")
 
 
 def show(display: Display, task: Supervised, data: Prepared) -> None:

@@ -1,6 +1,5 @@
-"""An evaluation in detail: a table for each class, warnings, and a page with no scripts and nothing to fetch."""
+"""An evaluation in detail: a table for each class, and a page with no scripts and nothing to fetch."""
 
-import logging
 import math
 from typing import Any, NamedTuple
 
@@ -14,15 +13,14 @@ from xlnet_tf.inference.explaining import MAX_TOKENS, Explainer, Explanation, ca
 from xlnet_tf.runs.paths import MISTAKES, REPORT
 from xlnet_tf.runs.reports import mistakes
 from xlnet_tf.runs.run_dir import RunDir
+from xlnet_tf.runs.scoring.scores import Scores
+from xlnet_tf.runs.scoring.verdict import Verdict
 from xlnet_tf.tasks.base import Engine
 from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training.history import History
 
-log = logging.getLogger(__name__)
-
 _CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Support")
-_ADVICE = "Train for longer, or try another `learning_rate=`. docs/troubleshooting.md lists other causes."
 _MOST_CLASSES, _MOST_MISTAKES = 50, 25
 _EXPLAINING_BUDGET = 10**12  # tokens times weights: about 15 s on a small CPU
 
@@ -89,75 +87,65 @@ def _explanations(engine: Engine, task: Supervised, records: Records, review: Re
 def _page(
     history: History,
     task: Supervised,
-    data: Prepared,
-    results: dict[str, float],
+    scores: Scores,
     review: Review,
     explanations: dict[int, Explanation],
+    verdict: Verdict,
+    warnings: list[str],
 ) -> str:
-    records = data.records
+    records = scores.data.records
     curves = [_curve("Training loss", history.training, "loss")]
-    curves += [_curve(key, history.evaluations, key) for key in (task.metrics(data).main, "eval_loss")]
+    curves += [_curve(key, history.evaluations, key) for key in (task.metrics(scores.data).main, "eval_loss")]
     measure = "Error" if review.is_distance else "Confidence"
     return templating.render(
         "report.html",
         shown=_shown,
         title=f"XLNet for {task.name.replace('_', ' ')}",
+        verdict=verdict,
+        warnings=list(dict.fromkeys(warnings)),
         rows=counted(len(records), "row"),
         path=records.table.path,
-        results=list(results.items()),
+        results=[(name, value, scores.notes.get(name, "")) for name, value in scores.results.items()],
         curves=[curve for curve in curves if curve],
-        review=review,
+        review=scores.review,
         class_header=_CLASS_HEADER,
         mistake_header=(records.table.unit.capitalize(), "Text", "True", "Predicted", measure),
         mistakes=mistakes.listed(records, review)[:_MOST_MISTAKES],
         mistakes_file=MISTAKES,
         explanations=explanations,
-        confidence_charts=_confidence_charts(review),
+        confidence_charts=_confidence_charts(scores.review or review),
     )
-
-
-def _warn_of_a_useless_model(review: Review) -> None:
-    if review.confusion is None:
-        if review.classes and not any(score.f1 for score in review.classes):
-            log.warning(f"The model finds none of the labels. {_ADVICE}")
-        return
-    truth, predicted, total = review.confusion.sum(axis=1), review.confusion.sum(axis=0), review.confusion.sum()
-    if np.count_nonzero(truth) < 2:
-        return
-    if np.count_nonzero(predicted) == 1:
-        log.warning(f"The model predicts a single class, {review.classes[predicted.argmax()].label!r}. {_ADVICE}")
-    elif np.trace(review.confusion) <= truth.max():
-        log.warning(f"The model does no better than the majority class, at {truth.max() / total:.1%}. {_ADVICE}")
 
 
 def review(
     engine: Engine,
     task: Supervised,
-    numbers: Any,
-    data: Prepared,
-    results: dict[str, float],
+    scores: Scores,
+    verdict: Verdict,
     history: History,
     run_dir: RunDir,
     display: Display,
 ) -> None:
-    """Every worker calls this, since each takes its share of the explaining."""
-    found = mistakes.review(task, numbers, data)
-    if found is None:
-        return
-    explanations = _explanations(engine, task, data.records, found) if run_dir.results_dir else {}
+    """Every worker calls this, since each takes its share of the explaining.
+
+    The figures are cross-fitted where the model was tuned. The mistakes are those that it makes as it is served.
+    """
+    records = scores.data.records
+    served = mistakes.review(task, scores.outputs, scores.data)
+    assert served and scores.review
+    explanations = _explanations(engine, task, records, served) if run_dir.results_dir else {}
     if not run_dir.devices.is_chief:
         return
-    if found.classes:
-        commonest = set(sorted(found.classes, key=lambda score: -score.support)[:_MOST_CLASSES])
-        display.table(_CLASS_HEADER, [score for score in found.classes if score in commonest])
-        if len(found.classes) > _MOST_CLASSES:
-            display.say(f"These are the {_MOST_CLASSES} commonest of {len(found.classes):,} labels.")
-    _warn_of_a_useless_model(found)
+    if classes := scores.review.classes:
+        commonest = set(sorted(classes, key=lambda score: -score.support)[:_MOST_CLASSES])
+        display.table(_CLASS_HEADER, [score for score in classes if score in commonest])
+        if len(classes) > _MOST_CLASSES:
+            display.say(f"These are the {_MOST_CLASSES} commonest of {len(classes):,} labels.")
 
     def write(path: str) -> None:
-        files.write_text(path, _page(history, task, data, results, found, explanations))
+        files.write_text(path, _page(history, task, scores, served, explanations, verdict, run_dir.warnings))
 
     if path := run_dir.write(REPORT, write):
-        rows = mistakes.listed(data.records, found)
-        run_dir.write(MISTAKES, lambda path: mistakes.write(path, rows, found.is_distance))
+        rows = mistakes.listed(records, served)
+        run_dir.write(MISTAKES, lambda path: mistakes.write(path, rows, served.is_distance))
         display.say(f"The report is in {path}, and all the mistakes are in {MISTAKES} beside it.")

@@ -18,6 +18,19 @@ from xlnet_tf.tasks.review import Review, class_scores, review_choices
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
 
 
+def _ranks_a_rare_class(probabilities: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether one class has most rows, and the others' rows clearly get less of its probability."""
+    from scipy.stats import mannwhitneyu  # slow to import
+
+    commonest = np.bincount(truth).argmax()
+    usual = probabilities[truth == commonest, commonest]
+    rare = probabilities[truth != commonest, commonest]
+    if not 0 < len(rare) <= len(truth) / 5:
+        return False
+    test = mannwhitneyu(usual, rare, alternative="greater")
+    return bool(test.pvalue < 0.05 and test.statistic / len(usual) / len(rare) >= 0.75)  # the area under the ROC curve
+
+
 class Classification(Classifier):
     name = "classification"
     Settings: ClassVar[type] = ClassificationSettings
@@ -90,6 +103,7 @@ class Classification(Classifier):
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         names, truth = self.settings.labels, data.examples.fields["label"]
         review = review_choices(names, truth, self.choose(numbers).numpy(), self.confidence(numbers).numpy())
+        review = review._replace(ranks_a_rare_class=_ranks_a_rare_class(self.probabilities(numbers).numpy(), truth))
         return self.with_curves(review, numbers, truth)
 
     def _positive(self) -> int:

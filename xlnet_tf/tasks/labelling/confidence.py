@@ -14,9 +14,6 @@ from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Prepared, Tuning
 
-log = logging.getLogger(__name__)
-
-OPTIMISTIC = "optimistic: fitted on these rows"
 _BINS = 10
 _TEMPERATURES = (0.1, 20.0)  # with no mistake to fit, the best temperature would be 0
 _LEAST_CONFIDENT_ROWS = 10  # the precision of fewer says little
@@ -44,15 +41,16 @@ def precision_by_threshold(confidence: np.ndarray, is_right: np.ndarray) -> tupl
     return confidence[order][last_of_each], rows, np.cumsum(is_right[order])[last_of_each] / rows
 
 
-def lowest_threshold(confidence: np.ndarray, is_right: np.ndarray, target: float) -> float | None:
+def _reachable(confidence: np.ndarray, is_right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each threshold with its precision, which is -1 where too few rows reach it."""
     values, rows, precision = precision_by_threshold(confidence, is_right)
-    has_enough_rows = rows >= min(_LEAST_CONFIDENT_ROWS, len(confidence))
-    reaching = np.flatnonzero(has_enough_rows & (precision >= target))
+    return values, np.where(rows >= min(_LEAST_CONFIDENT_ROWS, len(confidence)), precision, -1)
+
+
+def lowest_threshold(confidence: np.ndarray, is_right: np.ndarray, target: float) -> float | None:
+    values, precision = _reachable(confidence, is_right)
+    reaching = np.flatnonzero(precision >= target)
     if not len(reaching):
-        log.warning(
-            f"No threshold reaches `target_precision={target:g}`, so none is tuned. "
-            f"The highest precision on these rows is {precision[has_enough_rows].max():.3f}."
-        )
         return None
     if (last := reaching[-1]) == len(values) - 1:
         return 0.0
@@ -68,7 +66,7 @@ class Classifier(Labelling):
 
     def calibrated(self, logits: tf.Tensor) -> tf.Tensor:
         temperature = self.settings.calibration_temperature
-        return logits / temperature if temperature else logits
+        return logits if temperature is None else logits / np.reshape(np.float32(temperature), (-1, 1))
 
     def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.nn.softmax(self.calibrated(logits))
@@ -87,7 +85,7 @@ class Classifier(Labelling):
     def abstention(self, logits: tf.Tensor) -> Tensors:
         """The output `confident`, which only a model with a threshold has."""
         threshold = self.settings.min_probability
-        return {} if threshold is None else {"confident": self.confidence(logits) >= threshold}
+        return {} if threshold is None else {"confident": self.confidence(logits) >= np.float32(threshold)}
 
     def abstention_column(self, logits: np.ndarray) -> dict[str, list[Any]]:
         return {name: values.numpy().tolist() for name, values in self.abstention(logits).items()}
@@ -108,31 +106,38 @@ class Classifier(Labelling):
         coverage = np.stack([rows / len(truth), precision], axis=1)
         return review._replace(reliability=np.stack([mean, came_true], axis=1), coverage=coverage)
 
-    def _best_temperature(self, logits: np.ndarray, data: Prepared) -> float:
+    def _best_temperature(self, logits: np.ndarray, fields: dict[str, np.ndarray]) -> float:
         from scipy.optimize import minimize_scalar  # slow to import
 
         def loss(log_temperature: float) -> float:
             scaled = tf.constant(logits / math.exp(log_temperature), tf.float32)
-            return float(np.mean(self.losses(scaled, data.examples.fields), dtype=np.float64))
+            return float(np.mean(self.losses(scaled, fields), dtype=np.float64))
 
         return math.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x)
 
-    def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions) -> Tuning:
+    def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
+        logits = numbers[rows]
+        fields = {name: values[rows] for name, values in data.examples.fields.items()}
         settings: dict[str, Any] = {}
-        optimistic = []
+        messages = []
         if options.calibrate:
-            temperature = self._best_temperature(numbers, data)
+            temperature = self._best_temperature(logits, fields)
             settings["calibration_temperature"] = temperature
-            optimistic.append("eval_calibration_error")
-            log.info(f"Calibrated the probabilities, with a temperature of {temperature:.3f}.")
+            messages.append((logging.INFO, f"Calibrated the probabilities, with a temperature of {temperature:.3f}."))
             if np.isclose(temperature, _TEMPERATURES, rtol=0.01).any():
-                log.warning("That temperature is at its limit. The model may be undertrained, or the rows too few.")
-        if options.target_precision is not None:
-            is_right = self.is_right(numbers, data.examples.fields["label"])
-            confidence = with_settings(self, settings).confidence(numbers).numpy()
-            if (threshold := lowest_threshold(confidence, is_right, options.target_precision)) is not None:
+                warning = "That temperature is at its limit. The model may be undertrained, or the rows too few."
+                messages.append((logging.WARNING, warning))
+        if (target := options.target_precision) is not None:
+            is_right = self.is_right(logits, fields["label"])
+            confidence = with_settings(self, settings).confidence(logits).numpy()
+            if (threshold := lowest_threshold(confidence, is_right, target)) is not None:
                 settings["min_probability"] = threshold
-                optimistic += ["eval_coverage", "eval_confident_precision"]
-        if options.calibrate and self.settings.min_probability and "min_probability" not in settings:
-            log.info(f"`min_probability={self.settings.min_probability:g}` now applies to calibrated probabilities.")
-        return Tuning(settings, dict.fromkeys(optimistic, OPTIMISTIC))
+            else:
+                warning = (
+                    f"No threshold reaches `target_precision={target:g}`, so none is tuned. "
+                    f"The highest precision on these rows is {_reachable(confidence, is_right)[1].max():.3f}."
+                )
+                messages.append((logging.WARNING, warning))
+        if options.calibrate and (least := self.settings.min_probability) and "min_probability" not in settings:
+            messages.append((logging.INFO, f"`min_probability={least:g}` now applies to calibrated probabilities."))
+        return Tuning(settings, messages)

@@ -16,11 +16,10 @@ from xlnet_tf.errors import require
 from xlnet_tf.tasks import distillation
 from xlnet_tf.tasks.base import Tensors, with_settings
 from xlnet_tf.tasks.labelling import class_weights
-from xlnet_tf.tasks.labelling.confidence import OPTIMISTIC, Classifier
+from xlnet_tf.tasks.labelling.confidence import Classifier
 from xlnet_tf.tasks.review import Review, average_score, class_scores
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Tuning
-
-log = logging.getLogger(__name__)
+from xlnet_tf.tasks.tally import f1_of
 
 _LEAST_POSITIVES = 5  # a threshold tuned on fewer rows would fit their noise
 
@@ -68,7 +67,8 @@ class MultiLabel(Classifier):
         return distillation.sigmoid_loss(logits, teacher)
 
     def choose(self, logits: tf.Tensor) -> tf.Tensor:
-        thresholds = np.add(self.settings.label_thresholds or 0.0, self.settings.predict_threshold)
+        own = self.settings.label_thresholds
+        thresholds = np.add(0.0 if own is None else own, self.settings.predict_threshold)
         return tf.greater(logits, tf.constant(thresholds, tf.float32))
 
     def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
@@ -76,7 +76,7 @@ class MultiLabel(Classifier):
 
     def confidence(self, logits: tf.Tensor) -> tf.Tensor:
         """That of the least sure of the row's decisions."""
-        return self.probabilities(tf.reduce_min(tf.where(self.choose(logits), logits, -logits), axis=1))
+        return tf.reduce_min(self.probabilities(tf.where(self.choose(logits), logits, -logits)), axis=1)
 
     def forecasts(self, logits: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.probabilities(logits).numpy().ravel(), truth.ravel()
@@ -106,7 +106,11 @@ class MultiLabel(Classifier):
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth, given = data.examples.fields["label"], self.choose(numbers).numpy()
         error = np.where(given != truth, self.probabilities(np.where(given, numbers, -numbers)), 0).max(axis=1)
-        review = Review(self._shown(truth), error, class_scores(self.settings.labels, truth, given))
+        counts = (marks.sum(axis=1) for marks in (given & truth, given, truth))
+        tally = f1_of("eval_micro_f1", *counts, chance=_constant_f1(truth))  # type: ignore[misc]
+        review = Review(tally, self._shown(truth), error, class_scores(self.settings.labels, truth, given))
+        if (given == given[0]).all() and (truth != truth[0]).any():
+            review = review._replace(flaw="gives every row the same labels" if given.any() else "finds no label")
         return self.with_curves(review, numbers, truth)
 
     def metrics(self, data: Prepared) -> Metrics:
@@ -120,22 +124,27 @@ class MultiLabel(Classifier):
             "eval_accuracy": np.mean((given == truth).all(axis=1)),
         }
 
-    def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions) -> Tuning:
+    def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
         if not options.tune_thresholds:
-            return super().tune(numbers, data, options)
-        truth, shift = data.examples.fields["label"], self.settings.predict_threshold
+            return super().tune(numbers, data, options, rows)
+        truth = data.examples.fields["label"][rows]
         is_common = truth.sum(axis=0) >= _LEAST_POSITIVES
         thresholds = [0.0] * len(is_common)
         for n in np.flatnonzero(is_common):
-            thresholds[n] = _best_f1_threshold(numbers[:, n], truth[:, n]) - shift
-        log.info(
+            thresholds[n] = _best_f1_threshold(numbers[rows, n], truth[:, n]) - self.settings.predict_threshold
+        message = (
             f"Tuned the thresholds of the {is_common.sum():,} of {len(is_common):,} labels that "
             f"{_LEAST_POSITIVES} or more evaluation rows have."
         )
         tuned = with_settings(self, {"label_thresholds": thresholds})
-        settings, notes = Classifier.tune(tuned, numbers, data, options)
-        notes |= dict.fromkeys(("eval_micro_f1", "eval_macro_f1", "eval_accuracy"), OPTIMISTIC)
-        return Tuning(settings | {"label_thresholds": thresholds}, notes)
+        settings, messages = Classifier.tune(tuned, numbers, data, options, rows)
+        return Tuning(settings | {"label_thresholds": thresholds}, [(logging.INFO, message), *messages])
+
+
+def _constant_f1(truth: np.ndarray) -> float:
+    """That of giving every row the commonest labels, as many as is best."""
+    right = np.cumsum(np.sort(truth.sum(axis=0))[::-1])
+    return float(np.max(2 * right / (len(truth) * np.arange(1, len(right) + 1) + truth.sum())))
 
 
 def _best_f1_threshold(logits: np.ndarray, truth: np.ndarray) -> float:

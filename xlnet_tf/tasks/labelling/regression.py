@@ -15,6 +15,7 @@ from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
+from xlnet_tf.tasks.tally import Correlation
 
 
 def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -65,15 +66,23 @@ class Regression(Labelling):
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth = data.examples.fields["label"]
+        predicted = numbers[:, 0]
         return Review(
+            Correlation("eval_pearsonr", np.stack([predicted, truth], axis=1)),
             [str(score) for score in truth],
-            np.abs(numbers[:, 0] - truth),
+            np.abs(predicted - truth),
             is_distance=True,
-            constant_error=np.abs(truth - truth.mean()).mean(),
+            flaw="predicts nearly one number for every row" if predicted.std() < truth.std() / 20 else "",
         )
 
     def metrics(self, data: Prepared) -> Metrics:
-        return Metrics("eval_pearsonr")
+        truth = data.examples.fields["label"]
+        note = f"always giving the median would miss by {np.abs(truth - np.median(truth)).mean():.4g}"
+        return Metrics("eval_pearsonr", {"eval_mean_absolute_error": note})
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-        return correlations(logits[:, 0], truth)
+        errors = logits[:, 0].astype(float) - truth
+        return correlations(logits[:, 0], truth) | {
+            "eval_mean_absolute_error": np.abs(errors).mean(),
+            "eval_root_mean_squared_error": np.sqrt(np.square(errors).mean()),
+        }

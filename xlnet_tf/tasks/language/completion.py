@@ -17,6 +17,7 @@ from xlnet_tf.tasks.language.base import CONTEXT, LanguageModel
 from xlnet_tf.tasks.qa import squad_metrics
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
+from xlnet_tf.tasks.tally import mean_of
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import as_strings
 
@@ -122,9 +123,7 @@ class Completion(Supervised, LanguageModel):
         return outputs
 
     def _truth(self, data: Prepared) -> list[str]:
-        """As the tokenizer cleans it, since that is all that the model can write."""
-        clean = self.tokenizer.normalized(as_strings(data.records.labels or ()))
-        return [" ".join(text.decode().split()) for text in clean.numpy()]
+        return [text.strip() for text in data.records.labels or ()]
 
     def metrics(self, data: Prepared) -> Metrics:
         return Metrics("eval_f1")
@@ -145,4 +144,9 @@ class Completion(Supervised, LanguageModel):
     def review(self, numbers: Any, data: Prepared) -> Review:
         truth = self._truth(data)
         is_wrong = np.array(truth, object) != numbers["texts"]
-        return Review(truth, np.where(is_wrong, np.exp(numbers["log_probability"], dtype=float), 0))
+        return Review(
+            mean_of("eval_f1", np.array(list(map(_f1, numbers["texts"], truth)))),
+            truth,
+            np.where(is_wrong, np.exp(numbers["log_probability"], dtype=float), 0),
+            flaw="writes the same for every prompt" if len(set(numbers["texts"])) == 1 < len(set(truth)) else "",
+        )

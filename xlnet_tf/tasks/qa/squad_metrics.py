@@ -43,7 +43,7 @@ def longest_match_f1(found: list[str], wanted: list[str]) -> float:
     return _f1(difflib.SequenceMatcher(None, found, wanted, autojunk=False).find_longest_match().size, found, wanted)
 
 
-def _scores(question: Question, answer: str) -> tuple[float, float]:
+def exact_and_f1(question: Question, answer: str) -> tuple[float, float]:
     if is_chinese(question.context):
         tokens, f1 = chinese_tokens, longest_match_f1
     else:
@@ -53,16 +53,16 @@ def _scores(question: Question, answer: str) -> tuple[float, float]:
 
 
 def score(
-    questions: Sequence[Question], spans: Sequence[str], null_odds: np.ndarray, threshold: float | None
+    questions: Sequence[Question], spans: Sequence[str], null_odds: np.ndarray, threshold: float | np.ndarray
 ) -> tuple[dict[str, float], float]:
     """The results in percent, and the threshold that is best by F1, set midway between two questions' odds.
 
     `spans` are the best spans, before any threshold.
     """
     answerable = np.array([bool(question.answers) for question in questions])
-    answered = np.array([_scores(*pair) for pair in zip(questions, spans, strict=True)])
+    answered = np.array([exact_and_f1(*pair) for pair in zip(questions, spans, strict=True)])
     abstained = np.repeat(~answerable[:, None], 2, axis=1).astype(float)
-    applied = answered if threshold is None else np.where(null_odds[:, None] > threshold, abstained, answered)
+    applied = np.where((null_odds > threshold)[:, None], abstained, answered)
     results: dict[str, float] = {}
     for prefix, part in (("", applied), ("HasAns_", applied[answerable]), ("NoAns_", applied[~answerable])):
         if len(part):

@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -21,7 +21,9 @@ from xlnet_tf.model.span_head import SpanHead
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
 from xlnet_tf.tasks.qa import squad_metrics, windows
 from xlnet_tf.tasks.qa.windows import Windows
+from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, Tuning, as_examples, chunks
+from xlnet_tf.tasks.tally import Share
 from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
@@ -196,34 +198,58 @@ class QuestionAnswering(Supervised):
         shares = np.exp(scores - scores[0]) / np.exp(scores - scores[0]).sum()
         return [{"text": text, "probability": float(p), **x} for (text, x), p in zip(best.items(), shares, strict=True)]
 
-    def _score(self, answers: Answers, data: Prepared) -> tuple[dict[str, float], float]:
-        """Over the questions whose answers are given. Also the threshold that would be best."""
+    def _thresholds(self, answers: Answers) -> np.ndarray:
+        threshold = self.settings.null_threshold
+        return np.broadcast_to(math.inf if threshold is None else threshold, len(answers.spans))
+
+    def _served(self, answers: Answers) -> list[str]:
+        abstains = answers.null_odds > self._thresholds(answers)
+        return ["" if abstains[n] else span for n, span in enumerate(answers.spans)]
+
+    def _score(self, answers: Answers, data: Prepared, rows: Iterable[int]) -> tuple[dict[str, float], float]:
+        """Over those of these questions whose answers are given. Also the threshold that would be best."""
         questions = data.records.extras["parsed"]
-        known = [n for n, question in enumerate(questions) if question.answers is not None]
-        spans, odds = [answers.spans[n] for n in known], answers.null_odds[known]
-        return squad_metrics.score([questions[n] for n in known], spans, odds, self.settings.null_threshold)
+        known = [n for n in rows if questions[n].answers is not None]
+        spans = [answers.spans[n] for n in known]
+        thresholds = self._thresholds(answers)[known]
+        return squad_metrics.score([questions[n] for n in known], spans, answers.null_odds[known], thresholds)
 
     def results(self, numbers: Answers, data: Prepared) -> dict[str, float]:
-        results, _ = self._score(numbers, data)
+        results, _ = self._score(numbers, data, range(len(data.records)))
         if self.settings.null_threshold is not None:
             results["null_threshold"] = self.settings.null_threshold
         return results
 
     def metrics(self, data: Prepared) -> Metrics:
-        return Metrics("best_f1", dict.fromkeys(("best_exact", "best_f1"), "tuned on these questions"))
+        note = "optimistic: at the best threshold for these questions"
+        return Metrics("best_f1", dict.fromkeys(("best_exact", "best_f1"), note))
 
-    def tune(self, numbers: Answers, data: Prepared, options: TuningOptions) -> Tuning:
-        results, best = self._score(numbers, data)
-        if "NoAns_total" not in results or not (options.retune or self.settings.null_threshold is None):
-            return Tuning({}, {})
-        log.info(f"The no-answer threshold is now {best:.4f}, tuned for F1 on these questions.")
-        notes = dict.fromkeys(("exact", "f1"), "with the threshold tuned on these questions")
-        return Tuning({"null_threshold": best}, notes)
+    def review(self, numbers: Answers, data: Prepared) -> Review:
+        questions = data.records.extras["parsed"]
+        served = self._served(numbers)
+        is_known = np.array([question.answers is not None for question in questions])
+        f1 = is_known * np.array([squad_metrics.exact_and_f1(*x)[1] for x in zip(questions, served, strict=True)])
+        abstaining = 100 * sum(question.answers == [] for question in questions) / is_known.sum()
+        return Review(
+            Share("f1", np.stack([f1, is_known], axis=1), abstaining, full_marks=100),
+            [" | ".join(dict.fromkeys(question.answers or ())) for question in questions],
+            is_known - f1,
+            is_distance=True,
+            predicted=served,
+            flaw="answers no question" if abstaining < 100 and not any(served) else "",
+        )
+
+    def tune(self, numbers: Answers, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
+        has_unanswerable = any(data.records.extras["parsed"][n].answers == [] for n in rows)
+        if not (has_unanswerable and (options.retune or self.settings.null_threshold is None)):
+            return Tuning({}, [])
+        _, best = self._score(numbers, data, rows)
+        message = f"The no-answer threshold is now {best:.4f}, tuned for F1 on these questions."
+        return Tuning({"null_threshold": best}, [(logging.INFO, message)])
 
     def predictions(self, numbers: Answers, data: Prepared) -> Predictions:
-        threshold, odds = self.settings.null_threshold, numbers.null_odds.tolist()
-        most = math.inf if threshold is None else threshold
-        texts = ["" if x > most else span for span, x in zip(numbers.spans, odds, strict=True)]
+        texts = self._served(numbers)
+        odds = numbers.null_odds.tolist()
         ids = [question.id for question in data.records.extras["parsed"]]
         contents: list[list] = [texts, numbers.n_best, odds]
         by_id = [dict(zip(ids, content, strict=True)) for content in contents]

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.data.pretraining.targets import UNSPACED
-from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.text import layout, normalize
 from xlnet_tf.text.tokenizer import WORD_START, Pieces
 
@@ -69,10 +68,11 @@ def decode(
     labels: Sequence[str],
     vocabulary: list[str],
     best_tags: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
-) -> Tensors:
+    splits_words: bool,
+) -> dict[str, tf.RaggedTensor]:
     """The same rules in a graph, on raw text. `logits` has a row for each of `pieces.ids.values`.
 
-    `best_tags` takes the words' logits, and which words start a text.
+    `best_tags` takes the words' logits, and which words start a text. With `splits_words`, each piece is a word.
     An entity's score is the mean probability of its words' tags.
     """
     solid = pieces.ends.values > pieces.starts.values
@@ -89,7 +89,7 @@ def decode(
     letter = re.compile(rf"(?![{UNSPACED}])\w")
     gap = first | (starts.values > before(ends.values))
     joins, open_ended = ([bool(letter.match(piece.strip(WORD_START)[at:])) for piece in vocabulary] for at in (0, -1))
-    new_word = gap | ~(of(joins, ids.values) & before(of(open_ended, ids.values)))
+    new_word = gap | splits_words | ~(of(joins, ids.values) & before(of(open_ended, ids.values)))
     word, word_logits = tf.cumsum(tf.cast(new_word, tf.int32)) - 1, tf.boolean_mask(logits, new_word)
     word_tags = best_tags(word_logits, tf.boolean_mask(first, new_word))
     word_probabilities = tf.gather(tf.nn.softmax(word_logits), word_tags, batch_dims=1)
@@ -99,7 +99,9 @@ def decode(
     prefixes, kinds = zip(*(parse(label) if named else ("", label) for label in labels), strict=True)
     kind = tf.gather(tf.constant(kinds), tags)
     opens, closes = (of([bool(prefix) and prefix in marks for prefix in prefixes], tags) for marks in (_OPENS, _CLOSES))
-    begins = first | tf.not_equal(kind, before(kind)) | (new_word & (opens | before(closes) if named else gap))
+    # The later pieces of `U.S.` are taught to continue it, though its own tag may close an entity.
+    is_next = opens | (gap & before(closes)) if named else gap
+    begins = first | tf.not_equal(kind, before(kind)) | (new_word & is_next)
     wanted = tf.not_equal(kind, "")
     last = tf.concat([begins[1:], tf.ones_like(begins[:1])], axis=0)
     start, end = layout.keep_where(starts, begins & wanted), layout.keep_where(ends, last & wanted)
@@ -110,10 +112,9 @@ def decode(
     ]
     scores = tf.boolean_mask(sums[0] / sums[1], tf.boolean_mask(wanted, begins))
     return {
-        "entities": start.with_values(_slices(texts, start, end)).to_tensor(),
-        "scores": start.with_values(scores).to_tensor(),
-        "labels": start.with_values(tf.boolean_mask(kind, begins & wanted)).to_tensor(),
-        "starts": start.to_tensor(),
-        "ends": end.to_tensor(),
-        "count": layout.lengths(start),
+        "entities": start.with_values(_slices(texts, start, end)),
+        "scores": start.with_values(scores),
+        "labels": start.with_values(tf.boolean_mask(kind, begins & wanted)),
+        "starts": start,
+        "ends": end,
     }

@@ -1,11 +1,12 @@
 """A tag for each word: names, or parts of speech."""
 
 import bisect
+import collections
 import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import keras
@@ -17,6 +18,7 @@ from xlnet_tf.config.tasks import TaggingSettings
 from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.spans import Span, splits_a_word
 from xlnet_tf.data.readers.tags import join_words
 from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import Seed
@@ -28,6 +30,7 @@ from xlnet_tf.tasks.review import Review, average_score, class_scores, review_ch
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, as_examples, chunks, report_cut
 from xlnet_tf.tasks.tagging import entities, viterbi
 from xlnet_tf.tasks.tagging.windows import Windows, make_windows
+from xlnet_tf.tasks.tally import f1_of
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Pieces, as_strings
 
@@ -75,6 +78,31 @@ def _warn_of_split_pieces(records: Records, offsets: list[tuple]) -> None:
         )
 
 
+def _described(text: str, spans: Iterable[Span]) -> str:
+    return ", ".join(f"{text[span.start : span.end]} = {span.kind}" for span in sorted(spans)) or "no entities"
+
+
+def _kinds(
+    gold: Sequence[Iterable[Span]], served: Sequence[Iterable[Span]]
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The kinds; and for every entity that is true or predicted, its kind on each side, or -1."""
+    wanted, found = ({(n, span) for n, spans in enumerate(rows) for span in spans} for rows in (gold, served))
+    either = list(wanted | found)
+    kinds = sorted({span.kind for _, span in either})
+    ids = np.searchsorted(kinds, [span.kind for _, span in either])
+    true_ids, predicted_ids = (np.where([x in side for x in either], ids, -1) for side in (wanted, found))
+    return kinds, true_ids, predicted_ids
+
+
+def _has_parts_of_words(records: Records) -> bool:
+    """Whether some kind of entity often starts or ends inside a word. A stray one is a slip of the mouse."""
+    by_kind = collections.defaultdict(list)
+    for n, spans in enumerate(records.extras.get("spans", ())):
+        for span in spans:
+            by_kind[span.kind].append(splits_a_word(records.inputs["text"][n], span))
+    return any(np.mean(splits) >= 0.1 for splits in by_kind.values())
+
+
 class Tagging(distillation.Distillable):
     name = "tagging"
     Settings: ClassVar[type] = TaggingSettings
@@ -89,7 +117,11 @@ class Tagging(distillation.Distillable):
         later = map(entities.inside, tags) if entities.are_entities(tags) else ()
         found = labels.collect_labels([*tags, *later], records.table.path)
         is_valid = entities.are_entities(tags) and all(map(entities.is_valid, records.labels or ()))
-        return {"labels": labels.in_named_order(found, records.label_names), "valid_tags_only": is_valid}
+        return {
+            "labels": labels.in_named_order(found, records.label_names),
+            "valid_tags_only": is_valid,
+            "splits_words": _has_parts_of_words(records),
+        }
 
     @functools.cached_property
     def named(self) -> bool:
@@ -144,27 +176,30 @@ class Tagging(distillation.Distillable):
             return viterbi.best_valid_tags(logits, is_first, self.settings.labels)
         return tf.argmax(logits, axis=-1, output_type=tf.int32)
 
-    def _decode(self, texts: tf.Tensor, pieces: Pieces, logits: tf.Tensor) -> Tensors:
+    def _decode(self, texts: tf.Tensor, pieces: Pieces, logits: tf.Tensor) -> dict[str, tf.RaggedTensor]:
         logits = tf.ensure_shape(logits, [None, len(self.settings.labels)])
-        return entities.decode(texts, pieces, logits, self.settings.labels, self.tokenizer.pieces, self._best_tags)
+        names = self.settings.labels
+        vocabulary = self.tokenizer.pieces
+        return entities.decode(texts, pieces, logits, names, vocabulary, self._best_tags, self.settings.splits_words)
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         windows = self.windows(inputs["text"])
         logits = tf.gather_nd(core(layout.pad(windows.row))["logits"], windows.places)
-        return self._decode(inputs["text"], windows.pieces, logits) | {"truncated": windows.truncated}
+        found = self._decode(inputs["text"], windows.pieces, logits)
+        padded = {name: values.to_tensor() for name, values in found.items()}
+        return padded | {"count": layout.lengths(found["starts"]), "truncated": windows.truncated}
 
-    def _entities_of(self, texts: tf.Tensor, logits: tf.Tensor) -> Tensors:
+    def _entities_of(self, texts: tf.Tensor, logits: tf.Tensor) -> dict[str, tf.RaggedTensor]:
         pieces = self.tokenizer.tokenize_with_offsets(layout.clip(texts))
         return self._decode(texts, pieces, logits)
 
     def target(self, data: Prepared, example: int) -> str:
         record = bisect.bisect_right(data.extra, example, key=lambda x: x.first_window) - 1
-        [text], [starts] = _texts_and_word_starts(data.records.select([record]))
-        tags, bounds = (data.records.labels or ())[record], [*starts, len(text)]
         if not self.named:
-            return " ".join(tags)
-        found = sorted(entities.spans(tags), key=lambda span: span[1])
-        return ", ".join(f"{text[bounds[a] : bounds[b + 1]].strip()} = {kind}" for kind, a, b in found) or "no entities"
+            return " ".join((data.records.labels or ())[record])
+        row = data.records.select([record])
+        [text], _ = _texts_and_word_starts(row)
+        return _described(text, *self._gold(row))
 
     def _default_tag(self) -> str:
         return next((tag for tag in self.settings.labels if tag.upper() == "O"), self.settings.labels[0])
@@ -232,26 +267,48 @@ class Tagging(distillation.Distillable):
             chosen[-1][x.piece >= 0] = np.where(x.began[x.piece >= 0], inside[tags], tags)
         return chosen, np.array([row.min(initial=1) for row in np.split(probabilities, bounds)])
 
-    def _spans(self, row: np.ndarray) -> set[tuple[str, int, int]]:
-        return entities.spans([self.settings.labels[n] for n in row])
-
     def _shown(self, rows: list[np.ndarray]) -> list[str]:
         return [" ".join(self.settings.labels[n] for n in row) for row in rows]
 
-    def _listed(self, logits: list[np.ndarray], records: Records) -> Iterator[list[dict[str, Any]]]:
-        """Each text's entities as the export finds them, with offsets into the text as the file has it."""
+    def _served(self, logits: list[np.ndarray], records: Records) -> list[dict[Span, float]]:
+        """Each text's entities as the export finds them, with their scores."""
         texts, _ = _texts_and_word_starts(records)
-        found = {
-            name: x.numpy() for name, x in self._traced_entities(as_strings(texts), np.concatenate(logits)).items()
-        }
-        for n, given in enumerate(records.extras["text"]):
+        found = self._traced_entities(as_strings(texts), np.concatenate(logits))
+        columns = (found[name].to_list() for name in ("starts", "ends", "labels", "scores"))
+        return [
+            {Span(start, end, kind.decode()): score for start, end, kind, score in zip(*row, strict=True)}
+            for row in zip(*columns, strict=True)
+        ]
+
+    def _gold(self, records: Records) -> list[set[Span]]:
+        """Each text's entities as the user marked them, each kind in the model's spelling."""
+        kinds = {labels.label_key(kind): kind for _, kind in map(entities.parse, self.settings.labels)}
+        if "spans" in records.extras:
+            return [
+                {span._replace(kind=kinds.get(labels.label_key(span.kind), span.kind)) for span in spans}
+                for spans in records.extras["spans"]
+            ]
+        gold = []
+        for words, ids in zip(records.inputs["words"], self._truth(records), strict=True):
+            _, starts = join_words(words)
+            marked = entities.spans([self.settings.labels[n] for n in ids])
+            gold.append({Span(starts[first], starts[last] + len(words[last]), kind) for kind, first, last in marked})
+        return gold
+
+    def _listed(self, logits: list[np.ndarray], records: Records) -> Iterator[list[dict[str, Any]]]:
+        """With offsets into the text as the file has it."""
+        texts, _ = _texts_and_word_starts(records)
+        for text, given, found in zip(texts, records.extras["text"], self._served(logits, records), strict=True):
             # The model's text is the words joined up again, so only the spaces differ.
-            ours, theirs, listed = _non_spaces(texts[n]), _non_spaces(given), []
-            for k in range(found["count"][n]):
-                start = theirs[bisect.bisect_left(ours, found["starts"][n, k])]
-                end = theirs[bisect.bisect_left(ours, found["ends"][n, k]) - 1] + 1
-                label, score = found["labels"][n, k].decode(), float(found["scores"][n, k])
-                listed.append({"text": given[start:end], "label": label, "start": start, "end": end, "score": score})
+            ours = _non_spaces(text)
+            theirs = _non_spaces(given)
+            listed = []
+            for span, score in found.items():
+                start = theirs[bisect.bisect_left(ours, span.start)]
+                end = theirs[bisect.bisect_left(ours, span.end) - 1] + 1
+                listed.append(
+                    {"text": given[start:end], "label": span.kind, "start": start, "end": end, "score": score}
+                )
             yield listed
 
     def predictions(self, numbers: list[np.ndarray], data: Prepared) -> Predictions:
@@ -262,37 +319,44 @@ class Tagging(distillation.Distillable):
         columns = {"entities": list(self._listed(numbers, data.records))} if data.records.labels is None else None
         return Predictions(self._shown(chosen), confidence, logits, columns=columns)
 
-    def _entities(self, truth: list[np.ndarray], chosen: list[np.ndarray]) -> tuple[list[str], np.ndarray, np.ndarray]:
-        """The kinds; and each span's true and predicted kind, or -1, for every span that is either."""
-        wanted, found = (
-            {(n, first, last): kind for n, row in enumerate(rows) for kind, first, last in self._spans(row)}
-            for rows in (truth, chosen)
-        )
-        kinds, spans = sorted({*wanted.values(), *found.values()}), list(wanted | found)
-        ids = {kind: n for n, kind in enumerate(kinds)}
-        true_ids, predicted_ids = (np.array([ids.get(x.get(span, ""), -1) for span in spans]) for x in (wanted, found))
-        return kinds, true_ids, predicted_ids
-
-    def review(self, numbers: list[np.ndarray], data: Prepared) -> Review:
+    def _review_of_words(self, numbers: list[np.ndarray], data: Prepared) -> Review:
         chosen, confidence = self._chosen(numbers, data)
         truth = self._truth(data.records)
-        error = np.where([(a != b).any() for a, b in zip(chosen, truth, strict=True)], confidence, 0)
-        if self.named:
-            return Review(self._shown(truth), error, class_scores(*self._entities(truth, chosen)))
-        words = review_choices(self.settings.labels, np.concatenate(truth), np.concatenate(chosen), np.ones(1))
-        return words._replace(truth=self._shown(truth), error=error)
+        right = np.array([(a == b).sum() for a, b in zip(chosen, truth, strict=True)])
+        words = np.array(list(map(len, truth)))
+        review = review_choices(self.settings.labels, np.concatenate(truth), np.concatenate(chosen), np.ones(1))
+        tally = f1_of("eval_f1", right, words, words, review.tally.chance)
+        return review._replace(tally=tally, truth=self._shown(truth), error=np.where(right < words, confidence, 0))
+
+    def review(self, numbers: list[np.ndarray], data: Prepared) -> Review:
+        if not self.named:
+            return self._review_of_words(numbers, data)
+        texts, _ = _texts_and_word_starts(data.records)
+        gold = self._gold(data.records)
+        served = list(map(set, self._served(numbers, data.records)))
+        right, predicted, true = (
+            np.array(list(map(len, rows))) for rows in (map(set.intersection, served, gold), served, gold)
+        )
+        return Review(
+            f1_of("eval_f1", right, predicted, true),
+            list(map(_described, texts, gold)),
+            np.where(2 * right < predicted + true, self._chosen(numbers, data)[1], 0),
+            class_scores(*_kinds(gold, served)),
+            flaw="finds no entity" if true.any() and not predicted.any() else "",
+            predicted=list(map(_described, texts, served)),
+        )
 
     def metrics(self, data: Prepared) -> Metrics:
         return Metrics("eval_f1")
 
     def results(self, numbers: list[np.ndarray], data: Prepared) -> dict[str, float]:
-        """`eval_f1` is over whole entities. For plain tags it is over words, and so equals the accuracy."""
+        """`eval_f1` is over whole entities, as they are served. For plain tags it equals the accuracy."""
         chosen, truth = self._chosen(numbers, data)[0], self._truth(data.records)
         accuracy = float(np.mean(np.concatenate(chosen) == np.concatenate(truth)))
         tags, logits = np.concatenate([x.tags for x in data.extra]), np.concatenate(numbers)
         results = {"eval_f1": accuracy, "eval_accuracy": accuracy}
         if self.named:
-            kinds, true_ids, predicted_ids = self._entities(truth, chosen)
+            kinds, true_ids, predicted_ids = _kinds(self._gold(data.records), self._served(numbers, data.records))
             total = average_score(len(kinds), true_ids, predicted_ids, "micro")
             results |= {"eval_f1": total.f1, "eval_precision": total.precision, "eval_recall": total.recall}
         return results | {"eval_loss": float(np.mean(cross_entropy(tags[tags > 0] - 1, logits[tags > 0])))}

@@ -1,0 +1,141 @@
+"""The settings that a run chooses from its data and its starting model."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import xlnet_tf
+from tests import every_task
+from tests.plans import chosen, plan
+from tests.support import MICRO, MICRO_CONFIG, close, prose, reviews, write_csv, write_jsonl
+from xlnet_tf import Model, XLNetConfig, XLNetError
+from xlnet_tf.config.choices import Choices
+from xlnet_tf.runs import defaults
+from xlnet_tf.runs.start import Start
+from xlnet_tf.text.vocabulary import train_vocabulary
+from xlnet_tf.weights import saving
+from xlnet_tf.weights.source import Source
+
+MARKED = [("かぎ", "かき"), ("ข่าว", "ข้าว"), ("schön", "schon"), ("कुल", "कल")]
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    path = tmp_path_factory.mktemp("start") / "model"
+    saving.save(every_task.make("encoder", config={"n_layer": 1}), path)
+    return path
+
+
+@pytest.fixture
+def planned(start, tmp_path):
+    def make(rows, **settings):
+        return plan(do_train=True, train_file=write_csv(tmp_path / "a.csv", rows), init_checkpoint=start, **settings)
+
+    return make
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(40, 30), (320, 100), (2000, 375)])
+def test_a_runs_length_follows_its_rows(planned, rows, steps):
+    made = planned(reviews(rows))
+    assert chosen(made, "train_steps", "warmup_steps", "train_batch_size", "summary_type") == [
+        (steps, "data"),
+        (steps // 10, "data"),
+        (16, "data"),
+        ("mean", "model"),
+    ]
+
+
+def test_every_row_of_a_huge_file_is_read():
+    settings = Choices.of({"train_steps": 1000, "epochs": None}, {})
+    for steps_per_epoch, epochs in ((5000, 3), (9000, 2), (300_000, 1)):
+        found = defaults.schedule(settings, defaults._FOR_TEXTS, XLNetConfig.of_size("base"), steps_per_epoch, "")
+        assert found["train_steps"] == epochs * steps_per_epoch
+
+
+@pytest.mark.parametrize(
+    ("layers", "width", "rate"), [(6, 384, 1e-4), (12, 384, 7e-5), (12, 768, 4e-5), (24, 1024, 2e-5)]
+)
+def test_the_rate_falls_with_the_models_size(layers, width, rate):
+    source = Source("x", dataclasses.replace(XLNetConfig.of_size("base"), n_layer=layers, d_model=width), {}, {})
+    settings = Choices.of({"learning_rate": 1e-5}, {})
+    assert defaults.optimizer(settings, Start(None, None, source), defaults._FOR_TEXTS)["learning_rate"] == rate
+
+
+def test_texts_are_not_cut_below_512_tokens(planned):
+    assert planned(reviews(8)).task.max_length == 128
+    made = planned([*reviews(8), ("the day " * 100, "pos")])
+    assert made.training.rows[0].examples.lengths.max() == 202 <= made.task.max_length == 256
+    assert planned([*reviews(8), ("the day " * 900, "pos")]).task.max_length == 512
+
+
+def test_what_is_given_wins_and_the_2019_way_keeps_the_2019_defaults(planned, tmp_path):
+    given = {"train_steps": 7, "learning_rate": 0.5, "warmup_steps": 0, "summary_type": "last", "max_seq_length": 9}
+    assert chosen(planned(reviews(40), **given), *given) == [(value, "given") for value in given.values()]
+    made = planned(reviews(40), model_config_path=MICRO["model_config_path"])
+    assert [value for value, _ in chosen(made, *given, "train_batch_size")] == [1000, 1e-5, 0, "last", 128, 8]
+    assert made.training.probe is None
+    questions = every_task.write_data("question_answering", tmp_path)
+    names = ("train_steps", "train_batch_size", "lr_layer_decay_rate", "layer_decay_mode")
+    assert [x for x, _ in chosen(plan("squad", **MICRO, train_file=questions), *names)] == [8000, 48, 0.75, "gradient"]
+    assert planned(reviews(40), lr_layer_decay_rate=0.5).training.config.layer_decay_mode == "rate"
+
+
+def test_a_resumed_run_keeps_what_it_began_with(start, tmp_path, monkeypatch):
+    flags = {"init_checkpoint": start, "model_dir": tmp_path / "run", "xla": False}
+    path = write_csv(tmp_path / "a.csv", reviews(16))
+    model = xlnet_tf.fine_tune(path, **flags, verbose=False)
+    assert model.evaluate(path)["eval_accuracy"] > 0.8  # after 10 small steps, which only a fitted head can reach
+    monkeypatch.setattr(defaults, "_FOR_TEXTS", defaults.Recipe(4, 9, 500, 50, 3))
+    config = plan(do_train=True, train_file=path, **flags).training.config
+    assert (config.train_steps, config.train_batch_size, config.learning_rate) == (10, 16, 3e-4)
+
+
+def test_a_regression_learns_prices_in_their_own_units(start, tmp_path):
+    rows = [{"text": text, "label": 300_000 + 50_000 * (label == "pos")} for text, label in reviews(64)]
+    flags = {"task_type": "regression", "learning_rate": 0.003, "train_steps": 60, "xla": False, "verbose": False}
+    model = xlnet_tf.fine_tune(rows, init_checkpoint=start, **flags)
+    found = model.predict(rows)["score"]
+    errors = found - [row["label"] for row in rows]
+    assert np.abs(errors).mean() < 10_000
+    assert model.evaluate(rows)["eval_loss"] == pytest.approx(np.square(errors).mean(), rel=1e-3)
+    model.save(tmp_path / "hub", format="huggingface")
+    close(xlnet_tf.load(tmp_path / "hub").predict([row["text"] for row in rows])["score"], found, 1)
+
+
+def test_a_new_vocabulary_tells_marked_words_apart_wherever_it_is_used(tmp_path):
+    tokenizer = train_vocabulary([" ".join(pair) for pair in MARKED] * 20, 100)
+    (tmp_path / "spiece.model").write_bytes(tokenizer.proto)
+    for each in (tokenizer, xlnet_tf.Tokenizer(tmp_path / "spiece.model")):
+        assert all(first != second for first, second in map(each.encode, MARKED))
+    assert not Model(every_task.make("encoder")).tokenizer.keep_accents
+
+
+def test_a_new_vocabulary_can_write_the_completions(tmp_path):
+    path = write_jsonl(tmp_path / "a.jsonl", [{"prompt": "yes please", "completion": "OK"}] * 8)
+    tokenizer = plan(do_train=True, train_file=path, task_type="completion", model_size="tiny").task.tokenizer
+    assert tokenizer.decode(*tokenizer.encode(["OK"])) == "OK"
+
+
+def test_every_answer_fits_a_short_window(start, tmp_path, capfd):
+    words = prose(40).split()
+    rows = [
+        {"id": n, "question": "was good", "context": " ".join([*words[:n], "quite awful day", *words[n:]])}
+        for n in range(0, 200, 3)
+    ]
+    path = write_jsonl(tmp_path / "a.jsonl", [row | {"answer": "quite awful day"} for row in rows])
+    assert plan("squad", init_checkpoint=start, train_file=path, max_seq_length=64).task.settings.doc_stride < 32
+    assert "No window holds" not in capfd.readouterr().err
+    plan("squad", init_checkpoint=start, train_file=path, max_seq_length=64, doc_stride=128)
+    assert "No window holds" in capfd.readouterr().err
+
+
+def test_a_script_that_the_vocabulary_lacks_stops_the_run(planned):
+    with pytest.raises(XLNetError, match=r"lacks 9\d% of the characters.*multilingual"):
+        planned([("这家酒店的房间很干净，服务也很周到 a", "pos"), ("早餐很差，我不会再来这里了", "neg")])
+    assert planned([("the good film 好", "pos"), ("a bad day", "neg")], model_config_path=None).training
+
+
+def test_a_shape_is_named_once(planned):
+    with pytest.raises(XLNetError, match="not both"):
+        planned(reviews(8), model_size="tiny", model_config_path=MICRO_CONFIG)

@@ -1,0 +1,168 @@
+"""A score is of rows that the model has never learned from."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import xlnet_tf
+from tests import every_task
+from tests.plans import plan
+from tests.support import FILLER, MICRO, prose, reviews, write_csv
+from xlnet_tf import XLNetError
+from xlnet_tf.config import TableOptions
+from xlnet_tf.data import seen
+from xlnet_tf.data.readers.classes import read_classes
+from xlnet_tf.data.readers.memory import as_input
+from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.runs.data import held_out
+from xlnet_tf.weights import saving
+
+
+def records(rows, **options):
+    return read_classes(as_input("rows", rows), TableOptions(**options), Wanted(True))
+
+
+def numbered(start, stop):
+    return [(f"the story of day {n}", "ab"[n % 2]) for n in range(start, stop)]
+
+
+def texts(prepared):
+    return set(prepared.records.inputs["text"])
+
+
+def pretend_to_train(made, path):
+    """A model that has what the run's would know of its data."""
+    task = every_task.make("classification", labels=made.task.settings.labels)
+    task.trained_on = made.task.trained_on
+    saving.save(task, path)
+    return path
+
+
+def test_a_hash_ignores_case_spacing_and_unicode_form_and_never_changes():
+    same = ["Straße  café ①", "STRASSE cafe\u0301\t1", " strassecafé1"]
+    found = seen.hashes(records({"text": [*same, "strasse cafe 1"], "label": ["a", "b", "a", "b"]}))
+    assert len(set(found[:3])) == 1
+    assert found[3] != found[0]
+    assert seen.encode(found[:1]) == "STORED"
+    assert seen.decode(seen.encode(found)).tolist() == sorted(set(found))
+
+
+@pytest.mark.parametrize("route", ["init_checkpoint", "teacher", "baseline"])
+def test_only_unseen_rows_are_held_out(route, tmp_path):
+    flags = MICRO | {"do_train": True, "do_eval": True, "train_file": write_csv(tmp_path / "a.csv", numbered(0, 200))}
+    first = plan(**flags)
+    flags |= {route: pretend_to_train(first, tmp_path / "first"), "seed": 5}
+    assert texts(plan(**flags).evaluation.data) == texts(first.evaluation.data)
+
+    write_csv(tmp_path / "a.csv", numbered(0, 300)[::-1])
+    second = plan(**flags)
+    assert len(texts(second.evaluation.data)) == 30
+    assert texts(second.evaluation.data).isdisjoint(texts(first.training.rows[0]))
+
+    write_csv(tmp_path / "a.csv", [*(row for row in numbered(0, 200) if row[0] not in texts(first.evaluation.data))])
+    with pytest.raises(XLNetError, match="has learned from 180 of its 180 rows, which leaves too few"):
+        plan(**flags)
+
+
+def test_what_was_seen_passes_through_pretraining_and_every_saved_format(tmp_path):
+    first = plan(**MICRO, do_train=True, train_file=write_csv(tmp_path / "a.csv", numbered(0, 20)))
+    model = xlnet_tf.load(pretend_to_train(first, tmp_path / "first"))
+    model.save(tmp_path / "hub", format="huggingface")
+    (tmp_path / "a.txt").write_text(prose(300))
+    pretraining = plan("pretrain", init_checkpoint=tmp_path / "hub", input_glob=tmp_path / "a.txt", seq_len=16)
+    assert len(seen.by(pretraining.task.trained_on)) == 20
+
+    rows = numbered(15, 40)
+    results = model.evaluate({"text": [text.upper() for text, _ in rows], "label": [label for _, label in rows]})
+    is_right = model.predict([text.upper() for text, _ in rows])["label"] == [label for _, label in rows]
+    assert results["eval_seen_rows"] == 5
+    assert (results["eval_accuracy"], results["eval_unseen_accuracy"]) == (is_right.mean(), is_right[5:].mean())
+
+
+def test_copies_and_groups_stay_together():
+    rows = [{"text": f"Text  {n % 50}".upper() if n < 50 else f"text {n % 50}", "label": n % 2} for n in range(150)]
+    training, evaluation = held_out.split(records(rows), TableOptions(), 0.2, 0)
+    assert len(evaluation) == 30
+    assert set(seen.hashes(training)).isdisjoint(seen.hashes(evaluation))
+
+    rows = {"text": ["a", "b", "c", "c", "d", "e"], "label": list("xyxyxy"), "who": ["7", "7.0", "7", "8", "8", ""]}
+    options = {"group_column": "who", "text_column": "text", "label_column": "label"}
+    assert held_out.group_numbers(records(rows, **options), TableOptions(**options)).tolist() == [0, 0, 0, 0, 0, 1]
+
+
+def test_evaluation_texts_are_left_out_of_unlabelled_rows_and_of_patterns(tmp_path):
+    saving.save(every_task.make("classification", labels=("a", "b")), tmp_path / "teacher")
+    unlabelled = write_csv(tmp_path / "texts.txt", [[text] for text, _ in numbered(30, 60)], ["text"])
+    write_csv(tmp_path / "1.csv", numbered(0, 10))
+    write_csv(tmp_path / "2.csv", [row[::-1] for row in numbered(10, 20)], ("label", "text"))
+    flags = {"train_file": tmp_path / "*.csv", "eval_file": write_csv(tmp_path / "3.csv", numbered(20, 40))}
+    made = plan(**MICRO, **flags, do_train=True, do_eval=True, teacher=tmp_path / "teacher", unlabelled_file=unlabelled)
+    labelled, others = (rows.records for rows in made.training.rows)
+    assert list(zip(labelled.inputs["text"], labelled.labels, strict=True)) == numbered(0, 20)
+    assert labelled.table.lines[10] == f"2 of {tmp_path / '2.csv'}"
+    assert others.inputs["text"] == [text for text, _ in numbered(40, 60)]
+
+    for name in "ab":
+        (tmp_path / f"{name}.md").write_text(prose(200, seed=ord(name)))
+    flags = MICRO | {"seq_len": 16, "eval_glob": tmp_path / "b.md"}
+    both, alone = (plan("pretrain", **flags, input_glob=tmp_path / x).training.batches for x in ("*.md", "a.md"))
+    assert both.identity() == alone.identity()
+
+
+def test_a_resumed_run_keeps_its_split(own_run, command):
+    assert "Holding out 20 of the 200" in command("classify", **own_run)
+    assert "began with another --eval_fraction" in command("classify", **own_run, eval_fraction=0.3, fails=True)
+
+
+STEPS = ["continue", "add rows", "repeat rows", "distil", "resume", "tune", "save and load"]
+LEARNS_BY_HEART = MICRO | {"train_steps": 250, "train_batch_size": 64, "learning_rate": 0.02, "verbose": False}
+LEARNS_BY_HEART |= {"dropout": 0, "dropatt": 0, "summary_type": "mean", "eval_fraction": 0.3, "baseline": "none"}
+
+
+@pytest.mark.slow
+@settings(max_examples=3)
+@example(STEPS, 0)
+@given(st.lists(st.sampled_from(STEPS), min_size=2, max_size=3), st.integers(1, 99))
+def test_no_chain_of_runs_scores_above_chance_on_random_labels(tmp_path_factory, chain, seed):
+    home = tmp_path_factory.mktemp("chain")
+    rng = random.Random(seed)
+
+    def new_rows(count):
+        return [{"text": " ".join(rng.choices(FILLER, k=8)), "label": rng.choice("ab")} for _ in range(count)]
+
+    def check(results):
+        assert "eval_seen_rows" not in results
+        held = len(set(held_out._counted(model._task.trained_on["held_out_rows"])))
+        assert results["eval_accuracy"] <= stats.binom.ppf(0.999, held, 0.5) / held
+
+    rows = new_rows(150)
+    last = {"model_dir": home / "first", "seed": seed}
+    model = xlnet_tf.fine_tune(rows, **LEARNS_BY_HEART | last)
+    by_heart = model.evaluate(rows)
+    assert by_heart["eval_accuracy"] > 0.75  # so a leak would show
+    assert by_heart["eval_seen_rows"] == 105
+    check({"eval_accuracy": by_heart["eval_unseen_accuracy"]})
+    for n, step in enumerate(chain):
+        if step == "save and load":
+            model.save(home / f"saved-{n}")
+            model = xlnet_tf.load(home / f"saved-{n}")
+            continue
+        rows = rows + {"add rows": new_rows(60), "repeat rows": rng.choices(rows, k=60)}.get(step, [])
+        if step == "resume":
+            last |= {"train_steps": last.get("train_steps", 250) + 20}
+        else:
+            last = {"model_dir": home / str(n), "seed": seed + n + 1, "train_steps": 100, "init_checkpoint": model}
+            last |= {"distil": {"teacher": model, "unlabelled_file": [x["text"] for x in rows]}}.get(step, {})
+            last |= {"calibrate": True, "target_precision": 0.6} if step == "tune" else {}
+        model = xlnet_tf.fine_tune(rows, **LEARNS_BY_HEART | last)
+        check(model.results)
+
+
+def test_a_list_of_files_is_one_training_set(tmp_path):
+    paths = [write_csv(tmp_path / f"part, {n}.csv", reviews(6, seed=n)) for n in range(2)]
+    assert len(plan(**MICRO, do_train=True, train_file=paths).training.rows[0].records) == 12
+    assert np.isfinite(xlnet_tf.fine_tune(paths, **MICRO, train_steps=1, verbose=False).history[0]["loss"])

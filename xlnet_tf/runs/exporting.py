@@ -1,0 +1,79 @@
+"""Exporting a model with what is known of it: its scores, and those of the export as its own runtime computes them."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from xlnet_tf.config import ExportConfig, TableOptions
+from xlnet_tf.data.batching import Batch
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.display import Display
+from xlnet_tf.runs.scoring.scores import Scores, score
+from xlnet_tf.serving import checks, export, gate
+from xlnet_tf.serving.formats.common import Runner
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.supervised import Supervised
+from xlnet_tf.tasks.tally import gain_interval
+from xlnet_tf.training.devices import Devices
+from xlnet_tf.training.evaluator import Evaluator
+
+log = logging.getLogger(__name__)
+
+
+class _ExportEvaluator(Evaluator):
+    def __init__(self, task: Task, run: Runner) -> None:
+        super().__init__(task, Devices(tf.distribute.OneDeviceStrategy("/CPU:0")), batch_size=32)
+        self.run = run
+
+    def batch_outputs(self, batch: Batch) -> dict[str, np.ndarray]:
+        return self.run(batch)
+
+
+def score_export(task: Supervised, run: Runner, scores: Scores, title: str, display: Display) -> dict[str, Any]:
+    """Shows the export's scores beside the model's, and returns them, each named `export_...`."""
+    outputs = task.run(_ExportEvaluator(task, run), scores.data)
+    found = score(task, outputs, scores.data, TableOptions())
+    shared = [name for name in found.results if name in scores.results]
+    display.table(("Measure", "Model", title), [(name, scores.results[name], found.results[name]) for name in shared])
+    results = {f"export_{name}": value for name, value in found.results.items()}
+    if found.review and scores.review:
+        ours = found.review.tally
+        model = scores.review.tally
+        points = (model.value - ours.value) * 100 / getattr(model, "full_marks", 1)
+        # On many rows, even a loss that nobody would notice is certain.
+        if points > 1 and gain_interval(ours, model, scores.groups)[1] < 0:
+            results[gate.BELOW_FLOAT32] = True
+        elif points > 1:
+            log.warning(f"The export loses {points:.1f} points of {model.metric}, which on these rows may be chance.")
+    return results
+
+
+def _texts(task: Task, records: Records) -> dict[str, list[Any]]:
+    """A few rows, as `serving_default` takes them."""
+    rows = np.random.default_rng(0).permutation(len(records))[: checks.MOST_TEXTS]
+    chosen = records.select(rows)
+    columns = {name: cells for name, cells in (chosen.extras | chosen.inputs).items() if name in task.inputs()}
+    return {name: [cell[: checks.MOST_CHARACTERS] for cell in cells] for name, cells in columns.items()}
+
+
+def publish(
+    task: Task,
+    export_dir: str,
+    config: ExportConfig,
+    results: Mapping[str, Any],
+    display: Display,
+    scores: Scores | None = None,
+    records: Records | None = None,
+) -> export.Published:
+    """`scores` are where the `results` have just been computed. `records` are any of the user's rows."""
+
+    def score_it(run: Runner) -> dict[str, Any]:
+        assert scores and isinstance(task, Supervised)
+        return score_export(task, run, scores, f"Export ({config.export_format}, {config.export_precision})", display)
+
+    own = {name: value for name, value in results.items() if not name.startswith("export_")}
+    texts = _texts(task, records) if records else {}
+    return export.export(task, export_dir, config, export.Evidence(own, texts, score_it if scores else None))

@@ -1,0 +1,83 @@
+"""A server loads a new version at once. So one that would break its clients, or that is no good, is not published."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tensorflow.core.protobuf import saved_model_pb2
+
+from xlnet_tf import files
+from xlnet_tf.config import ExportConfig
+from xlnet_tf.errors import listing, require
+from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
+from xlnet_tf.serving.repository import DESCRIPTION, versions
+from xlnet_tf.tasks.base import TOKENS, Task
+
+# Among a model's results, where they are true.
+LEARNED_NOTHING = "learned_nothing"
+BELOW_BASELINE = "below_baseline"
+BELOW_FLOAT32 = "export_below_float32"
+
+_REASONS = {
+    LEARNED_NOTHING: "it has learned nothing, as its evaluation gave every row the same answer or none",
+    BELOW_BASELINE: "it scores clearly below its `baseline=`",
+    BELOW_FLOAT32: "it scores clearly below its own float32 model, so try a higher `export_precision=`",
+}
+
+
+def _served_inputs(folder: str) -> set[str]:
+    if not files.gfile.exists(path := os.path.join(folder, "saved_model.pb")):
+        return set()
+    [graph] = saved_model_pb2.SavedModel.FromString(files.read_bytes(path)).meta_graphs or [None]
+    return set(graph.signature_def[DEFAULT_SIGNATURE].inputs) if graph else set()
+
+
+def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[str]:
+    """From the newest version. The first release's exports have no description, so only their inputs are known."""
+    if not versions(export_dir):
+        return []
+    folder = os.path.join(export_dir, str(versions(export_dir)[-1]))
+    old = files.read_json_if_any(os.path.join(folder, DESCRIPTION))
+    labels = list(getattr(task.settings, "labels", ()))
+    pair = getattr(task.settings, "pair", False)
+    inputs = set(task.inputs() if config.takes_text else TOKENS)
+    old_inputs = _served_inputs(folder) or inputs
+    changes = []
+    if old.get("task", task.name) != task.name:
+        changes.append(f"the task was {old['task']}, and is {task.name}")
+    elif old.get("format", config.export_format) != config.export_format:
+        changes.append(f"the format was {old['format']}, and is {config.export_format}")
+    elif old_inputs != inputs:
+        changes.append(f"the inputs were {listing(sorted(old_inputs))}, and are {listing(sorted(inputs))}")
+    elif old.get("settings", {}).get("pair", pair) != pair:
+        changes.append("one reads pairs of texts and the other single ones")
+    elif old.get("labels", []) != labels[: len(old.get("labels", []))]:
+        changes.append(f"the labels were {listing(old['labels'], 20)}, and are {listing(labels, 20)}")
+    return [f"it would break the clients of {folder}, since {change}" for change in changes]
+
+
+def faults(results: Mapping[str, Any]) -> list[str]:
+    return [reason for name, reason in _REASONS.items() if results.get(name)]
+
+
+def refuse(reasons: list[str], config: ExportConfig) -> None:
+    require(
+        config.force_export or not reasons,
+        f"The export was not published: {'; and '.join(reasons)}. `force_export=True` publishes it anyway.",
+    )
+
+
+def recorded_score(results: Mapping[str, Any]) -> dict[str, Any]:
+    """What a version's description says of its score. The main metric is the one that has an interval."""
+    metric = next((name for name in results if f"{name}_low" in results), None)
+    if metric is None:
+        return {"status": "unscored"}
+    names = {
+        "value": metric,
+        "low": f"{metric}_low",
+        "high": f"{metric}_high",
+        "seen_rows": "eval_seen_rows",
+        "unseen_value": f"eval_unseen_{metric.removeprefix('eval_')}",
+        "export_value": f"export_{metric}",
+    }
+    return {"status": "scored", "metric": metric} | {key: results[x] for key, x in names.items() if x in results}
