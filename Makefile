@@ -23,11 +23,12 @@ setup-gpu: setup
 	@echo "Now try it: $(BIN)/xlnet-tf check"
 
 # The text and serving packages ask for `tensorflow` by name, so the TPU's build can only replace it afterwards.
+# A later libtpu has renamed a symbol that this build looks up as it loads. `--tpu=NAME` needs cloud-tpu-client.
 setup-tpu:
 	rm -f .venv/installed
 	$(MAKE) setup REQUIREMENTS=requirements-2.20.txt
 	$(PIP) uninstall --quiet --yes tensorflow tensorflow-tpu
-	$(PIP) install --quiet --constraint requirements-2.20.txt tensorflow-tpu==2.20.0
+	$(PIP) install --quiet --constraint requirements-2.20.txt tensorflow-tpu==2.20.0 libtpu==0.0.14 cloud-tpu-client
 	@echo "Now try it: $(BIN)/xlnet-tf check --tpu=local"
 
 demo: setup

@@ -130,7 +130,7 @@ def questions() -> None:
     import xlnet_tf
     from xlnet_tf.config import TableOptions
     from xlnet_tf.config.tasks import AnswerSettings
-    from xlnet_tf.data.readers.records import Wanted
+    from xlnet_tf.data.readers.columns import Wanted
     from xlnet_tf.data.readers.squad import read_question_records
     from xlnet_tf.tasks.qa.task import QuestionAnswering
 

@@ -8,7 +8,7 @@ from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
-from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.tasks.registry import TASKS
 from xlnet_tf.tasks.supervised import training_batches

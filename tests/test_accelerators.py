@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -25,6 +26,7 @@ from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.positions import align_with_keys
 from xlnet_tf.tasks.base import TOKENS, flatten_groups
 from xlnet_tf.training.devices import Devices
+from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.loop import Loop
 from xlnet_tf.training.step import StepResult, TrainStep
 from xlnet_tf.weights import saving
@@ -313,3 +315,49 @@ def test_the_check_reports_a_wrong_result(command, monkeypatch):
     assert re.search(r"FAILED +Training in float32.*differs from", output)
     assert f"tensorflow {tf.__version__}" in output
     assert "1 check failed" in output
+
+
+@pytest.mark.parametrize("steps", [30, 10**6])
+def test_a_fine_tuning_run_on_an_accelerator_compiles_three_programs_at_most(steps, tmp_path, monkeypatch):
+    """The accelerator's path, on the CPU. XLA compiles each function once for each set of shapes."""
+    saving.save(every_task.make("encoder", config=ONE_LAYER), tmp_path / "start")
+    rows = [(text * (1 + 9 * (n % 50 == 0) + n % 3), label) for n, (text, label) in enumerate(support.reviews(400))]
+    path = support.write_csv(tmp_path / "a.csv", rows)
+    programs = set()
+    compiled = set()
+    call = Devices.call
+    build = Evaluator.__init__
+
+    def counted_call(devices, function, batch, *more):
+        if more or id(function) in compiled:  # a step, or a compiled evaluation
+            programs.add((id(function), *(np.shape(x) for x in batch.values())))
+        return tf.zeros([1, 6]) + 1 if more else call(devices, function, batch)
+
+    def noted_build(evaluator, *arguments, **options):
+        build(evaluator, *arguments, **options)
+        compiled.update([id(evaluator._outputs)] * evaluator.compiled)
+
+    monkeypatch.setattr(Devices, "is_accelerator", True)
+    monkeypatch.setattr(Devices, "call", counted_call)
+    monkeypatch.setattr(Evaluator, "__init__", noted_build)
+    stops = keras.callbacks.LambdaCallback(on_epoch_end=lambda n, _: setattr(stops.model, "stop_training", n == 5))
+    flags = {"train_steps": steps, "eval_fraction": 0.3, "do_predict": True, "predict_file": path, "verbose": False}
+    xlnet_tf.fine_tune(path, init_checkpoint=tmp_path / "start", model_dir=tmp_path / "run", callbacks=[stops], **flags)
+    assert len(programs) == (2 if steps == 30 else 3)  # a second training shape must repay its compiling
+
+
+def test_a_gpu_newer_than_tensorflows_kernels_is_warned_of(monkeypatch, capfd):
+    monkeypatch.setattr(tf.sysconfig, "get_build_info", lambda: {"cuda_compute_capabilities": ["sm_89", "compute_90"]})
+    for capability, warns in (((9, 0), False), ((12, 0), True)):
+        monkeypatch.setattr(hardware, "compute_capability", lambda x=capability: x)
+        hardware.warn_of_gpu_trouble.__wrapped__()
+        assert ("no kernels for a GPU of compute capability" in capfd.readouterr().err) == warns
+
+
+@pytest.mark.parametrize(("end", "is_shown"), [("os.abort()", True), ("config = os", False)])
+def test_what_tensorflow_says_as_it_loads_is_shown_only_if_it_aborts(end, is_shown, tmp_path):
+    stub = f"import os\nos.write(2, b'a missing symbol')\nos.list_physical_devices = list\n{end}\n"
+    (tmp_path / "tensorflow.py").write_text(stub)
+    code = "from xlnet_tf import startup; startup.import_tensorflow()"
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (bool(done.returncode), "a missing symbol" in done.stderr) == (is_shown, is_shown)

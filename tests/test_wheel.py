@@ -48,8 +48,8 @@ def test_the_demo_and_the_notebook_run_from_the_wheel(tmp_path, monkeypatch):
     assert len(held_out) > 200
     assert set((demo / "data/corpus.txt").read_text().splitlines()).isdisjoint(held_out)
 
-    # The notebook, from the same installation. The demo's encoder stands where the released model would be fetched.
-    shutil.copytree(demo / "pretrained/model", tmp_path / "xlnet/xlnet-base-cased")
+    # The notebook, from the same installation. The demo's encoder stands where the encoder would be fetched.
+    shutil.copytree(demo / "pretrained/model", tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
     (kernel := tmp_path / "jupyter/kernels/wheel").mkdir(parents=True)
     argv = [str(tmp_path / "env/bin/python"), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     (kernel / "kernel.json").write_text(json.dumps({"argv": argv, "display_name": "wheel", "language": "python"}))
@@ -58,8 +58,6 @@ def test_the_demo_and_the_notebook_run_from_the_wheel(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     notebook = nbformat.read(ROOT / "docs/fine_tuning.ipynb", 4)
     notebook.cells = [cell for cell in notebook.cells if "%pip" not in cell.source]
-    for cell in notebook.cells:
-        cell.source = cell.source.replace("learning_rate=2e-5", "learning_rate=2e-3")
     notebook.cells.append(nbformat.v4.new_code_cell("print(xlnet_tf.__file__, model.results['eval_accuracy'])"))
     nbclient.execute(notebook, cwd=str(tmp_path), kernel_name="wheel", timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -10,17 +10,32 @@ from xlnet_tf.errors import XLNetError
 
 if TYPE_CHECKING:
     from xlnet_tf.api import Model, fine_tune, load, pretrain
+    from xlnet_tf.estimators import XLNetClassifier, XLNetRegressor
     from xlnet_tf.model.backbone import XLNet
     from xlnet_tf.serving.client import Client
     from xlnet_tf.text.tokenizer import Tokenizer
 
 __version__ = "0.1.0"
-__all__ = ["Client", "Model", "Tokenizer", "XLNet", "XLNetConfig", "XLNetError", "fine_tune", "load", "pretrain"]
+__all__ = [
+    "Client",
+    "Model",
+    "Tokenizer",
+    "XLNet",
+    "XLNetClassifier",
+    "XLNetConfig",
+    "XLNetError",
+    "XLNetRegressor",
+    "fine_tune",
+    "load",
+    "pretrain",
+]
 
 # Imported on first use, so that `--help` need not wait for TensorFlow.
 _MODULES = {
     "Client": "serving.client",
     "Model": "api",
+    "XLNetClassifier": "estimators",
+    "XLNetRegressor": "estimators",
     "Tokenizer": "text.tokenizer",
     "XLNet": "model.backbone",
     "fine_tune": "api",
@@ -41,5 +56,6 @@ def __dir__() -> list[str]:
 
 
 cuda.set_up()
-if "keras" in sys.modules:  # registers the backbone, so that a .keras file that holds one loads
-    __getattr__("XLNet")
+if "keras" in sys.modules:  # registers our models, so that a .keras file that holds one loads
+    startup.import_tensorflow()
+    importlib.import_module("xlnet_tf.tasks.keras_model")

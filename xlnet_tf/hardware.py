@@ -23,10 +23,19 @@ def default_device_type() -> str:
 
 
 @functools.cache
-def warn_of_unused_gpu() -> None:
+def warn_of_gpu_trouble() -> None:
     if not tf.config.list_physical_devices("GPU") and cuda.expects_gpu():
         log.warning(
             f"There is an NVIDIA driver, but TensorFlow finds no GPU, and will use the CPU. {cuda.why_no_gpu()}"
+        )
+    built_for = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
+    newest = max((int(name.rpartition("_")[2].rstrip("af")) // 10 for name in built_for), default=None)
+    major, minor = compute_capability()
+    if newest and major > newest:
+        log.warning(
+            f"This TensorFlow has no kernels for a GPU of compute capability {major}.{minor}. The driver compiles them "
+            "at the first step, which can take half an hour, and may fail with CUDA_ERROR_INVALID_PTX. "
+            "docs/devices.md says what to do."
         )
 
 

@@ -3,11 +3,18 @@
 import contextlib
 import logging
 import os
+import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 
 LOGGERS = ("tensorflow", "absl")
+_HOLDER = """
+import os
+held = b""
+while b"\\0" not in held and (more := os.read(0, 65536)):
+    held += more
+os.write(2, b"" if b"\\0" in held else held)
+"""
 
 
 def is_quiet() -> bool:
@@ -16,15 +23,22 @@ def is_quiet() -> bool:
 
 @contextlib.contextmanager
 def _held_stderr() -> Iterator[None]:
-    """TensorFlow's libraries write there as they load, before any setting can reach them."""
+    """TensorFlow's libraries write there as they load, before any setting can reach them.
+
+    Another process holds what they write, and shows it if this one dies: a native abort runs none of our code.
+    """
+    holder = subprocess.Popen([sys.executable, "-IS", "-c", _HOLDER], stdin=subprocess.PIPE, bufsize=0)
+    assert holder.stdin is not None
     original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
+    os.dup2(holder.stdin.fileno(), 2)
+    try:
+        yield
+        os.write(2, b"\0")
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
+        holder.stdin.close()
+        holder.wait()
 
 
 def import_tensorflow() -> None:

@@ -65,8 +65,9 @@ def step_seconds(rounds: int = 4, steps: int = 3) -> dict[int, float]:
     from dataclasses import replace
 
     from xlnet_tf.config import TableOptions, TrainConfig
+    from xlnet_tf.data.readers.columns import Wanted
     from xlnet_tf.data.readers.memory import as_input
-    from xlnet_tf.data.readers.records import Wanted, read_records
+    from xlnet_tf.data.readers.records import read_records
     from xlnet_tf.runs.plan import trained_table_rows
     from xlnet_tf.tasks.labelling.classification import Classification
     from xlnet_tf.tasks.supervised import training_batches

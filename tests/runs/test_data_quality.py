@@ -9,7 +9,7 @@ import xlnet_tf
 from tests.support import QUICK, close, reviews, write_csv
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.classes import read_classes
-from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.runs.data import held_out
 
 

@@ -131,7 +131,7 @@ def test_every_answer_fits_a_short_window(start, tmp_path, capfd):
 
 
 def test_a_script_that_the_vocabulary_lacks_stops_the_run(planned):
-    with pytest.raises(XLNetError, match=r"lacks 9\d% of the characters.*multilingual"):
+    with pytest.raises(XLNetError, match=r"lacks 71% of the characters.*multilingual"):
         planned([("这家酒店的房间很干净，服务也很周到 a", "pos"), ("早餐很差，我不会再来这里了", "neg")])
     assert planned([("the good film 好", "pos"), ("a bad day", "neg")], model_config_path=None).training
 

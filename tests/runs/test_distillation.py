@@ -11,8 +11,8 @@ from tests.support import MICRO, QUICK, close, reviews, write_csv
 from xlnet_tf import Model, Tokenizer
 from xlnet_tf.api.evaluating import local_evaluator
 from xlnet_tf.config import TableOptions
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import as_input
-from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.weights import saving
 

@@ -125,7 +125,7 @@ def test_a_2019_core_count_multiplies_the_batch(command, tmp_path):
         ({"train_file": "empty.csv"}, "empty.csv is empty"),
         ({"text_column": "body"}, "has no column 'body'"),
         ({"eval_file": "unseen.csv", "do_eval": True}, "unseen.csv, line 3: the label 'meh' was not seen in training"),
-        ({"train_file": "blank.csv"}, "blank.csv, line 2: the label is empty"),
+        ({"train_file": "blank.csv"}, "blank.csv has only rows with nothing in label"),
         ({"learning_rat": 1}, "Did you mean: learning_rate"),
         ({"max_seq_length": 2}, "max_seq_length must be at least"),
         ({"train_steps": 0}, "train_steps must be at least 1"),
@@ -142,7 +142,7 @@ def test_a_mistake_gets_a_short_message_before_any_training(command, tmp_path, m
     monkeypatch.chdir(tmp_path)
     write_csv("train.csv", reviews(20))
     write_csv("unseen.csv", [("good day", "pos"), ("a day", "meh")])
-    write_csv("blank.csv", [("good day", ""), *reviews(4)])
+    write_csv("blank.csv", [("good day", "")])
     (tmp_path / "empty.csv").touch()
     output = command("classify", **QUICK | {"train_file": "train.csv", "model_dir": "run"} | flags, fails=True)
     assert message in output.splitlines()[-1]

@@ -30,14 +30,14 @@ def test_each_setting_has_its_origin_and_nothing_is_written(training, tmp_path):
     assert set(tmp_path.rglob("*")) == before
     assert chosen(made, "epochs", "train_steps", "summary_type", "d_model", "labels", "clip") == [
         (2, "given"),
-        (10, "data"),
+        (6, "data"),
         ("mean", "model"),
         (support.micro_config().d_model, "model"),
         (("neg", "pos"), "data"),
         (1, "default"),
     ]
     assert made.task.settings.calibration_temperature is None
-    assert made.training.config.train_steps == 10
+    assert made.training.config.train_steps == 6
     assert "max_qa_length" not in made.settings.values  # which is another task's
     with pytest.raises(dataclasses.FrozenInstanceError):
         made.training = None

@@ -246,7 +246,7 @@ def test_a_run_ends_with_its_verdict_and_the_report_opens_with_it(trained, comma
     assert results["baseline_accuracy"] == 1
     assert "Verdict: not distinguishable from TF-IDF" in (trained / "report.html").read_text().partition("<h2>")[0]
 
-    flags = MICRO | {"train_file": write_csv(tmp_path / "a.csv", reviews(80)), "train_steps": 1, "learning_rate": 1}
+    flags = MICRO | {"train_file": write_csv(tmp_path / "a.csv", reviews(80)), "train_steps": 1, "predict_threshold": 9}
     output = command("classify", "do_train", **flags, model_dir=tmp_path / "run")
     assert output.splitlines()[-1].startswith("Verdict: on 80 of its training rows, the model predicts a single class")
 

@@ -1,5 +1,7 @@
 """A score is of rows that the model has never learned from."""
 
+import base64
+import hashlib
 import random
 
 import numpy as np
@@ -16,8 +18,8 @@ from xlnet_tf import XLNetError
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data import seen
 from xlnet_tf.data.readers.classes import read_classes
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import as_input
-from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.runs.data import held_out
 from xlnet_tf.weights import saving
 
@@ -47,7 +49,10 @@ def test_a_hash_ignores_case_spacing_and_unicode_form_and_never_changes():
     found = seen.hashes(records({"text": [*same, "strasse cafe 1"], "label": ["a", "b", "a", "b"]}))
     assert len(set(found[:3])) == 1
     assert found[3] != found[0]
-    assert seen.encode(found[:1]) == "STORED"
+    assert (
+        seen.encode(found[:1])
+        == base64.b64encode(hashlib.blake2b("strassecafé1".encode(), digest_size=6).digest()).decode()
+    )
     assert seen.decode(seen.encode(found)).tolist() == sorted(set(found))
 
 

@@ -5,6 +5,7 @@ import json
 import runpy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -16,6 +17,10 @@ import xlnet_tf
 from tests import every_task, support
 from tests.support import QUICK, Path, close, read_json, reviews, write_csv
 from xlnet_tf import Model, XLNetError
+from xlnet_tf.config import ExportConfig
+from xlnet_tf.serving import export
+from xlnet_tf.serving.formats import standalone
+from xlnet_tf.serving.formats.common import one_pass
 
 FILES = {"onnx": "model.onnx", "litert": "model.tflite"}
 # In `tokens`, each other task of one pass computes what one of these does.
@@ -132,3 +137,55 @@ def test_a_missing_converter_is_named_before_training(command, tmp_path, monkeyp
     output = command("classify", **QUICK, **flags, export_dir=tmp_path / "e", export_format="onnx", fails=True)
     assert 'needs tf2onnx. In xlnet-tf\'s folder, run: pip install ".[onnx]"' in output
     assert not (tmp_path / "run").exists()
+
+
+TEXTS = [
+    "  Zoë's ``good'' film of 1987, was  fine.",
+    "the old-house we saw; then 583mg of ﬁne river " * 5 + "was awful",
+    "好 day 好好",
+    "",
+    *(text for text, _ in reviews(6)),
+]
+TUNED = {
+    "multi_label": {"label_thresholds": (0.4, -0.6), "calibration_temperature": 2.0, "min_probability": 0.6},
+    "multiple_choice": {"calibration_temperature": 0.5, "min_probability": 0.4},
+    "regression": {"target_mean": 100.0, "target_scale": 20.0},
+    "question_answering": {"null_threshold": 99.0},
+    "tagging": {"max_seq_length": 20},
+    "contrastive": {},
+    "classification": {"predict_threshold": 0.3, "min_probability": 0.6},
+}
+
+
+@pytest.mark.parametrize("name", TUNED)
+def test_the_script_answers_as_the_saved_model_does(name, tmp_path, monkeypatch):
+    """The model's numbers come from TensorFlow here. The tests above show that each runtime's are the same."""
+    task = every_task.make(name, config={"n_layer": 1}, **TUNED[name])
+    (tmp_path / "assets.extra").mkdir()
+    description = export._description(task, ExportConfig(export_format="onnx"), {})
+    (tmp_path / "assets.extra/model.json").write_text(json.dumps(description))
+    (tmp_path / "spiece.model").write_bytes(task.tokenizer.proto)
+    monkeypatch.setattr("onnxruntime.InferenceSession", lambda _: SimpleNamespace(get_outputs=list))
+    predictor = standalone.Predictor(tmp_path)
+    tokens = one_pass(task)
+    predictor.run = lambda **batch: {key: x.numpy() for key, x in tokens(**batch).items()}
+    inputs = {"question": ["it was _ then", "was good"] * 5, "options": [["bad", "good", "an old day"]] * 10}
+    inputs = {key: inputs.get(key, TEXTS) for key in task.inputs() if key != "option_count"}
+    wanted = Model(task).predict(**inputs)
+    for n, row in enumerate(zip(*inputs.values(), strict=True)):
+        found = predictor.predict(*(row[:2] + tuple(row[2]) if name == "multiple_choice" else row))
+        for key in wanted.keys() - ({"truncated"} if name == "tagging" else set()):
+            value = wanted[key][n][: wanted["count"][n]] if name == "tagging" and key != "count" else wanted[key][n]
+            if np.asarray(value).dtype.kind == "f":
+                close(found[key], value, 1e-3)
+            else:
+                assert found[key] == np.asarray(value).tolist(), (key, row)
+
+
+def test_an_8_bit_answer_is_the_same_alone_and_in_any_batch(tmp_path):
+    run = runner(Model(every_task.make("tagging")).export(tmp_path, format="onnx", precision="int8"), "onnx")
+    batch = random_batch(8, 20)
+    together = run(**batch)["logits"]
+    for n, length in enumerate(batch["length"]):
+        alone = run(**{key: x[n : n + 1, :length] if x.ndim == 2 else x[n : n + 1] for key, x in batch.items()})
+        close(alone["logits"][0], together[n, :length], 1e-5)

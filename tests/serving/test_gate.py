@@ -55,7 +55,7 @@ def test_a_model_with_no_evaluation_is_marked(in_service):
 
 
 def test_a_model_that_has_learned_nothing_is_kept_but_not_published(tmp_path):
-    flags = MICRO | {"train_steps": 1, "learning_rate": 1, "verbose": False}
+    flags = MICRO | {"train_steps": 1, "predict_threshold": 9, "verbose": False}
     with pytest.raises(XLNetError, match=r"has learned nothing.*The trained model is in"):
         xlnet_tf.fine_tune(ROWS[:30], ROWS[30:], **flags, export_dir=tmp_path / "export")
     assert not (tmp_path / "export").exists()
@@ -78,7 +78,8 @@ def test_an_export_must_not_score_clearly_below_its_model(wrong, is_refused):
     spoiled = np.sort(scores.data.examples.lengths)[wrong - 1]
 
     def run(batch):
-        return {"logits": task.outputs(batch)["logits"].numpy() * np.where(batch["length"] <= spoiled, -1, 1)[:, None]}
+        logits = task.outputs(batch)["logits"].numpy()
+        return {"logits": np.where(batch["length"][:, None] <= spoiled, -logits, logits)}
 
     results = exporting.score_export(task, run, scores, "Export", Display())
     assert results["export_eval_accuracy"] == 1 - wrong / 40

@@ -12,8 +12,8 @@ from tests import every_task
 from tests.support import MICRO, close, read_jsonl, reviews, write_csv, write_jsonl
 from xlnet_tf import Model
 from xlnet_tf.config import TableOptions
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import as_input
-from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.tasks import retrieval
 from xlnet_tf.tasks.tagging.windows import make_windows

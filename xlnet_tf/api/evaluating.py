@@ -7,8 +7,9 @@ from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.config.jobs import CorpusOptions
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.readers import prose
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import Input
-from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.runs.data.splits import wanted_by
 from xlnet_tf.runs.data.text import held_out_batches

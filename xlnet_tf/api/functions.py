@@ -1,6 +1,7 @@
 """Loading, fine-tuning and pretraining from Python. Each keyword is the flag of the same name."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import zlib
@@ -17,12 +18,13 @@ from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs import spec
-from xlnet_tf.runs.execute import Outcome
 from xlnet_tf.runs.run_dir import stored_results
 from xlnet_tf.serving.export import plain_copy
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.qa.task import QuestionAnswering
+from xlnet_tf.training import reuse
+from xlnet_tf.training.callbacks import check as check_callbacks
 from xlnet_tf.training.history import History
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert.reading import BertEncoder
@@ -75,7 +77,7 @@ def load(
     `precision` is float32, mixed_bfloat16, mixed_float16 or auto. The weights and the outputs are float32 in all.
     `settings` replace the task's, as in a classifier's `max_seq_length=256` or `pair=True`. What was loaded is logged.
     """
-    hardware.warn_of_unused_gpu()
+    hardware.warn_of_gpu_trouble()
     precision = hardware.choose_precision(precision, hardware.default_device_type())
     location = os.path.expanduser(source)
     config_path, vocabulary = (os.fspath(x) if x else None for x in (model_config_path, spiece_model_file))
@@ -108,16 +110,24 @@ def _models_in_memory(settings: dict[str, Any]) -> dict[str, Source]:
     return found
 
 
-def _trained_model(outcome: Outcome) -> Model:
-    """A copy that belongs to no strategy, so that it goes into any Keras model and holds on to nothing of the run."""
+def _run(job: spec.Spec, callbacks: Iterable[Any], verbose: bool) -> Model:
+    """Returns a copy that belongs to no strategy, so that it goes into any Keras model."""
+    job = dataclasses.replace(job, callbacks=tuple(callbacks or ()))
+    check_callbacks(job.callbacks)
+    outcome = runs.run(job, display.for_python(verbose))
     model = Model(plain_copy(outcome.task, outcome.task.backbone.dtype_policy.name))
-    model.results, model.history = outcome.results, outcome.history
+    model.results = outcome.results
+    model.history = outcome.history
+    if outcome.step:
+        reuse.offer(outcome.step)
     return model
 
 
 def _given(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
     """A call's named and further keywords, as one set."""
-    named = {name: value for name, value in arguments.items() if name not in ("settings", "verbose", *others)}
+    named = {
+        name: value for name, value in arguments.items() if name not in ("settings", "callbacks", "verbose", *others)
+    }
     return {name: value for name, value in (named | arguments["settings"]).items() if value is not None}
 
 
@@ -145,6 +155,7 @@ def fine_tune(
     seed: int | None = None,
     model_dir: Path | None = None,
     export_dir: Path | None = None,
+    callbacks: Iterable[Any] = (),
     verbose: bool = True,
     **settings: Any,
 ) -> Model:
@@ -157,6 +168,7 @@ def fine_tune(
         init_checkpoint: whatever `load` opens, or a Model, which is left as it was. So may `teacher` and
             `baseline` be.
         model_dir: where checkpoints go, and where the same call resumes. Without it, nothing is written.
+        callbacks: Keras callbacks, which are called at log and evaluation steps.
         verbose: show progress and results.
         settings: any other flag of that command. None leaves a flag's default.
             `unlabelled_file` may also be a table in memory, or a list of texts.
@@ -182,7 +194,7 @@ def fine_tune(
     else:
         job = spec.classify_spec(given, tables, models)
     with quiet_tensorflow():
-        return _trained_model(runs.run(job, display.for_python(verbose)))
+        return _run(job, callbacks, verbose)
 
 
 def pretrain(
@@ -204,6 +216,7 @@ def pretrain(
     seed: int | None = None,
     model_dir: Path | None = None,
     export_dir: Path | None = None,
+    callbacks: Iterable[Any] = (),
     verbose: bool = True,
     **settings: Any,
 ) -> Model:
@@ -221,4 +234,4 @@ def pretrain(
                 name = "corpus_dir" if argument == "corpus" and is_prepared(location) else name
                 require(name not in given, f"Give `{argument}` or `{name}=`, not both.")
                 given[name] = location
-        return _trained_model(runs.run(spec.pretrain_spec(given, models), display.for_python(verbose)))
+        return _run(spec.pretrain_spec(given, models), callbacks, verbose)

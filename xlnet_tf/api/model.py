@@ -2,24 +2,26 @@
 
 import functools
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from xlnet_tf import display, files, hardware, outputs
 from xlnet_tf.api import evaluating
-from xlnet_tf.api.predictions import Predictions
+from xlnet_tf.api.predictions import Predictions, typed_labels
 from xlnet_tf.config import ExportConfig, TableOptions, TextOptions, XLNetConfig, from_mapping
 from xlnet_tf.config.fields import declared
 from xlnet_tf.config.inference import EmbedOptions, FillOptions, GenerateOptions, Sampling, ScoreOptions
 from xlnet_tf.config.jobs import JobOptions
 from xlnet_tf.config.schemas import Schema
 from xlnet_tf.config.tasks import PoolingSettings
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import as_input, is_table, row_index
 from xlnet_tf.data.readers.prose import corpus_location
-from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.inference.embedding import Embedder, TokenVectors
@@ -35,17 +37,20 @@ from xlnet_tf.runs import exporting
 from xlnet_tf.serving import export, gate, protocol
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.startup import quiet_tensorflow
+from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.keras_model import XLNetWithHead
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.training.evaluator import checked_finite
-from xlnet_tf.weights import saving
+from xlnet_tf.weights import folder, saving
 
 T = TypeVar("T")
 Path = str | os.PathLike
 
+_MOST_PADDED_BYTES = 2**22
 _EVALUATE = Schema({"": [*declared(TableOptions), *declared(JobOptions, "eval_batch_size")]})
 
 
@@ -54,6 +59,27 @@ def _is_data(value: Any) -> bool:
     if isinstance(value, str):  # a bare text is a mistake, even if a folder happens to have its name
         return bool(os.path.splitext(value)[1]) and (files.is_remote(value) or os.path.isfile(value))
     return isinstance(value, os.PathLike) or is_table(value)
+
+
+def _calls(sizes: np.ndarray, most_rows: int | None) -> Iterator[slice]:
+    """The rows for each call, from their texts' sizes. Outputs are padded to the longest, so it gets few others."""
+    start = 0
+    longest = 0
+    for n, size in enumerate(sizes.tolist()):
+        longest = max(longest, size)
+        if n > start and (n - start == most_rows or (n - start + 1) * longest > _MOST_PADDED_BYTES):
+            yield slice(start, n)
+            start = n
+            longest = size
+    yield slice(start, None)
+
+
+def _from_files(contents: dict[str, bytes], precision: str) -> "Model":
+    """Pickles name this function, so it stays here."""
+    with tempfile.TemporaryDirectory(prefix="xlnet-tf-") as home:
+        for name, data in contents.items():
+            files.write_bytes(os.path.join(home, os.path.basename(name)), data)
+        return Model(registry.restore(folder.open_folder(home), precision=precision))
 
 
 class Model:
@@ -68,6 +94,17 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<xlnet_tf.Model for {self.task}: {self.config.n_layer} layers of width {self.config.d_model}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It pickles, and is copied, as the files of its model folder."""
+        with tempfile.TemporaryDirectory(prefix="xlnet-tf-") as home:
+            saving.write(self._task, path := os.path.join(home, "model"))
+            contents = {name: files.read_bytes(os.path.join(path, name)) for name in files.list_folder(path)}
+        return (
+            _from_files,
+            (contents, self.backbone.dtype_policy.name),
+            {"results": self.results, "history": self.history},
+        )
 
     @property
     def task(self) -> str:
@@ -122,13 +159,16 @@ class Model:
         for name, x in arrays.items():
             each = "a list of texts" if specs[name].shape.rank == 2 else "one value"
             require(x.ndim == specs[name].shape.rank, f"{name} must hold {each} for each row.")
-        count, parts = max(1, *map(len, arrays.values())), []
-        for start in range(0, count, batch_size or count):
-            rows = slice(start, start + (batch_size or count))
-            answers = self._answer(**{name: tf.constant(x[rows], specs[name].dtype) for name, x in arrays.items()})
-            parts.append(checked_finite({name: x.numpy() for name, x in answers.items()}))
-        found = Predictions(protocol.joined(parts))
+
+        def answers(rows: slice) -> dict[str, np.ndarray]:
+            outputs = self._answer(**{name: tf.constant(x[rows], specs[name].dtype) for name, x in arrays.items()})
+            return checked_finite({name: x.numpy() for name, x in outputs.items()})
+
+        sizes = np.fromiter(map(len, arrays.get("text", arrays.get("context", ()))), int)
+        found = Predictions(protocol.joined(map(answers, _calls(sizes, batch_size))))
         found.labels, found.index = self.labels, index
+        if self.task == "classification" and (kind := self._task.trained_on.get("label_type")):
+            found["label"] = typed_labels(found["label"], self.labels, kind)
         return found
 
     def explain(
@@ -186,6 +226,10 @@ class Model:
         Rows are cut to the model's length, closed by `<sep>` and `<cls>`, and padded on the left, so `<cls>` is last.
         """
         return preprocess(self._task, [texts] if text_pair is None else [texts, text_pair])
+
+    def as_keras(self) -> keras.Model:
+        """A Keras model with a copy of the weights, head included: from the dict of `preprocess` to the logits."""
+        return XLNetWithHead.of(self._task)
 
     def embed(
         self,

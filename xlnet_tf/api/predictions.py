@@ -1,9 +1,20 @@
 """What `Model.predict` returns."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+
+def typed_labels(found: np.ndarray, labels: Sequence[str], kind: str) -> np.ndarray:
+    """In the type that the training labels had: int, float or bool. Any that an earlier model knew may not fit it."""
+    try:
+        values = np.array([json.loads(label.lower()) for label in labels]).astype(kind)
+    except ValueError:
+        return found
+    places = {label: n for n, label in enumerate(labels)}
+    return values[[places[label] for label in found]]
 
 
 class Predictions(dict[str, np.ndarray]):
@@ -21,7 +32,7 @@ class Predictions(dict[str, np.ndarray]):
             if name == "probabilities" and self.labels:
                 columns |= {f"probability_{label}": values[:, n] for n, label in enumerate(self.labels)}
             elif values.ndim > 1 and "count" in self:  # a tagger's rows are padded
-                columns[name] = [row[:count] for row, count in zip(values.tolist(), self["count"], strict=True)]
+                columns[name] = [values[n, :count].tolist() for n, count in enumerate(self["count"])]
             else:
                 columns[name] = values.tolist() if values.ndim > 1 else values
         return pandas.DataFrame(columns, index=self.index)

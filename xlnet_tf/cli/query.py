@@ -7,7 +7,7 @@ from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.data.readers import forms, records
-from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.columns import Wanted, find_column
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving.client import Client
 from xlnet_tf.serving.protocol import LABEL_NAMES
@@ -22,9 +22,7 @@ def _from_file(flags: Flags, wanted: dict[str, str]) -> dict[str, list[Any]]:
             flags.input_file, options, Wanted(labelled=False, pair="text_pair" in wanted)
         ).inputs
     table = forms.read_table(flags.input_file, options, labelled=False)
-    inputs = {
-        name: table.column(records.find_column(table, name, "input_file")) for name in wanted if name != "option_count"
-    }
+    inputs = {name: table.column(find_column(table, name, "input_file")) for name in wanted if name != "option_count"}
     for name in inputs:
         if wanted[name] != "string":
             try:

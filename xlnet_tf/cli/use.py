@@ -18,7 +18,8 @@ from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.config.inference import Sampling
 from xlnet_tf.data.readers import decoding, documents
-from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.data.readers.columns import Wanted
+from xlnet_tf.data.readers.records import read_records
 from xlnet_tf.data.readers.tables import distinct_names
 from xlnet_tf.display import printable
 from xlnet_tf.errors import counted, require

@@ -117,6 +117,7 @@ class ConversionOptions(Settings):
 @dataclass(frozen=True, kw_only=True)
 class PrepareOptions(Settings):
     save_dir: str | None = setting(None, "Where the corpus goes.")
+    overwrite: bool = setting(False, "Replace a corpus of other text or settings in `save_dir=`.")
     spiece_model_file: str | None = setting(None, "A vocabulary to use. Without one, one is trained.")
     sp_path: str | None = setting(None, "The 2019 name of `spiece_model_file=`.")
     vocab_size: int = setting(32000, "Pieces in the vocabulary to train.")

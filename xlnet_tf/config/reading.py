@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from xlnet_tf.config.fields import Settings, setting
 from xlnet_tf.errors import require
 
+_SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
+
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions(Settings):
@@ -13,16 +15,19 @@ class FileOptions(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(FileOptions):
-    separator: str | None = setting(None, "One character, or `tab`. Detected by default.")
+    separator: str | None = setting(None, "One character, `tab` or `space`. Detected by default.")
     quoting: str = setting(
         "auto", "Whether quotes enclose fields, or are ordinary characters.", choices=("auto", "csv", "none")
     )
     header: bool | None = setting(None, "Whether the first row names the columns. Detected by default.")
-    sheet: str | None = setting(None, "The sheet of a workbook that has several.")
-    text_column: str | None = setting(None, "The texts' column, by name or by number from 1. Detected by default.")
+    sheet: str | None = setting(None, "The sheet of a workbook, or the split of a JSON file, that has several.")
+    text_column: str | None = setting(
+        None, "The texts' column: a name, a dotted path, a number from 1, or several to join. Detected by default."
+    )
     text_pair_column: str | None = setting(None, "The column of a pair's second text.")
     label_column: str | None = setting(None, "The labels' column; or a column of 0 and 1 for each label.")
     negative_column: str | None = setting(None, "Contrastive: the column of hard negatives. By default `negative`.")
+    weight_column: str | None = setting(None, "A column with a weight for each training row.")
     group_column: str | None = setting(None, "Rows with the same value here stay on one side of the held-out split.")
     option_columns: tuple[str, ...] | None = setting(None, "The options' columns in multiple choice.")
     label_names: tuple[str, ...] | None = setting(None, "Names for integer labels or tags, in order from 0.")
@@ -32,10 +37,10 @@ class TableOptions(FileOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.separator in ("tab", "\\t"):
-            object.__setattr__(self, "separator", "\t")
-        valid = self.separator is None or (len(self.separator) == 1 and self.separator not in '"\r\n ')
-        require(valid, f"`separator=` must be one character, or `tab`, not {self.separator!r}.")
+        if self.separator in _SPELLED_OUT:
+            object.__setattr__(self, "separator", _SPELLED_OUT[self.separator])
+        valid = self.separator is None or (len(self.separator) == 1 and self.separator not in '"\r\n')
+        require(valid, f"`separator=` must be one character, `tab` or `space`, not {self.separator!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)

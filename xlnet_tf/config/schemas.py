@@ -252,7 +252,7 @@ SQUAD = Schema(
 _AT_TRAINING = "it is chosen when training, since the corpus does not depend on it"
 PREPARE = Schema(
     {
-        "Text": [*_TEXT_FILES, *declared(PrepareOptions, "save_dir")],
+        "Text": [*_TEXT_FILES, *declared(PrepareOptions, "save_dir", "overwrite")],
         "Vocabulary": [
             *declared(PrepareOptions, "spiece_model_file", "sp_path", "vocab_size"),
             *declared(ModelOptions, "uncased", "keep_accents"),

@@ -126,12 +126,14 @@ class Shuffled:
         self.shapes = [shapes.Shape(batch_size, shapes.round_up(examples.lengths.max()))]
         self.parts, self.packs = 1, False
 
-    def tightened(self, parts: int, d_model: int, may_pack: bool) -> "Shuffled":
+    def tightened(
+        self, parts: int, d_model: int, may_pack: bool, compiling: shapes.Compiling | None = None
+    ) -> "Shuffled":
         """In place of one shape, a few that hold less padding. `parts` is the number of micro-batches in a step."""
         self.parts = parts
         steps = min(_SAMPLED_STEPS, 1 + _SAMPLED_SEQUENCES // (self.batch_size * (self.examples.group or 1)))
         sample = np.stack([self._lengths(chosen) for chosen in self._chosen(range(steps))])
-        self.shapes, self.packs = shapes.plan(sample, self.examples.lengths.max(), d_model, may_pack)
+        self.shapes, self.packs = shapes.plan(sample, self.examples.lengths.max(), d_model, may_pack, compiling)
         return self
 
     @property

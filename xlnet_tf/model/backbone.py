@@ -233,20 +233,29 @@ class XLNet(keras.Model):
         return [r[n % len(r)] for n in range(self.config.n_layer)]
 
     @contextlib.contextmanager
-    def stored_positions(self, reach: int) -> Iterator[list[tf.Variable]]:
+    def stored_positions(self, reach: int, may_change: bool = False) -> Iterator[list[tf.Variable]]:
         """Functions traced in this context look up distances up to `reach`, and project only longer ones.
 
-        For inference on weights that no longer change. Yields the variables that hold the tables.
+        Where the weights `may_change`, the tables are used only while they have not. Yields the variables that it made.
         """
         projected = self.position_keys(reach, reach)[: len(self.blocks)]
         tables = [tf.Variable(r, trainable=False, name=f"positions_{n}") for n, r in enumerate(projected)]
 
+        def sample() -> tf.Tensor:
+            """A row of each kernel, which any step of training moves. To compare all would be slow."""
+            return tf.concat([tf.convert_to_tensor(block.rel_attn.r.kernel.value)[:1] for block in self.blocks], axis=0)
+
+        original = tf.Variable(sample(), trainable=False, name="positions_source")
+
         def look_up(keys: tf.Tensor, length: tf.Tensor, project: Callable) -> list[tf.Tensor]:
-            return tf.cond(keys <= reach, lambda: [r[:, :, reach - keys : reach + length] for r in tables], project)
+            holds = keys <= reach
+            if may_change:
+                holds &= tf.reduce_all(tf.equal(sample(), original))
+            return tf.cond(holds, lambda: [r[:, :, reach - keys : reach + length] for r in tables], project)
 
         self._stored_positions = look_up
         try:
-            yield tables
+            yield [*tables, original]
         finally:
             self._stored_positions = None
 

@@ -26,6 +26,11 @@ def fresh_seed() -> tf.Tensor:
     return make_seed(tf.random.uniform([], maxval=tf.int32.max, dtype=tf.int32))
 
 
+def exported_seed() -> tf.Tensor:
+    """As `fresh_seed`, whose op would write this process's global seed into an export."""
+    return make_seed(tf.raw_ops.RandomUniformInt(shape=[1], minval=0, maxval=2**31 - 1)[0])
+
+
 def split(seed: Seed, count: int) -> list[Seed]:
     if seed is None:
         return [None] * count

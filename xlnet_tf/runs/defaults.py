@@ -21,6 +21,7 @@ from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.pretraining.legacy_records import read_shape
 from xlnet_tf.data.readers.labels import label_numbers
 from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.shapes import Compiling
 from xlnet_tf.errors import require
 from xlnet_tf.runs.start import Start
 from xlnet_tf.tasks.base import Embeds, Task
@@ -55,6 +56,7 @@ _BEGUN_WITH = (
     "lr_layer_decay_rate",
     "layer_decay_mode",
 )
+_TOKENS_TO_COMPILE = {False: 5_000, True: 500_000}  # that Base trains on meanwhile: on a CPU, on an accelerator
 _SHORTEST = 128  # tokens that a model reads at least, since later texts may be longer than its training texts
 _LONGEST = 512
 _MOST_STEPS = 20_000  # unless one epoch takes more
@@ -189,6 +191,23 @@ def starts_from_probe(settings: Choices, start: Start, task: Task) -> bool:
         return False
     is_plain = settings["use_summ_proj"] and settings["summary_type"] != "attn" and not settings["long_documents"]
     return is_plain and task.can_be_distilled and not saving.keeps_outputs(task, start.source)
+
+
+def compiling(settings: Choices, devices: Devices, model: XLNetConfig) -> Compiling | None:
+    """Compiling and a step both take time by the layer, but only a step by the square of the width."""
+    if not settings["xla"]:
+        return None
+    tokens = _TOKENS_TO_COMPILE[devices.is_accelerator] * (768 / max(model.d_model, 256)) ** 2
+    return Compiling(
+        tokens, 2 if devices.is_accelerator else 4, settings["train_steps"] * settings["accumulation_steps"]
+    )
+
+
+def for_callbacks(settings: Choices, evaluates: bool, steps_per_epoch: int) -> Choices:
+    """Keras callbacks expect to hear of the loss, and of any evaluation, at the end of each epoch."""
+    interval = settings["eval_steps"] or min(steps_per_epoch, max(settings["train_steps"] // 3, 1))
+    log_steps = max(n for n in range(1, settings["log_steps"] + 1) if interval % n == 0) if evaluates else interval
+    return settings.suggest("data", {"log_steps": log_steps} | ({"eval_steps": interval} if evaluates else {}))
 
 
 def precision(settings: Choices, devices: Devices) -> Choices:

@@ -30,10 +30,12 @@ from xlnet_tf.tasks.base import Task, rebuilt
 from xlnet_tf.tasks.labelling import probe
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.supervised import Supervised
-from xlnet_tf.training import checkpoints
+from xlnet_tf.training import checkpoints, reuse
+from xlnet_tf.training.callbacks import Callbacks
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.history import History
 from xlnet_tf.training.loop import Loop
+from xlnet_tf.training.step import TrainStep
 from xlnet_tf.training.watch import watching
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import step_of
@@ -47,33 +49,36 @@ class Outcome(NamedTuple):
     task: Task
     results: dict[str, Any]  # empty if nothing was evaluated
     history: list[dict[str, Any]]
+    step: TrainStep | None  # which trained it
 
 
 def execute(plan: Plan, run_dir: RunDir, display: Display) -> Outcome:
     evaluation = plan.evaluation
     is_chief = plan.start.devices.is_chief  # every worker computes, and this one shows and writes
     history = run_dir.history()
+    evaluators = _Evaluators(plan)
     task = _build(plan)
+    train_step = None
     if plan.training:
         if isinstance(task, Supervised) and not plan.start.progress:
             preview.show(display, task, plan.training.rows[0])
             preview.show_choices(display, plan.settings)
-        _train(plan, plan.training, task, display, run_dir, history)
+        train_step = _train(plan, evaluators, plan.training, task, display, run_dir, history)
     step = {}
     if evaluation and evaluation.among_checkpoints:
-        step["step"] = _load_best_checkpoint(plan, evaluation, task)
+        step["step"] = _load_best_checkpoint(plan, evaluators, evaluation, task)
     task = run_dir.with_earlier_tuning(task, plan.tunable)
 
     tuned: list[str] = []
     scores = None
     results: dict[str, Any] = {}
     if evaluation and isinstance(task, Supervised):
-        task, tuned, scores = _tune_and_score(plan, evaluation, task, display)
+        task, tuned, scores = _tune_and_score(plan, evaluators, evaluation, task, display)
         results = scores.results | step
     elif evaluation:
         with display.bar("Evaluating") as progress:
-            results = task.evaluate(_evaluator(plan, task, evaluation.batch_size, progress), evaluation.data)
-    judged = _judge(plan, task, scores)
+            results = task.evaluate(evaluators(task, evaluation.batch_size, progress), evaluation.data)
+    judged = _judge(plan, evaluators, task, scores)
 
     if tuned and not plan.start.is_own:
         log.info(f"The model is left as it is, so these hold for this run only: {listing(tuned)}.")
@@ -82,11 +87,11 @@ def execute(plan: Plan, run_dir: RunDir, display: Display) -> Outcome:
     if is_chief:
         display.results(results, scores.notes if scores else {})
     if evaluation and scores and judged and isinstance(task, Supervised):
-        evaluator = _evaluator(plan, task, evaluation.batch_size)
+        evaluator = evaluators(task, evaluation.batch_size)
         report.review(evaluator, task, scores._replace(results=results), judged, history, run_dir, display)
 
     if plan.prediction and isinstance(task, Supervised):
-        _predict(plan, plan.prediction, task, scores, display)
+        _predict(plan, evaluators, plan.prediction, task, scores, display)
     if plan.folds:
         _find_label_errors(plan, run_dir, display)
     try:
@@ -95,11 +100,25 @@ def execute(plan: Plan, run_dir: RunDir, display: Display) -> Outcome:
     finally:
         if judged and is_chief:
             display.verdict(*judged)
-    return Outcome(task, results, history.training)
+    return Outcome(task, results, history.training, train_step)
 
 
-def _evaluator(plan: Plan, task: Task, batch_size: int, progress: Any = lambda *_: None) -> Evaluator:
-    return Evaluator(task, plan.start.devices, batch_size, progress, plan.settings["xla"])
+class _Evaluators:
+    """All of a run's passes over the same weights share one, so that it is traced and compiled once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.made: dict[tuple[int, int], Evaluator] = {}
+
+    def __call__(self, task: Task, batch_size: int, progress: Any = lambda *_: None) -> Evaluator:
+        plan = self.plan
+        key = (id(task.backbone), batch_size)
+        if key not in self.made:
+            self.made[key] = Evaluator(
+                task, plan.start.devices, batch_size, xla=plan.settings["xla"], least_width=plan.width
+            )
+        self.made[key].progress = progress
+        return self.made[key]
 
 
 @contextlib.contextmanager
@@ -125,12 +144,21 @@ def _build(plan: Plan) -> Task:
     if plan.training and plan.training.head_data is not None:
         task.initialize_head(plan.training.head_data)
     if plan.training and plan.training.probe and isinstance(task, Labelling):
-        evaluator = _evaluator(plan, probe.pooling_only(task), plan.settings["eval_batch_size"])
+        # Too few batches to repay compiling.
+        evaluator = Evaluator(probe.pooling_only(task), start.devices, plan.settings["eval_batch_size"], xla=False)
         probe.fit_head(task, evaluator.outputs(plan.training.probe)["logits"], plan.training.probe.fields)
     return task
 
 
-def _train(plan: Plan, training: Training, task: Task, display: Display, run_dir: RunDir, history: History) -> None:
+def _train(
+    plan: Plan,
+    evaluators: _Evaluators,
+    training: Training,
+    task: Task,
+    display: Display,
+    run_dir: RunDir,
+    history: History,
+) -> TrainStep:
     start = plan.start
     config = training.config
     evaluation = plan.evaluation
@@ -139,7 +167,7 @@ def _train(plan: Plan, training: Training, task: Task, display: Display, run_dir
         batches = teacher.add_outputs(batches, training.rows, task, start, plan.settings, run_dir, display)
     evaluate = None
     if evaluation:
-        evaluate = functools.partial(task.evaluate, _evaluator(plan, task, evaluation.batch_size), evaluation.data)
+        evaluate = functools.partial(task.evaluate, evaluators(task, evaluation.batch_size), evaluation.data)
     model_dir = plan.settings["model_dir"]
     loop = Loop(task, batches, config, start.devices, model_dir, evaluate, None, history, training.table_rows)
     loop.progress.evaluated_on = evaluation.checksum if evaluation else None
@@ -159,14 +187,16 @@ def _train(plan: Plan, training: Training, task: Task, display: Display, run_dir
             f"{steps:,} steps of {config.train_batch_size} ({steps / training.steps_per_epoch:,.2f} epochs) "
             f"at rate {config.learning_rate:g}.{compiling}"
         )
-    with watching(display, loop.progress.step, steps) as loop.observer:
+    with watching(display, loop.progress.step, steps) as watcher:
+        loop.observer = Callbacks(watcher, training.callbacks, task, config) if training.callbacks else watcher
         loop.run(bool(evaluation and evaluation.before_training), lambda: run_dir.begin(plan.settings))
+    return loop.step
 
 
-def _load_best_checkpoint(plan: Plan, evaluation: Evaluation, task: Task) -> int:
+def _load_best_checkpoint(plan: Plan, evaluators: _Evaluators, evaluation: Evaluation, task: Task) -> int:
     """Returns its step."""
     model_dir = plan.settings["model_dir"]
-    evaluator = _evaluator(plan, task, evaluation.batch_size)
+    evaluator = evaluators(task, evaluation.batch_size)
     sources = {path: plan.start.open(path) for path in checkpoints_in(model_dir)}
     for path in [path for path, source in sources.items() if not registry.is_fine_tuned(source)]:
         log.info(f"{path} has no fine-tuned head, so it is skipped.")
@@ -183,11 +213,11 @@ def _load_best_checkpoint(plan: Plan, evaluation: Evaluation, task: Task) -> int
     return step_of(best)
 
 
-def _compared(plan: Plan, evaluation: Evaluation, task: Supervised, scores: Scores) -> Scores:
+def _compared(plan: Plan, evaluators: _Evaluators, evaluation: Evaluation, task: Supervised, scores: Scores) -> Scores:
     def engine_for(model: Source) -> Evaluator:
         with plan.start.devices.strategy.scope():
             other = registry.restore(model, precision=plan.settings["precision"])
-        return _evaluator(plan, other, evaluation.batch_size)
+        return evaluators(other, evaluation.batch_size)
 
     if not (evaluation.baseline and scores.review):
         return scores
@@ -195,21 +225,21 @@ def _compared(plan: Plan, evaluation: Evaluation, task: Supervised, scores: Scor
 
 
 def _tune_and_score(
-    plan: Plan, evaluation: Evaluation, task: Supervised, display: Display
+    plan: Plan, evaluators: _Evaluators, evaluation: Evaluation, task: Supervised, display: Display
 ) -> tuple[Supervised, list[str], Scores]:
     """The task as tuned, the names of the settings that were, and its scores."""
     with display.bar("Evaluating") as progress:
-        outputs = task.run(_evaluator(plan, task, evaluation.batch_size, progress), evaluation.data)
+        outputs = task.run(evaluators(task, evaluation.batch_size, progress), evaluation.data)
     tuned: list[str] = []
     if evaluation.tuning:
         task, tuned = tuning.tune(task, outputs, evaluation.data, evaluation.tuning)
     scores = score(task, outputs, evaluation.data, plan.settings.section(TableOptions))
     if evaluation.among_checkpoints or (plan.training and plan.training.config.keeps_best):
         scores.notes.setdefault(evaluation.metric, "a little high: these rows also chose the step")
-    return task, tuned, _compared(plan, evaluation, task, scores)
+    return task, tuned, _compared(plan, evaluators, evaluation, task, scores)
 
 
-def _judge(plan: Plan, task: Task, scores: Scores | None) -> Verdict | None:
+def _judge(plan: Plan, evaluators: _Evaluators, task: Task, scores: Scores | None) -> Verdict | None:
     """A run with no evaluation has a verdict only if it has not even learned its training rows."""
     settings = plan.settings if plan.training and plan.training.has_recipe else None
     if scores:
@@ -217,14 +247,14 @@ def _judge(plan: Plan, task: Task, scores: Scores | None) -> Verdict | None:
     check = plan.sanity_check
     if not (check and isinstance(task, Supervised)):
         return None
-    outputs = task.run(_evaluator(plan, task, check.batch_size), check.data)
+    outputs = task.run(evaluators(task, check.batch_size), check.data)
     view = copy.copy(task)
     view.trained_on = {}  # so that the rows count, though it has seen them
     found = score(view, outputs, check.data, TableOptions())
     if not (found.review and verdict.is_useless(found.review, found.review.tally)):
         return None
     rows = f"{len(check.data.records):,} of its training rows"
-    return verdict.of_useless(_compared(plan, check, view, found), found.review.tally, settings, rows)
+    return verdict.of_useless(_compared(plan, evaluators, check, view, found), found.review.tally, settings, rows)
 
 
 def _export(
@@ -251,12 +281,19 @@ def _export(
     return results
 
 
-def _predict(plan: Plan, prediction: Prediction, task: Supervised, scores: Scores | None, display: Display) -> None:
+def _predict(
+    plan: Plan,
+    evaluators: _Evaluators,
+    prediction: Prediction,
+    task: Supervised,
+    scores: Scores | None,
+    display: Display,
+) -> None:
     data = prediction.data
     if scores and data is scores.data:
         parts = iter([(data.records.table, task.predictions(scores.outputs, data))])
     else:
-        parts = predictions.compute(_evaluator(plan, task, prediction.batch_size), task, data, display)
+        parts = predictions.compute(evaluators(task, prediction.batch_size), task, data, prediction.more, display)
     if plan.start.devices.is_chief:
         predictions.write(parts, prediction.paths)
     for _ in parts:  # every other worker takes its share of each batch
@@ -272,8 +309,9 @@ def _find_label_errors(plan: Plan, run_dir: RunDir, display: Display) -> None:
         display.say(f"Looking for wrong labels: fold {number} of {len(plan.folds)}.")
         task = _build(fold)
         assert fold.training and fold.evaluation and isinstance(task, Supervised)
-        _train(fold, fold.training, task, display, RunDir(fold.start.devices), History(None))
+        step = _train(fold, _Evaluators(fold), fold.training, task, display, RunDir(fold.start.devices), History(None))
         judged = fold.evaluation.data
-        outputs = task.run(_evaluator(fold, task, fold.evaluation.batch_size), judged)
+        outputs = task.run(_Evaluators(fold)(task, fold.evaluation.batch_size), judged)
         reviews.append((judged.records, mistakes.review(task, outputs, judged)))
+        reuse.offer(step)
     mistakes.report_label_errors(reviews, run_dir, display)

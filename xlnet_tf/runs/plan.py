@@ -5,14 +5,16 @@ The rules that choose each setting are in `defaults`. Those of a fine-tuning tas
 
 import dataclasses
 import logging
+import math
 import os
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from xlnet_tf.config import ExportConfig, PretrainConfig, TrainConfig
+from xlnet_tf.config import ExportConfig, PretrainConfig, TableOptions, TrainConfig
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.fields import tuned_settings
 from xlnet_tf.config.jobs import TuningOptions
@@ -23,7 +25,7 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.runs import defaults, inheriting, paths
 from xlnet_tf.runs.data import held_out
-from xlnet_tf.runs.data.splits import Splits, prepare
+from xlnet_tf.runs.data.splits import Splits, for_training, prepare
 from xlnet_tf.runs.data.text import Text, held_out_batches, pretraining_batches
 from xlnet_tf.runs.scoring import baselines
 from xlnet_tf.runs.scoring.baselines import Baseline
@@ -45,6 +47,7 @@ log = logging.getLogger(__name__)
 _LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
 _PROBE_ROWS = 1024
 _CHECKED_ROWS = 128
+_FEW_SEQUENCES = 20_000
 _FOR_A_FOLD = {"model_dir": None, "keep_best": False, "best_metric": "", "patience": 0, "eval_steps": 0}
 
 
@@ -58,6 +61,7 @@ class Training:
     rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
     table_rows: np.ndarray | None = None  # the only rows of the embedding table to train. None is all
     has_recipe: bool = False  # whether the defaults came from the data and the model, and so can be advised
+    callbacks: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ class Prediction:
     data: Prepared
     batch_size: int
     paths: dict[str, str]  # by what each file holds
+    more: Iterable[Records] = ()  # the rest of a large file
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,7 @@ class Plan:
     export: ExportConfig | None = None
     scored_in: str | None = None  # the folder whose stored scores are this model's, should it not be evaluated
     sanity_check: Evaluation | None = None  # with no evaluation: training rows, to tell if anything was learned
+    width: int = 0  # the one width that an accelerator reads all rows at, where they are too few to repay more
     folds: tuple["Plan", ...] = ()  # each trains a model, whose evaluation rows are searched for wrong labels
 
 
@@ -104,6 +110,10 @@ def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
         plan = _pretraining(spec, settings, start, data)
     else:
         plan = _fine_tuning(spec, settings, start, data)
+    if plan.training and spec.callbacks:
+        settings = defaults.for_callbacks(plan.settings, bool(plan.evaluation), plan.training.steps_per_epoch)
+        training = dataclasses.replace(plan.training, config=settings.section(TrainConfig), callbacks=spec.callbacks)
+        plan = dataclasses.replace(plan, settings=settings, training=training)
     if plan.training and plan.training.config.eval_steps:
         require(plan.evaluation, "Evaluating while training needs `do_eval=True`, and data for it.")
     if not spec.job.export_dir:
@@ -167,16 +177,20 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
     task.trained_on = splits.trained_on
     if start.source and not spec.job.do_train:
         saving.require_output_layer(task, start.source)
-    data = prepare(task, splits)
+    data = prepare(task, splits, spec.tables)
 
     tunable = tuple(name for name in tuned_settings(task.settings) if name not in settings.given)
-    plan = Plan(settings, start, task, tunable=tunable)
+    lengths = [rows.examples.lengths for use, rows in data.items() if use in ("eval", "predict") or "eval" not in data]
+    is_small = sum(map(len, lengths)) <= _FEW_SEQUENCES and not task.long_documents
+    plan = Plan(settings, start, task, tunable=tunable, width=max(map(max, lengths), default=0) if is_small else 0)
     if "eval" in data:
         evaluation = _evaluation(spec, settings, task, data["eval"], tunable)
         baseline = _baseline(spec, start, task, splits)
         plan = dataclasses.replace(plan, evaluation=dataclasses.replace(evaluation, baseline=baseline))
     if "predict" in data:
-        prediction = Prediction(data["predict"], spec.job.predict_batch_size, paths.predictions(spec))
+        prediction = Prediction(
+            data["predict"], spec.job.predict_batch_size, paths.predictions(spec), splits.more_to_predict
+        )
         plan = dataclasses.replace(plan, prediction=prediction)
     if not splits.whole:
         return plan
@@ -259,10 +273,13 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
         examples = Examples.join([dataclasses.replace(part.examples, fields={}) for part in rows])
     size = settings["train_batch_size"]
     parts = micro_batches(size, settings["accumulation_steps"], devices)
-    batches = training_batches(task, examples, size, settings["seed"], None if devices.static_shapes else parts)
     metric = plan.evaluation.metric if plan.evaluation else ""
     recipe = defaults.recipe(settings, type(task))
-    settings = defaults.schedule(settings, recipe, task.config, batches.steps_per_epoch, metric)
+    settings = defaults.schedule(settings, recipe, task.config, math.ceil(len(examples) / size), metric)
+    compiling = defaults.compiling(settings, devices, task.config)
+    batches = training_batches(
+        task, examples, size, settings["seed"], None if devices.static_shapes else parts, compiling
+    )
     probes = defaults.starts_from_probe(settings, plan.start, task)
     training = Training(
         settings.section(TrainConfig),
@@ -286,4 +303,4 @@ def _fold(plan: Plan, task: Supervised, trained_on: Records, judged: Records) ->
         evaluation=Evaluation(task.prepare(judged), plan.settings["eval_batch_size"]),
         prediction=None,
     )
-    return _with_training(fold, task, task.prepare(trained_on, training=True))
+    return _with_training(fold, task, for_training(task, trained_on, plan.settings.section(TableOptions)))

@@ -49,5 +49,6 @@ def run(settings: Mapping[str, Any]) -> None:
         if not files.gfile.exists(vocabulary):
             trained = train_vocabulary(prose.all_sentences(paths, text), options.vocab_size, **cleaning)
             files.write_bytes(vocabulary, trained.proto)
-    if corpus.prepare(paths, folder, Tokenizer(vocabulary, **cleaning), text, options.task, options.num_task):
+    tokenizer = Tokenizer(vocabulary, **cleaning)
+    if corpus.prepare(paths, folder, tokenizer, text, options.task, options.num_task, overwrite=options.overwrite):
         log.info(f"Pretrain on it with: xlnet-tf pretrain --corpus_dir={folder} --model_size=mini --model_dir=DIR")

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 USES = ("train", "unlabelled", "eval", "predict")
 _ONLY_FOR_TRAINING = ["overwrite", "epochs", "train_steps", "learning_rate", "class_weights", "keep_best", "patience"]
-_ONLY_FOR_TRAINING += ["lora_rank", "keep_layers", "teacher", "unlabelled_file"]
+_ONLY_FOR_TRAINING += ["lora_rank", "keep_layers", "weight_column", "teacher", "unlabelled_file"]
 _SHAPES_A_MODEL = {"init_checkpoint", "model_config_path", "n_layer", "d_model", "d_head", "d_inner"}
 
 Tables = Mapping[str, Input]  # by use
@@ -52,6 +52,7 @@ class Spec:
     devices: DeviceConfig
     export: ExportConfig
     more_training_files: tuple[str, ...] = ()  # after the one in `inputs`
+    callbacks: tuple[Any, ...] = ()  # Keras's
 
     @property
     def pretrains(self) -> bool:
@@ -212,6 +213,7 @@ def classify_spec(given: Mapping[str, Any], tables: Tables | None = None, models
     if name := spec.data.task_name:
         named_task(name)
         require(not spec.tables.group_column, "`group_column=` is for your own files, not for `task_name=`.")
+        require(not spec.tables.weight_column, "`weight_column=` is for your own files, not for `task_name=`.")
         require(not named.keys() - {"unlabelled"}, "Give `task_name=` with `data_dir=`, or your own files, not both.")
         require(spec.data.data_dir or not any(is_read.values()), f'`task_name="{name}"` needs a `data_dir=`.')
         return spec

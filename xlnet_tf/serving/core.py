@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from xlnet_tf.data import buckets
 from xlnet_tf.data.batching import Batch
-from xlnet_tf.tasks.base import TOKENS, Task, Tensors, padding_mask
+from xlnet_tf.tasks.base import TOKENS, Core, Task, Tensors, padding_mask
 
 BUCKETS = {"cpu": buckets.CPU, "gpu": buckets.ACCELERATOR}
 # The tokens of padding that cost a model of width 768 about as much as one more chunk would.
@@ -21,6 +21,23 @@ def clean_tokens(task: Task, batch: Batch) -> Batch:
     known = real & (ids >= 0) & (ids < task.config.n_token)
     unknown = task.optional_tokenizer.unknown_id if task.optional_tokenizer else 0
     return clean | {"input_ids": tf.where(known, ids, unknown), "segment_ids": tf.where(real, segments, 0)}
+
+
+def guarded(task: Task, core: Core, batch: Batch) -> Tensors:
+    """For ids from outside. A row that is too long or malformed is mended and flagged `invalid`, and spoils no other.
+
+    Attention takes memory by the square of a row's length, so no more is read than the model's own. A model for long
+    documents reads any length in segments.
+    """
+    ids = batch["input_ids"]
+    width = tf.shape(ids)[1]
+    most = width if task.long_documents else tf.minimum(width, task.max_length)
+    clean = clean_tokens(task, batch | {"input_ids": ids[:, :most]})
+    is_changed = tf.not_equal(clean["input_ids"][:, :most], ids[:, :most]) & padding_mask(clean)[:, :most]
+    outputs = core(clean)
+    for name in task.per_token:
+        outputs[name] = _fit_width(outputs[name], tf.maximum(width, 1))
+    return outputs | {"invalid": tf.not_equal(clean["length"], batch["length"]) | tf.reduce_any(is_changed, axis=1)}
 
 
 def zero_padding(x: tf.Tensor, batch: Batch) -> tf.Tensor:

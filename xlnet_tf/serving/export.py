@@ -19,12 +19,12 @@ from xlnet_tf.config import ExportConfig
 from xlnet_tf.config.model import provenance
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.hardware import on_host
-from xlnet_tf.serving import checks, deployment, gate, protocol
+from xlnet_tf.serving import checks, deployment, endpoints, gate, protocol
 from xlnet_tf.serving.checks import sample_inputs
-from xlnet_tf.serving.core import ChunkedCore, clean_tokens
+from xlnet_tf.serving.core import ChunkedCore, guarded
 from xlnet_tf.serving.formats import FORMATS, standalone
 from xlnet_tf.serving.formats.common import Runner, one_pass
-from xlnet_tf.serving.repository import DESCRIPTION, MAX_WIDTH, WARM_UP, Servable, versions
+from xlnet_tf.serving.repository import DESCRIPTION, WARM_UP, Servable, versions
 from xlnet_tf.tasks.base import TOKENS, Core, Embeds, Signature, Task, Tensors, reach, rebuilt
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.folder import VOCABULARY
@@ -55,18 +55,6 @@ def plain_copy(task: T, dtype: str = "float32") -> T:
     return copy
 
 
-def _tokens(task: Task, core: Core) -> Signature:
-    widest = max(task.max_length, MAX_WIDTH)
-
-    def tokens(**batch: tf.Tensor) -> Tensors:
-        # Attention takes memory by the square of a row's length. A model for long documents reads it in segments.
-        fits = task.long_documents or tf.shape(batch["input_ids"])[1] <= widest
-        with tf.control_dependencies([tf.debugging.Assert(fits, [f"input_ids is wider than the limit, {widest}."])]):
-            return core(clean_tokens(task, {name: tf.identity(x) for name, x in batch.items()}))
-
-    return Signature(tokens, TOKENS)
-
-
 def _label_names(labels: Sequence[str]) -> Signature:
     """TF Serving hands out no assets, so this is how a client learns the order of a version's labels."""
 
@@ -79,7 +67,7 @@ def _label_names(labels: Sequence[str]) -> Signature:
 
 
 def signatures(task: Task, core: Core, config: ExportConfig) -> dict[str, Signature]:
-    tokens = _tokens(task, core)
+    tokens = Signature(lambda **batch: guarded(task, core, batch), TOKENS)
     if not config.takes_text:
         return {"serving_default": tokens, "tokens": tokens}
     offered = task.signatures(core) | {"tokens": tokens}
@@ -154,13 +142,8 @@ def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[s
     root.variables = root.trainable_variables = [weight.value for weight in task.weights.values()]
     if text:
         root.tokenizer = task.tokenizer.op
-    if isinstance(task, Embeds):
-        root.trainable_variables = [w.value for w in task.backbone.weights if w is not task.backbone.embedding.mask_emb]
-        root.regularization_losses = []
-        root.__call__ = tf.function(task.reusable(), autograph=False)
-        for training in (False, True):
-            root.__call__.get_concrete_function(TOKENS, training=training)
-    with task.backbone.stored_positions(reach(task)) as root.positions:
+    endpoints.attach(root, task, text)
+    with task.backbone.stored_positions(reach(task), may_change=True) as root.positions:
         core = ChunkedCore(task, config.compiled, config.export_device)
         offered = signatures(task, core, config)
         functions = {name: traced(signature) for name, signature in offered.items()}

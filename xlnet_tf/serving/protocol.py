@@ -1,6 +1,7 @@
 """TF Serving's two spellings of a tensor: TensorProto for gRPC, and nested JSON lists for REST."""
 
 import base64
+import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from tensorflow.core.framework import types_pb2
 from xlnet_tf.config.inference import ServerOptions
 from xlnet_tf.data.readers.memory import is_table
 from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.serving.padded_rows import padded_rows
 
 DEFAULT_MODEL, GRPC_PORT, REST_PORT = ServerOptions.model_name, ServerOptions.port, ServerOptions.rest_port
 DEFAULT_SIGNATURE, LABEL_NAMES = "serving_default", "label_names"
@@ -101,8 +103,18 @@ def _fits(row: Any, dtype: tf.DType) -> bool:
     return True
 
 
-def joined(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: readable(_stack([batch[name] for batch in batches])) for name in sorted(batches[0])}
+def joined(batches: Iterable[dict[str, np.ndarray]]) -> dict[str, Any]:
+    """Where `count` says how much of each row is real, as a tagger's does, the padding is dropped as it comes."""
+    parts = collections.defaultdict(list)
+    ragged = set()
+    for batch in batches:
+        for name, values in batch.items():
+            if "count" in batch and values.ndim == 2:
+                ragged.add(name)
+                values = values[np.arange(values.shape[1]) < batch["count"][:, None]]
+            parts[name].append(values)
+    whole = {name: readable(_stack(parts[name])) for name in sorted(parts)}
+    return {name: padded_rows(x, whole["count"]) if name in ragged else x for name, x in whole.items()}
 
 
 def _stack(parts: list[np.ndarray]) -> np.ndarray:

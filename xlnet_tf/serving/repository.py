@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 DESCRIPTION = "assets.extra/model.json"
 MAX_ROWS, MAX_WIDTH = 4096, 4096
-MAX_PADDED_BYTES = 2**23  # of a request to `tokenize`, whose reply pads every row to the longest
 
 
 class BadRequest(XLNetError):
@@ -71,13 +70,6 @@ class Servable:
                 raise BadRequest(f"{name} has shape {value.shape}. The limit is {MAX_ROWS} rows of {MAX_WIDTH}.")
         if len({len(value) for value in inputs.values()}) > 1:
             raise BadRequest("All inputs must have the same number of rows.")
-        if signature == "tokenize":
-            rows, longest = len(inputs["text"]), max(map(len, inputs["text"]), default=0)
-            if rows * longest > MAX_PADDED_BYTES:
-                raise BadRequest(
-                    f"{rows:,} rows times the {longest:,} bytes of the longest is over the limit, "
-                    f"{MAX_PADDED_BYTES:,}. Send the long texts apart from the short ones."
-                )
         feeds = {definition.inputs[name].name: value for name, value in inputs.items()}
         try:
             return self._session.run({name: output.name for name, output in definition.outputs.items()}, feeds)

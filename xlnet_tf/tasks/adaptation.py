@@ -94,7 +94,7 @@ class Adaptation(Encoder):
         tokens = tf.reduce_sum(real)
         return Loss(tf.reduce_sum(losses * real), tokens, {"tokens": tokens}, {})
 
-    def outputs(self, batch: Batch) -> Tensors:
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
         student, states, _ = self._read_both(batch)
         return {"student": student.hidden, "teacher": states[-1]}
 

@@ -24,7 +24,7 @@ from xlnet_tf.text.tokenizer import Tokenizer
 T = TypeVar("T", bound="Task")
 Tensors = dict[str, tf.Tensor]
 Core = Callable[[Batch], Tensors]  # `Task.outputs`, as the caller chooses to run it
-MAX_PADDED_IDS = 2**24  # in a reply of `tokenize`, which pads every row to the longest
+MAX_TOKENIZED = 4096  # ids in a row of `tokenize`, which pads every row to the longest
 TEXTS = tf.TensorSpec([None], tf.string)
 TOKENS = {
     "input_ids": tf.TensorSpec([None, None], tf.int32),
@@ -108,8 +108,8 @@ class Task(abc.ABC):
         """The loss of some rows of a batch. Dropout is on where there is a seed."""
 
     @abc.abstractmethod
-    def outputs(self, batch: Batch) -> Tensors:
-        """The numbers for a batch of TOKENS, with the rows on axis 0."""
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
+        """The numbers for a batch of TOKENS, with the rows on axis 0. Dropout is on where there is a seed."""
 
     @abc.abstractmethod
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
@@ -146,12 +146,11 @@ class Task(abc.ABC):
 
         @on_host
         def tokenize(text: tf.Tensor) -> Tensors:
-            ids = self.tokenizer.tokenize(text)
+            whole = self.tokenizer.tokenize(layout.clip(text))
+            ids = layout.cut(whole, max(MAX_TOKENIZED, self.max_length))
             length = layout.lengths(ids)
-            fits = tf.reduce_max(length) <= MAX_PADDED_IDS // tf.maximum(tf.size(length), 1)
-            refusal = f"The rows times the tokens of the longest are over the limit, {MAX_PADDED_IDS}."
-            with tf.control_dependencies([tf.debugging.Assert(fits, [refusal])]):
-                return {"input_ids": ids.to_tensor(), "length": length}
+            truncated = (length < layout.lengths(whole)) | layout.is_clipped(text)
+            return {"input_ids": ids.to_tensor(), "length": length, "truncated": truncated}
 
         return {
             "serving_default": Signature(answer, self.inputs()),
@@ -225,6 +224,7 @@ def weighted_loss(losses: tf.Tensor, batch: Batch) -> Loss:
     """From one loss for each example, for a task without state. Filler rows have weight 0."""
     weight = batch["weight"]
     tokens = tf.reduce_sum(tf.reshape(tf.cast(batch["length"], tf.float32), [tf.shape(weight)[0], -1]), axis=1)
+    losses *= batch.get("row_weight", 1.0)
     return Loss(tf.reduce_sum(losses * weight), tf.reduce_sum(weight), {"tokens": tf.reduce_sum(tokens * weight)}, {})
 
 

@@ -2,8 +2,8 @@
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import form_tasks
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.named_tasks import named_task
-from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table, is_number
 from xlnet_tf.errors import XLNetError, listing, require

@@ -55,8 +55,8 @@ class Contrastive(Supervised, Encoder):
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
         return tf.math.l2_normalize(self.pooled_state(batch, seed), axis=-1)
 
-    def outputs(self, batch: Batch) -> Tensors:
-        return {"embedding": self.vectors(batch, None)}
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
+        return {"embedding": self.vectors(batch, seed)}
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         """Each text must pick its partner, in both directions. So the loss depends on how a batch is split."""

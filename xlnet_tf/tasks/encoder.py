@@ -10,7 +10,7 @@ import tensorflow as tf
 from xlnet_tf.config.tasks import EncoderSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError
-from xlnet_tf.model.dropout import Seed, make_seed
+from xlnet_tf.model.dropout import Seed, exported_seed
 from xlnet_tf.model.heads import masked_mean
 from xlnet_tf.model.parts import sizes
 from xlnet_tf.tasks import documents
@@ -86,8 +86,8 @@ class Encoder(Task):
     def _embedding(self, pooled: tf.Tensor) -> tf.Tensor:
         return tf.math.l2_normalize(pooled, axis=-1) if getattr(self.settings, "normalize", False) else pooled
 
-    def outputs(self, batch: Batch) -> Tensors:
-        return {"embedding": self._embedding(self.pooled_state(batch, None))}
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
+        return {"embedding": self._embedding(self.pooled_state(batch, seed))}
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         texts, keep = [inputs["text"]], getattr(self.settings, "keep", "head")
@@ -99,11 +99,7 @@ class Encoder(Task):
 
     def reusable(self) -> Callable:
         def call(inputs: Batch, training: Any = False) -> Tensors:
-            # The raw op, because `tf.random` would write this process's global seed into the export.
-            seed = (
-                make_seed(tf.raw_ops.RandomUniformInt(shape=[1], minval=0, maxval=2**31 - 1)[0]) if training else None
-            )
-            hidden = read(self.backbone, inputs, seed).hidden
+            hidden = read(self.backbone, inputs, exported_seed() if training else None).hidden
             return {"hidden": tf.cast(hidden, tf.float32), "embedding": self._embedding(self._pooled(hidden, inputs))}
 
         return call

@@ -15,6 +15,7 @@ from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.data.batching import Examples, Shuffled
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.shapes import Compiling
 from xlnet_tf.tasks.base import Engine, Task, Tensors
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.text import layout
@@ -115,14 +116,19 @@ class Supervised(Task):
 
 
 def training_batches(
-    task: Supervised, examples: Examples, batch_size: int, seed: int, parts: int | None = 1
+    task: Supervised,
+    examples: Examples,
+    batch_size: int,
+    seed: int,
+    parts: int | None = 1,
+    compiling: Compiling | None = None,
 ) -> Shuffled:
     """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
     batches = Shuffled(examples, batch_size, seed)
     # The loop over a long document's segments stops early, so padding costs it nothing.
     if parts is None or task.long_documents:
         return batches
-    return batches.tightened(parts, task.config.d_model, task.packs)
+    return batches.tightened(parts, task.config.d_model, task.packs, compiling)
 
 
 def in_parts(task: Supervised, data: Prepared) -> Iterator[Prepared]:

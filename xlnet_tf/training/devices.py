@@ -164,7 +164,7 @@ def connect(config: DeviceConfig, alone: bool = False) -> Devices:
         return Devices(_tpu_strategy(config))
 
     if not config.cpu_devices:
-        hardware.warn_of_unused_gpu()
+        hardware.warn_of_gpu_trouble()
     gpus = [] if config.cpu_devices else tf.config.get_visible_devices("GPU")[: config.num_core_per_host or None]
     try:
         if gpus != tf.config.get_visible_devices("GPU"):

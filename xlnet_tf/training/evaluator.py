@@ -37,7 +37,10 @@ class Evaluator:
         batch_size: int,
         progress: Callable[[int, int], None] = lambda *_: None,
         xla: bool = True,
+        least_width: int = 0,
     ) -> None:
+        """Compiled batches are at least `least_width` wide, so that several sets of rows can share one shape."""
+        self.least_width = least_width
         self.task, self.devices, self.progress = task, devices, progress
         self.batch_size = math.ceil(batch_size / devices.replicas) * devices.replicas
         self.compiled = devices.static_shapes or (devices.is_accelerator and xla)
@@ -55,7 +58,10 @@ class Evaluator:
     def _shape(self, longest: int, left: int) -> tuple[int, int]:
         """The rows and width of a batch whose longest sequence has this length."""
         if self.compiled:
-            rows, width = self.batch_size, buckets.ACCELERATOR.width_for(longest, self.task.max_length)
+            rows, width = (
+                self.batch_size,
+                buckets.ACCELERATOR.width_for(max(longest, self.least_width), self.task.max_length),
+            )
         else:
             rows, width = min(self.batch_size, left), longest
         replicas = self.devices.replicas

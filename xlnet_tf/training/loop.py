@@ -18,7 +18,7 @@ from xlnet_tf.data.batching import Batch, Data
 from xlnet_tf.errors import XLNetError, counted, require
 from xlnet_tf.model import lora
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.training import checkpoints
+from xlnet_tf.training import checkpoints, reuse
 from xlnet_tf.training.checkpoints import Progress
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, History
@@ -40,7 +40,8 @@ _SCHEDULE += ["weight_decay", "adam_epsilon", "lr_layer_decay_rate", "layer_deca
 class Observer:
     """Hears how a run goes, and can ask it to stop."""
 
-    stop_requested = False
+    stop_requested = False  # as by Ctrl-C
+    has_had_enough = False  # which ends the run as if it had reached its last step
 
     def on_step(self, step: int) -> None:
         """The step has been launched. Its loss is not known until the next log line."""
@@ -48,6 +49,8 @@ class Observer:
     def on_log(self, line: dict[str, Any]) -> None: ...
 
     def on_evaluation(self, step: int, results: dict[str, float]) -> None: ...
+
+    def on_end(self) -> None: ...
 
 
 class Interrupted(KeyboardInterrupt):
@@ -83,7 +86,8 @@ class Loop:
         if config.lora_rank:
             with devices.strategy.scope():
                 lora.attach(task.backbone, config.lora_rank, config.seed)
-        self.step = TrainStep(task, config, devices, data.varying, table_rows, rate_factor)
+        spare = reuse.take(task, config, devices, data.varying) if table_rows is None and not rate_factor else None
+        self.step = spare or TrainStep(task, config, devices, data.varying, table_rows, rate_factor)
         self.progress = Progress(fixed=self._fixed(), schedule={name: getattr(config, name) for name in _SCHEDULE})
         self.resumed_from = 0
         self._saved = 0
@@ -168,6 +172,7 @@ class Loop:
                 checkpoints.restore_weights(checkpoint_path(self.model_dir, progress.best_step), self.step)
             else:
                 saving.assign(self.task, self._best_weights)
+        self.observer.on_end()
         lora.merge(self.task.backbone)
 
     def _calls(self) -> Iterator[list[Batch]]:
@@ -218,8 +223,12 @@ class Loop:
                 tokens = seconds = 0.0
             if evaluates and evaluation_due:
                 self._track_best(evaluates())
-            if saving_due or interrupted or p.best_step == p.step or self._out_of_patience():
+            has_had_enough = any(self.devices.exchange(self.observer.has_had_enough))
+            if saving_due or interrupted or has_had_enough or p.best_step == p.step or self._out_of_patience():
                 self._save()
+            if has_had_enough:
+                log.info(f"A callback has stopped the training, at step {p.step:,}.")
+                return
             if self._out_of_patience():
                 log.info(f"Stopping early: {c.best_metric} has not improved in {counted(p.stale, 'evaluation')}.")
                 return

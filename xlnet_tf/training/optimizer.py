@@ -6,6 +6,7 @@ Keras's optimizers have one rate for all weights, and cannot update inside a com
 import math
 import re
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
@@ -19,13 +20,15 @@ TABLE = "xlnet/embedding/table"
 RateFactor = Callable[[str], float | np.ndarray]  # by a weight's name: what multiplies its rate, or each value's
 BETA_1, BETA_2, MUON_MOMENTUM = 0.9, 0.999, 0.95
 _WSD_DECAY_SHARE = 0.4  # of the steps after warm-up, in the warmup-stable-decay schedule
+_FIRST_LOSS_SCALE = 256.0  # lower than is usual, since the loss is a sum over the batch and not a mean
 _GROWTH_STEPS = 2000  # good steps after which the loss scale doubles
 
 
-def learning_rate(config: TrainConfig, step: tf.Tensor) -> tf.Tensor:
-    """Steps count from 0, so a run with warm-up starts at rate 0."""
+def learning_rate(config: TrainConfig, step: tf.Tensor, schedule: Any = None) -> tf.Tensor:
+    """Steps count from 0, so a run with warm-up starts at rate 0. `schedule` stands in for `schedule_of(config)`."""
+    peak, warmup_steps, train_steps = tf.unstack(schedule_of(config) if schedule is None else schedule)
     step = tf.cast(step, tf.float32)
-    done = tf.clip_by_value((step - config.warmup_steps) / max(config.train_steps - config.warmup_steps, 1), 0, 1)
+    done = tf.clip_by_value((step - warmup_steps) / tf.maximum(train_steps - warmup_steps, 1), 0, 1)
     if config.decay_method == "cos":
         left = (1 + tf.cos(math.pi * done)) / 2
     elif config.decay_method == "wsd":
@@ -33,7 +36,11 @@ def learning_rate(config: TrainConfig, step: tf.Tensor) -> tf.Tensor:
     else:
         left = 1 - done
     decayed = config.min_lr_ratio + (1 - config.min_lr_ratio) * left
-    return config.learning_rate * tf.where(step < config.warmup_steps, step / max(config.warmup_steps, 1), decayed)
+    return peak * tf.where(step < warmup_steps, step / tf.maximum(warmup_steps, 1), decayed)
+
+
+def schedule_of(config: TrainConfig) -> tf.Tensor:
+    return tf.constant([config.learning_rate, config.warmup_steps, config.train_steps], tf.float32)
 
 
 def depth(name: str, model: XLNetConfig) -> int:
@@ -117,9 +124,19 @@ class AdamW:
         self.counters = {
             "updates": _slot(tf.constant(0, tf.int64)),  # a GPU cannot hold an int32 variable
             "good_steps": _slot(tf.constant(0, tf.int64)),
-            # The loss is a sum over the batch, not a mean, so the scale starts lower than is usual.
-            "loss_scale": _slot(tf.constant(256.0 if scale_loss else 1.0)),
+            "loss_scale": _slot(tf.constant(_FIRST_LOSS_SCALE if scale_loss else 1.0)),
         }
+        # In variables, so that a run with other values can use the same compiled step.
+        self.schedule = _slot(schedule_of(config))
+        self.seed = _slot(tf.constant(config.seed, tf.int64))
+
+    def restart(self, config: TrainConfig) -> None:
+        for slot in (*self.m.values(), *self.v.values(), *self.counters.values()):
+            slot.assign(tf.zeros_like(slot))
+        self.counters["loss_scale"].assign(_FIRST_LOSS_SCALE if self.scale_loss else 1.0)
+        self.schedule.assign(schedule_of(config))
+        self.seed.assign(config.seed)
+        self.config = config
 
     def loss_scale(self) -> tf.Tensor:
         return tf.convert_to_tensor(self.counters["loss_scale"]) if self.scale_loss else tf.constant(1.0)
@@ -159,7 +176,7 @@ class AdamW:
         def update(variable: tf.Variable, value: tf.Tensor) -> None:
             variable.assign(unless_overflowed(value, variable))
 
-        rate, updates = learning_rate(c, step), self.counters["updates"] + 1
+        rate, updates = learning_rate(c, step, self.schedule), self.counters["updates"] + 1
         t = tf.cast(updates, tf.float32)
         correction = tf.sqrt(1 - BETA_2**t) / (1 - BETA_1**t)
         for name, gradient in sums.items():

@@ -84,7 +84,13 @@ class TrainStep:
         else:
             self._gradients = tf.function(self.gradients, jit_compile=config.xla, autograph=False)
         self._apply = tf.function(self.optimizer.apply, jit_compile=config.xla, autograph=False)
-        self._function: Any = None
+        self._functions: dict[str, Any] = {}  # by their batches' specs
+
+    def restart(self, config: TrainConfig, varying: tuple[str, ...]) -> None:
+        """For another run, whose config differs only in what is not compiled in."""
+        self.config = config
+        self.varying = varying
+        self.optimizer.restart(config)
 
     def gradients(self, batch: Batch, state: Tensors, seed: tf.Tensor) -> tuple[dict[str, Tensors], Tensors]:
         """One micro-batch's sums, and its rows' next state."""
@@ -101,14 +107,15 @@ class TrainStep:
         """The sums over one replica's micro-batches, and its next state."""
         count, rows = self.config.accumulation_steps, self.micro_rows
         first_row = tf.distribute.get_replica_context().replica_id_in_sync_group * count * rows
+        run_seed = tf.convert_to_tensor(self.optimizer.seed)
         if count == 1:
-            return self._gradients(batch, state, make_seed(self.config.seed, step, first_row))
+            return self._gradients(batch, state, make_seed(run_seed, step, first_row))
 
         @tf.function(autograph=False)
         def micro_step(n: tf.Tensor, state: Tensors) -> tuple[dict[str, Tensors], Tensors]:
             """The state is a queue: these rows' part is taken from the front, and their new part joins the back."""
             part = {name: tf.gather(x, n * rows + tf.range(rows)) for name, x in batch.items()}
-            seed = make_seed(self.config.seed, step, first_row + n * rows)
+            seed = make_seed(run_seed, step, first_row + n * rows)
             sums, new = self._gradients(part, {name: x[:rows] for name, x in state.items()}, seed)
             return sums, {name: tf.concat([x[rows:], new[name]], 0) for name, x in state.items()}
 
@@ -157,13 +164,13 @@ class TrainStep:
 
     def traced(self, batch: Batch) -> Any:
         """The function that `launch` calls."""
-        if self._function is None:
-            specs = batch_spec(batch, self.varying)
+        specs = batch_spec(batch, self.varying)
+        if (key := str(specs)) not in self._functions:
             stacked = {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in specs.items()}
             signature = [stacked, tf.TensorSpec([], tf.int32)]
             function = tf.function(self._steps, signature, jit_compile=self._compiles_whole(), autograph=False)
-            self._function = function.get_concrete_function()
-        return self._function
+            self._functions[key] = function.get_concrete_function()
+        return self._functions[key]
 
     def launch(self, batches: list[Batch], first: int) -> tf.Tensor:
         """Starts a step for each batch, in one call, and does not wait. The batches must have equal shapes."""

@@ -23,7 +23,8 @@ from xlnet_tf.weights.source import Reader, Source, vocabulary_checksum
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, VOCABULARY = "config.json", "model.safetensors", "spiece.model"
-CARD = "README.md"  # which only a converted model has
+CARD = "README.md"  # which only a converted model has, or one for transformers
+_OWN_CARDS = (b"# A converted XLNet, ", b"---\nlibrary_name: transformers\ntags: [xlnet, xlnet-tf]\n")
 
 
 def write_tensors(path: str, tensors: Mapping[str, Any], metadata: dict[str, str] | None = None) -> None:
@@ -86,7 +87,7 @@ def check_replaceable(folder: str) -> None:
     """Writing replaces a folder whole, so it must hold nothing but a model."""
     ours = {CONFIG, WEIGHTS, VOCABULARY, "tokenizer.json", "tokenizer_config.json"}
     card = os.path.join(folder, CARD)
-    if files.gfile.exists(card) and files.read_bytes(card).startswith(b"# A converted XLNet, "):
+    if files.gfile.exists(card) and files.read_bytes(card).startswith(_OWN_CARDS):
         ours.add(CARD)
     require(files.gfile.isdir(folder) or not files.gfile.exists(folder), f"{folder} is a file, not a folder.")
     others = sorted(set(files.list_folder(folder)) - ours)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import logging
 import os
 import re
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xlnet_tf import files
+from xlnet_tf import files, templating
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.config.model import provenance
 from xlnet_tf.config.tasks import PoolingSettings
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 _POOLING_KEYS = [field.name for field in dataclasses.fields(PoolingSettings)]
 _SHARED_KEYS = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "attn_type", "same_length", "clamp_len", "dropout"]
+_PIPELINES = dict.fromkeys(("classification", "regression", "multi_label"), "text-classification")
+_PIPELINES["tagging"] = "token-classification"
 _ARCHITECTURES = {
     "classification": "XLNetForSequenceClassification",
     "multi_label": "XLNetForSequenceClassification",
@@ -170,16 +173,31 @@ def _inexpressible(config: XLNetConfig, task: dict[str, Any], weights: Collectio
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
+def not_carried(task: dict[str, Any]) -> list[str]:
+    """What the model does here, and would not do there."""
+    reasons = {
+        "the thresholds that choose the labels": task.get("label_thresholds") or task.get("predict_threshold"),
+        "the threshold of `confident`": task.get("min_probability") is not None,
+        "the no-answer threshold": task.get("null_threshold") is not None,
+        "decoding only valid sequences of tags": task.get("valid_tags_only"),
+        "keeping the end of a text that is cut": task.get("keep", "head") != "head",
+        "a mean that leaves out padding, so give it one text at a time": task.get("summary_type") == "mean",
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
 def write_folder(
     path: str, config: XLNetConfig, tokenizer: Tokenizer | None, task: dict[str, Any], weights: dict[str, np.ndarray]
 ) -> None:
     """Fills a new local folder. Tied biases and shared layers are written out once for each layer."""
     reason = _inexpressible(config, task, weights)
     require(not reason, f'transformers cannot express this model: {reason}. Use `format="native"`.')
-    if "target_scale" in task:  # transformers has no place for a regression's units but its output layer
-        scale = np.float32(task["target_scale"])
+    if "logits/bias" in weights:  # transformers has no place for a scale or a temperature but the output layer
+        scale = np.float32(task.get("target_scale", 1) / (task.get("calibration_temperature") or 1))
         weights = weights | {"logits/kernel": weights["logits/kernel"] * scale}
-        weights["logits/bias"] = weights["logits/bias"] * scale + np.float32(task["target_mean"])
+        weights["logits/bias"] = weights["logits/bias"] * scale + np.float32(task.get("target_mean", 0))
+    if lost := not_carried(task):
+        log.warning(f"transformers will answer differently, since it has no place for: {'; '.join(lost)}.")
     tensors, used = {}, set()
     for name in _names(dataclasses.replace(config, share_layers=False), task["name"]):
         ours = re.sub(r"^(xlnet/(?:layer|biases))_\d+/", r"\1_0/", name.ours) if config.share_layers else name.ours
@@ -216,3 +234,13 @@ def write_folder(
         files.write_bytes(os.path.join(path, folder.VOCABULARY), tokenizer.proto)
         hub_tokenizer.write(path, tokenizer, is_converted=bool(config.converted_from))
     files.write_json(os.path.join(path, folder.CONFIG), values)
+    card = templating.render(
+        "hub_card.md",
+        task=task,
+        architecture=architecture,
+        pipeline=_PIPELINES.get(task["name"]),
+        labels=json.dumps(task.get("labels", ()), ensure_ascii=False),
+        lost=lost,
+        **provenance(config),
+    )
+    files.write_text(os.path.join(path, folder.CARD), card)

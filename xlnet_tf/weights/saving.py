@@ -86,7 +86,8 @@ def save(task: Saveable, path: str | os.PathLike, format: str = "native", *, kee
     require(not wrong, f"The model was not saved, since some weights are not finite: {listing(wrong, 3)}.")
     with files.publishing(path, last=folder.CONFIG) as staged:
         writer(staged, task.config, task.optional_tokenizer, describe(task), weights)
-        folder.write_card(staged, task.config, task.name)
+        if format == "native":
+            folder.write_card(staged, task.config, task.name)
         if keep_replaced and files.list_folder(path) and _checksums(path) != _checksums(staged):
             _set_aside(path)
 

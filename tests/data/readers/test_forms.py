@@ -14,12 +14,12 @@ import pytest
 import xlnet_tf
 from tests import every_task, support
 from tests.support import FIXTURES, MICRO
-from xlnet_tf import XLNetError, cli, runs
+from xlnet_tf import XLNetError
 from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.data.readers import cells, prose
-from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.data.readers.columns import Wanted
+from xlnet_tf.data.readers.records import read_records
 from xlnet_tf.data.readers.squad import read_questions
-from xlnet_tf.runs.reports import preview
 from xlnet_tf.tasks.base import rebuilt
 from xlnet_tf.tasks.tagging import entities
 from xlnet_tf.weights import huggingface
@@ -27,37 +27,6 @@ from xlnet_tf.weights import huggingface
 CASES = FIXTURES / "cases"
 TOPICS = {"food": 4, "travel": 4}
 TEXT = "Ann left Oslo 🙂 for Rome."
-Read = collections.namedtuple("Read", "task records output")
-
-
-@pytest.fixture
-def read(command, tmp_path, monkeypatch):
-    """Runs `classify` up to its first step. A list is written as JSON Lines first, and a string as it is."""
-
-    def run(source, name="data.jsonl", **flags):
-        if isinstance(source, str):
-            (tmp_path / name).write_text(source)
-        elif isinstance(source, list):
-            support.write_jsonl(tmp_path / name, source)
-        plans = []
-
-        def stop(plan, _, display):
-            plans.append(plan)
-            preview.show(display, plan.task, plan.training.rows[0])
-            raise XLNetError("Stopped before training.")
-
-        with monkeypatch.context() as patch:
-            patch.setattr(runs, "execute", stop)
-            path = tmp_path / name if isinstance(source, str | list) else source
-            output = command(
-                "classify", "do_train", **MICRO | flags, train_file=path, model_dir=tmp_path / "run", fails=True
-            )
-        if "Stopped before training" not in output:
-            return Read(None, None, output)
-        [plan] = plans
-        return Read(plan.task, plan.training.rows[0].records, output)
-
-    return run
 
 
 def found_entities(records):
@@ -79,7 +48,7 @@ def found_entities(records):
         ("table.parquet", TOPICS, "Parquet"),
         ("nli_dash.jsonl", {"entailment": 3, "contradiction": 3, "neutral": 3}, "skipped 3 rows with no gold label"),
         ("signs.csv", {"+": 2, "-": 2}, "4 rows"),
-        ("folders/train", {"neg": 3, "pos": 3}, "skipped 2 rows with no gold label (unsup)"),
+        ("folders/train", {"neg": 3, "pos": 3}, "skipped 2 rows with no gold label (unsup;"),
         ("sms_latin1.csv", {"ham": 4, "spam": 5}, "1 row with stray cells"),
         ("big5.csv", {"好評": 2, "差評": 2}, "BIG5"),
         ("several_labels.tsv", {"0": 2, "1": 2, "2": 1, "0,1": 1, "0,2": 1, "1,2": 1}, "pass --task_type=multi_label"),
@@ -142,7 +111,9 @@ def test_spans_that_cannot_be_learned_are_counted(read):
     spans = [[9, 13, "LOC"], [9, 11, "ORG"], [20, 99, "LOC"], [5, 8, "ACT"]]
     _, records, output = read([{"text": TEXT, "label": spans}, {"text": "the film", "label": [[4, 6, "X"]]}])
     assert found_entities(records) == [[("eft", "ACT"), ("Oslo", "LOC")], [("fi", "X")]]
-    assert "1 span overlapping a longer one, and left out. The first: line 1, ORG 9:11" in output
+    assert (
+        "1 span overlapping a longer one, so not learned, and counted as missed. The first: line 1, ORG 9:11" in output
+    )
     assert "1 span outside the text" in output
     assert "that cut a piece of the vocabulary" in output
 
@@ -268,8 +239,8 @@ def test_rows_that_were_not_annotated_are_counted(read):
     ("source", "stops", "message"),
     [
         (CASES / "folders", True, f"such as {CASES}/folders/train"),
-        ([{"text": {"en": "a day"}, "label": "a"}], True, 'line 1: text is a JSON object, {"en": "a day"}'),
-        ([{"text": "a day", "label": {"kind": "a"}}], True, "line 1: label is a JSON object"),
+        ([{"text": ["a day", ["b"]], "label": "a"}], True, 'line 1: text is a list, ["a day", ["b"]]'),
+        ([{"text": "a day", "label": [{"kind": "a"}]}], True, "line 1: label is a list"),
         ([{"text": "a day", "label": f"row {n}"} for n in range(9)], False, "9 different labels in 9 rows"),
         ([{"text": "['a', 'day']", "label": x} for x in "ab"], False, "look like data, not prose"),
         ([{"a": "b c", "d": "e f", "g": "h i"}] * 2, True, "with --text_column. Which column holds the label?"),
@@ -282,12 +253,10 @@ def test_the_guard_for_other_forms(read, source, stops, message):
     assert message in output
 
 
-def test_a_text_a_line_has_no_title_rows(tmp_path, capfd):
-    cli.console.show_messages()
+def test_a_text_a_line_has_no_title_rows(tmp_path):
     assert len(read_records(str(CASES / "no_header.txt"), TableOptions(), Wanted(False))) == 5
     (tmp_path / "a.txt").write_text("Good\n\nBad\n")
-    assert len(read_records(str(tmp_path / "a.txt"), TableOptions(), Wanted(False))) == 2
-    assert f"Warning: {tmp_path}/a.txt: skipped 1 empty row" in capfd.readouterr().err
+    assert read_records(str(tmp_path / "a.txt"), TableOptions(), Wanted(False)).inputs["text"] == ["Good", "", "Bad"]
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import pytest
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import named_tasks
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.labels import label_ids
-from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.data.readers.records import read_records
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tags import read_tagged
 

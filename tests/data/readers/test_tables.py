@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from xlnet_tf import XLNetError
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import labels
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.forms import delimited
 from xlnet_tf.data.readers.forms import workbook as workbooks
-from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.data.readers.records import read_records
 from xlnet_tf.runs.data import held_out
 
 ROWS = [
@@ -100,7 +101,7 @@ def test_chinese(tmp_path, encoding):
     assert read(tmp_path, "a.csv", written(CHINESE, ("评论", "标签")).encode(encoding)) == CHINESE
 
 
-@pytest.mark.parametrize("end, notes", [("\n\n", []), (",\n,\n", ["2 empty rows"])])
+@pytest.mark.parametrize("end, notes", [("\n\n", []), (",\n,\n", [(2, "with nothing in it, first at line 8")])])
 def test_empty_rows_at_the_end_are_counted(tmp_path, end, notes):
     (tmp_path / "a.csv").write_text(written() + end)
     found = read_records(str(tmp_path / "a.csv"), TableOptions(), Wanted(True))

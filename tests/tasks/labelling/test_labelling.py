@@ -13,7 +13,7 @@ from xlnet_tf import XLNetError
 from xlnet_tf.api.evaluating import local_evaluator
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.choices import read_choices
-from xlnet_tf.data.readers.records import Wanted
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tags import read_tagged
 from xlnet_tf.model.dropout import make_seed

@@ -198,6 +198,7 @@ def prepare(
     task: int = 0,
     num_task: int = 1,
     resumed: str = "",
+    overwrite: bool = False,
 ) -> Corpus | None:
     """Writes this task's share of the shards that are not there yet. Returns the corpus if it is then whole.
 
@@ -216,6 +217,13 @@ def prepare(
         f"The training data has changed: {listing(paths, 3, 200)} is not the text that the run began with. "
         "Put it back to resume, choose a new `model_dir=`, or start afresh with `overwrite=True`.",
     )
+    path = os.path.join(folder, MANIFEST)
+    if files.gfile.exists(path) and not overwrite:
+        require(
+            files.read_versioned(path, FORMAT_VERSION)["shards"].keys() <= set(names),
+            f"{folder} holds a corpus of other text or settings. Choose another folder, or pass `overwrite=True` to "
+            "replace it. Only what has changed is then tokenized again.",
+        )
     for n, (name, group) in enumerate(zip(names, groups, strict=True)):
         if n % num_task == task and not files.gfile.exists(os.path.join(folder, name)):
             files.remove_partial(folder, f"shard-{n:05}-")
@@ -228,12 +236,10 @@ def prepare(
     counts = {name: shards.token_count(os.path.join(folder, name)) for name in names}
     require(sum(counts.values()), f"There is no text in {listing(paths, 3, 200)}.")
     manifest = {"format_version": FORMAT_VERSION, "tokenizer": text, "shards": counts}
-    path = os.path.join(folder, MANIFEST)
     if files.gfile.exists(path) and (earlier := files.read_versioned(path, FORMAT_VERSION)) != manifest:
         # A shard of an earlier run that has lost its end must not pass for a shorter one.
         for name in counts.keys() & earlier["shards"].keys():
             require(counts[name] == earlier["shards"][name], shards.damaged(os.path.join(folder, name)))
-        log.warning(f"{folder} held a corpus of other text or settings, which this one replaces.")
         files.remove(path)
     if not files.gfile.exists(path):
         _write_vocabulary(folder, tokenizer.proto)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 import string
 
 from xlnet_tf import files
@@ -10,19 +9,26 @@ from xlnet_tf.config import TableOptions
 from xlnet_tf.config.fields import join_list
 from xlnet_tf.data.readers import records
 from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
+from xlnet_tf.data.readers.columns import (
+    Wanted,
+    earlier_columns,
+    find_column,
+    option_columns,
+    pick_column,
+    require_columns,
+)
 from xlnet_tf.data.readers.decoding import read_text
 from xlnet_tf.data.readers.forms import folders, json_rows, read_table
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.memory import Input
-from xlnet_tf.data.readers.records import Records, Wanted
-from xlnet_tf.data.readers.tables import Table, key
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import XLNetError, counted, require
 
 MAX_OPTIONS = 64
-_OPTION = re.compile(r"(option|choice|ending|answer|选项)_?([a-z]|\d+)|options|choices|endings|选项|[a-h]")
-_CONTEXTS = ("context", "passage", "article", "text")
-_QUESTIONS = ("question", "text_pair", "问题")
-_ANSWERS = ("label", "answer", "answerkey", "answer_key", "correct", "答案")
+_CONTEXTS = ("context", "passage", "article", "premise", "text")
+QUESTIONS = ("question", "stem", "text_pair", "问题")
+ANSWERS = ("label", "answer", "answerkey", "answer_key", "correct", "答案")
 
 
 def read_race(folder: str, levels: tuple[str, ...]) -> Records:
@@ -44,32 +50,34 @@ def read_race(folder: str, levels: tuple[str, ...]) -> Records:
     return from_table(table, TableOptions(), Wanted(labelled=True))
 
 
-def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
-    keys = [key(name) for name in table.names]
-    if named := options.option_columns or records.earlier_columns(table, wanted, "options"):
-        columns = [records.find_column(table, name, "option_columns") for name in named]
-    else:
-        columns = [n for n, name in enumerate(keys) if _OPTION.fullmatch(name)]
-        columns.sort(key=lambda n: (len(keys[n]), keys[n]))  # answer A means column A, wherever that stands
-    context = records.pick_column(table, "text", options, wanted, _CONTEXTS)
-    question = records.pick_column(table, "text_pair", options, wanted, _QUESTIONS)
-    answer = records.pick_column(table, "label", options, wanted, _ANSWERS) if wanted.labelled else None
-    needed = {"text": question if context is None else context, "option": columns or None}
-    records.require_columns(table, needed | {"label": answer} if wanted.labelled else needed)
+def _options(table: Table, row: int, columns: list[int]) -> list[str]:
+    cells = [table.rows[row][column] for column in columns] if len(columns) > 1 else parsed(table.rows[row][columns[0]])
+    cells = cells.get("text", cells) if isinstance(cells, dict) else cells
+    cells = [cells] if isinstance(cells, str) else [x.get("text", x) if isinstance(x, dict) else x for x in cells]
+    require(is_flat_list(cells), f"{table.where(row)}: the options are {described(cells)}, not texts.")
+    while len(columns) > 1 and cells and not cells[-1].strip():  # a row with fewer options than the table
+        cells.pop()
+    if not any(table.rows[row]):  # an empty row, which still gets its row of predictions
+        return ["", ""]
+    require(
+        2 <= len(cells) <= MAX_OPTIONS,
+        f"{table.where(row)}: {counted(len(cells), 'option')}, where 2 to {MAX_OPTIONS} are needed.",
+    )
+    return cells
 
-    choices = []
-    for n, row in enumerate(table.rows):
-        cells = [row[column] for column in columns] if len(columns) > 1 else parsed(row[columns[0]])
-        cells = cells.get("text", cells) if isinstance(cells, dict) else cells  # as in ARC
-        cells = [cells] if isinstance(cells, str) else cells
-        require(is_flat_list(cells), f"{table.where(n)}: the options are {described(cells)}, not texts.")
-        while len(columns) > 1 and cells and not cells[-1].strip():  # a row with fewer options than the table
-            cells.pop()
-        require(
-            2 <= len(cells) <= MAX_OPTIONS,
-            f"{table.where(n)}: {counted(len(cells), 'option')}, where 2 to {MAX_OPTIONS} are needed.",
-        )
-        choices.append(cells)
+
+def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
+    named = options.option_columns or earlier_columns(table, wanted, "options")
+    columns = [find_column(table, name, "option_columns") for name in named] or option_columns(table)
+    context = pick_column(table, "text", options, wanted, _CONTEXTS)
+    context = None if context in columns else context
+    question = pick_column(table, "text_pair", options, wanted, QUESTIONS)
+    answer = pick_column(table, "label", options, wanted, ANSWERS) if wanted.labelled else None
+    needed = {"text": question if context is None else context, "option": columns or None}
+    require_columns(table, needed | {"label": answer} if wanted.labelled else needed)
+    if answer is not None:
+        table = records.labelled_rows(table, answer)
+    choices = [_options(table, n, columns) for n in range(len(table.rows))]
     blank = [""] * len(choices)
     inputs = {
         "context": blank if context is None else records.texts_of(table, context),
@@ -112,5 +120,5 @@ def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[i
     return next(iter(whole.values()))
 
 
-def read_choices(source: Input, options: TableOptions, wanted: Wanted) -> Records:
+def read_choices(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
     return from_table(read_table(source, options, wanted.labelled, wanted.columns.values()), options, wanted)

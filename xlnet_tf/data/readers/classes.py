@@ -1,19 +1,17 @@
 """Texts with one class each, and the rows among them that have no gold label."""
 
-import collections
-import logging
 import re
 from collections.abc import Collection
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import records
+from xlnet_tf.data.readers.columns import Wanted, choose_columns
+from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.memory import Input
-from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import Table
-from xlnet_tf.errors import counted, listing, require
-
-log = logging.getLogger(__name__)
+from xlnet_tf.errors import listing
 
 _MARKS = ("-", "-1", "unsup")  # SNLI's, Hugging Face's and IMDB's
 
@@ -39,18 +37,13 @@ def _marks(present: set[str], options: TableOptions, wanted: Wanted, has_names: 
 
 
 def read_classes(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
-    found = records.read_records(source, options, wanted)
+    table = read_table(source, options, wanted.labelled, wanted.columns.values())
+    found = records.from_columns(table, choose_columns(table, options, wanted))
     if found.labels is None:
-        return found
-    found.extras["class"] = [label_key(str(label)) for label in found.labels]
-    counts = collections.Counter(label for label in found.labels if isinstance(label, str))
-    marks = _marks(set(map(label_key, counts)), options, wanted, bool(found.label_names))
-    marks -= set(map(label_key, found.label_names))
-    skipped = {label for label in counts if label_key(label) in marks}
-    if not skipped and [] not in found.labels:
-        return found
-    kept = [n for n, x in enumerate(found.labels) if (x not in skipped if isinstance(x, str) else x != [])]
-    require(kept, f"{found.title} has no gold label in any row.")
-    how = f' ({listing(sorted(skipped))}). If that is a class, pass `skip_labels="none"`' if skipped else ""
-    log.warning(f"{found.title}: skipped {counted(len(found) - len(kept), 'row')} with no gold label{how}.")
-    return found.select(kept)
+        return found.announce()
+    records.name_labels(found, options, wanted)
+    keys = found.extras["class"] = [label_key(str(label)) for label in found.labels]
+    marks = _marks(set(keys), options, wanted, bool(found.label_names)) - set(map(label_key, found.label_names))
+    marked = [n for n, label in enumerate(keys) if label in marks]
+    reason = f'with no gold label ({listing(sorted(marks & set(keys)))}; if that is a class, pass `skip_labels="none"`)'
+    return found.without(marked, reason).announce()

@@ -92,14 +92,14 @@ def read_text(path: str, encoding: str | None = None) -> str:
 
 
 @contextlib.contextmanager
-def open_text(path: str, encoding: str | None = None) -> Iterator[TextIO]:
+def open_text(path: str, encoding: str | None = None, newline: str | None = None) -> Iterator[TextIO]:
     """For files of any size. The encoding is judged from the first megabyte."""
     with _open_unzipped(path) as file:
         sample = file.read(_SAMPLE)
         encoding = _choose(path, sample, encoding)
         file.seek(len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0)
         try:
-            yield io.TextIOWrapper(file, encoding)
+            yield io.TextIOWrapper(file, encoding, newline=newline)
         except UnicodeError:
             raise _not_valid(path, encoding) from None
 

@@ -8,13 +8,20 @@ from typing import Any, TextIO
 
 from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.data.readers import decoding, records
+from xlnet_tf.data.readers.columns import Wanted, choose_columns, pick_column
 from xlnet_tf.data.readers.forms import parquet, read_table
-from xlnet_tf.data.readers.records import Wanted
 from xlnet_tf.data.readers.tables import TEXT_NAMES, key
 from xlnet_tf.errors import XLNetError, listing, require
 
 MAX_RECORD = 2**27  # characters in one line of JSON Lines, which has to be parsed whole
 JSON_SUFFIXES = ("jsonl", "ndjson", "json")
+
+
+def _dotted(record: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        yield (path := above + name.strip().casefold()), value
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{path}.")
 
 
 def json_texts(path: str, file: TextIO, column: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -30,7 +37,7 @@ def json_texts(path: str, file: TextIO, column: str) -> Iterator[tuple[str, dict
             raise XLNetError(f"{where}: not valid JSON. JSON Lines has one whole object on each line.") from None
         others = {}
         if isinstance(record, dict):
-            values = {name.strip().casefold(): value for name, value in record.items()}
+            values = dict(_dotted(record))
             require(
                 column.casefold() in values,
                 f'{where}: no "{column}" among {listing(record)}. Name the key with `text_column=`.',
@@ -66,9 +73,9 @@ def _named_column(options: TextOptions) -> str | None:
 def _table(path: str, options: TextOptions) -> Iterator[str]:
     reading = TableOptions(encoding=options.encoding, text_column=_named_column(options))
     table = read_table(path, reading, labelled=False)
-    column = records.pick_column(table, "text", reading, Wanted(False), ("text",))
+    column = pick_column(table, "text", reading, Wanted(False), ("text",))
     if column is None:
-        column = records.choose_columns(table, reading, Wanted(False, pair=False))["text"]
+        column = choose_columns(table, reading, Wanted(False, pair=False))["text"]
     yield from records.texts_of(table, column)
 
 

@@ -4,19 +4,12 @@ import re
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.config.fields import join_list, split_list
+from xlnet_tf.data.readers.cells import described, is_flat_list
+from xlnet_tf.data.readers.columns import Wanted, choose_columns, earlier_columns, find_column
 from xlnet_tf.data.readers.forms import read_table
-from xlnet_tf.data.readers.labels import MARKS, label_key
+from xlnet_tf.data.readers.labels import MARKS, as_label, label_key
 from xlnet_tf.data.readers.memory import Input
-from xlnet_tf.data.readers.records import (
-    Records,
-    Wanted,
-    as_label,
-    choose_columns,
-    earlier_columns,
-    find_column,
-    from_columns,
-    name_labels,
-)
+from xlnet_tf.data.readers.records import Records, from_columns, name_labels
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import require
 
@@ -39,26 +32,42 @@ def marked_columns(table: Table, options: TableOptions, wanted: Wanted) -> list[
     return names if len(names) > 1 and options.label_column not in table.names else []
 
 
+def _listed(table: Table, column: int, wanted: Wanted) -> tuple[list[list[str]], int]:
+    """Each row's labels. Where the cells are vectors of 0 and 1, they are positions; and the vectors' size follows."""
+    lists = []
+    for n, cell in enumerate(map(as_label, table.column(column))):
+        if not (isinstance(cell, str) or is_flat_list(cell)):
+            require(False, f"{table.where(n)}: {table.names[column]} is {described(cell)}, not labels.")
+        lists.append(_split(cell))
+    vectors = [[MARKS.get(label_key(mark)) for label in labels for mark in label.split()] for labels in lists]
+    size = len(vectors[0])
+    are_vectors = size > 1 and all(len(vector) == size and None not in vector for vector in vectors)
+    if not are_vectors or (wanted.labels and len(wanted.label_names) != size):
+        return lists, 0
+    return [[str(n) for n, mark in enumerate(vector) if mark] for vector in vectors], size
+
+
 def read_label_lists(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
     """The labels are listed in one column, or `label_column` names a column of 0 and 1 for each."""
     several = split_list(options.label_column or wanted.columns.get("labels", ""))
-    table = read_table(source, options, wanted.labelled and len(several) < 2, [*wanted.columns.values(), *several])
+    table = read_table(source, options, wanted.labelled, [*wanted.columns.values(), *several])
     names = marked_columns(table, options, wanted) if wanted.labelled else []
-    if not names:
-        columns = choose_columns(table, options, wanted)
-        found = from_columns(table, columns)
-        if found.labels is not None:
-            found.labels = [_split(as_label(cell)) for cell in table.column(columns["label"])]
-            name_labels(found, options, wanted)
-        return found
     marked = [find_column(table, name, "label_column") for name in names]
-    found = from_columns(table, choose_columns(table, options, wanted._replace(labelled=False), reserved=marked))
-    found.columns["labels"] = join_list(table.names[column] for column in marked)
-    found.labels = [[] for _ in table.rows]
-    for n, row in enumerate(table.rows):
-        for column in marked:
-            mark = MARKS.get(label_key(str(row[column])))
-            require(mark is not None, f"{table.where(n)}: {table.names[column]} is {row[column]!r}, not 0 or 1.")
-            if mark:
-                found.labels[n].append(table.names[column])
-    return found
+    columns = choose_columns(table, options, wanted._replace(labelled=wanted.labelled and not marked), marked)
+    label = columns.pop("label", None)
+    found = from_columns(table, columns)
+    found.labels_are_lists = True
+    if label is not None:
+        found.columns["label"] = table.names[label]
+        found.labels, size = _listed(table, label, wanted)
+        name_labels(found, options, wanted._replace(label_names=wanted.label_names or tuple(map(str, range(size)))))
+    elif marked:
+        found.columns["labels"] = join_list(table.names[column] for column in marked)
+        found.labels = [[] for _ in table.rows]
+        for n, row in enumerate(table.rows):
+            for column in marked:
+                mark = MARKS.get(label_key(str(row[column])))
+                require(mark is not None, f"{table.where(n)}: {table.names[column]} is {row[column]!r}, not 0 or 1.")
+                if mark:
+                    found.labels[n].append(table.names[column])
+    return found.announce()

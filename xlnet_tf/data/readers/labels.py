@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xlnet_tf.data.readers.cells import parsed
 from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
@@ -25,6 +26,16 @@ def label_key(label: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
     text = re.sub(r"(?<=\w)[.。]$", "", text)
     return re.sub(r"^(-?\d+)[.,]0{1,2}$|^(-?\d+)\.0+$", r"\1\2", text)
+
+
+def as_label(cell: Any) -> Any:
+    """A text, or a list of them, from the ways in which tools write labels. Any other structure stays as it is."""
+    cell = parsed(cell)
+    if isinstance(cell, dict) and list(cell) == ["choices"]:  # Label Studio's
+        return cell["choices"]
+    if isinstance(cell, dict) and cell and all(isinstance(x, str) and label_key(x) in MARKS for x in cell.values()):
+        return [label for label, mark in cell.items() if MARKS[label_key(mark)]]  # spaCy's categories
+    return cell
 
 
 def collect_labels(labels: Iterable[str], path: str) -> tuple[str, ...]:
@@ -77,19 +88,18 @@ def label_ids(labels: Sequence[Any], known: Sequence[str], where: Where) -> np.n
             isinstance(label, str),
             f'{where(n)}: the label is a list. For several a row, pass `task_type="multi_label"`.',
         )
-        require(label.strip(), f"{where(n)}: the label is empty. Fill it in, or remove the row.")
         raise XLNetError(
             f"{where(n)}: the label {label[:60]!r} was not seen in training. The model knows: {listing(known)}."
         )
     return result
 
 
-def label_numbers(labels: Sequence[Any], where: Where) -> np.ndarray:
+def label_numbers(labels: Sequence[Any], where: Where, noun: str = "label") -> np.ndarray:
     """Takes a decimal comma, unless every comma could just as well mark thousands."""
     cells = [unicodedata.normalize("NFKC", str(label)).strip().replace("−", "-") for label in labels]
     for n, cell in enumerate(cells):
         if not is_number(cell) or abs(float(cell.replace(",", "."))) > 1e18:
-            raise XLNetError(f"{where(n)}: the label {cell[:60]!r} is not a plain number.")
+            raise XLNetError(f"{where(n)}: the {noun} {cell[:60]!r} is not a plain number.")
     commas = [n for n, cell in enumerate(cells) if "," in cell]
     if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cells[n]) for n in commas):
         raise XLNetError(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from xlnet_tf import files
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import choices, records
+from xlnet_tf.data.readers.columns import find_column
 from xlnet_tf.data.readers.forms import folders, read_table
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import listing, require
@@ -74,4 +75,6 @@ def read_split(name: str, folder: str, split: str, *, labelled: bool, levels: tu
         stem = split if split == "train" else split + task.suffix
         table = read_table(os.path.join(folder, f"{stem}.tsv"), options)
     roles = dict(zip(("text", "text_pair"), columns[:-1], strict=False)) | ({"label": columns[-1]} if labelled else {})
-    return records.from_columns(table, {role: records.find_column(table, x, "task_name") for role, x in roles.items()})
+    return records.from_columns(
+        table, {role: find_column(table, x, "task_name") for role, x in roles.items()}
+    ).announce()

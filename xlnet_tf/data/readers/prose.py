@@ -15,9 +15,10 @@ from xlnet_tf import files
 from xlnet_tf.config import TableOptions, TextOptions
 from xlnet_tf.config.fields import join_list, split_list
 from xlnet_tf.data.readers import decoding, documents
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.forms.folders import visible_files
 from xlnet_tf.data.readers.memory import as_input, is_table
-from xlnet_tf.data.readers.records import Wanted, read_records
+from xlnet_tf.data.readers.records import read_records
 from xlnet_tf.errors import listing, require
 from xlnet_tf.outputs import outside
 

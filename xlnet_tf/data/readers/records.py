@@ -1,39 +1,26 @@
-"""Which of a table's columns are the texts and the labels."""
+"""Rows to learn from or to label, made from a table's columns."""
 
-import contextlib
 import dataclasses
 import itertools
 import logging
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.config.fields import split_list
-from xlnet_tf.data.readers import spans, tables
+from xlnet_tf.data.readers import spans
 from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
+from xlnet_tf.data.readers.columns import Wanted, choose_columns
 from xlnet_tf.data.readers.forms import read_table
-from xlnet_tf.data.readers.labels import MARKS, label_key
+from xlnet_tf.data.readers.labels import as_label, label_key
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
 log = logging.getLogger(__name__)
-
-
-class Wanted(NamedTuple):
-    """What a reader should find."""
-
-    labelled: bool
-    pair: bool | None = None  # whether there must be two texts; None takes what the data has
-    columns: Mapping[str, str] = MappingProxyType({})  # the name that each role's column had in earlier data
-    labels: Sequence[str] = ()  # the classes, where earlier data has settled them
-    label_names: Sequence[str] = ()  # what that data's integers were called
-    skipped: Sequence[str] = ()  # and the labels that marked its rows as having none
 
 
 @dataclass
@@ -46,11 +33,14 @@ class Records:
     columns: dict[str, str] = dataclasses.field(default_factory=dict)  # the header name behind each role
     held_out: bool = False
     labels_are_texts: bool = False
+    labels_are_lists: bool = False
     extras: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # more about each row, for one task
     label_names: Sequence[str] = ()  # in order, where the labels were integers
 
     @property
     def title(self) -> str:
+        if self.table.is_later_part:
+            return f"{self.table.where(0)} and on"
         return f"{self.table.path} (the held-out part)" if self.held_out else self.table.path
 
     def __len__(self) -> int:
@@ -70,7 +60,7 @@ class Records:
         def picked(values: list) -> list:
             return [values[n] for n in indices]
 
-        table = dataclasses.replace(self.table, rows=picked(self.table.rows), lines=picked(self.table.lines))
+        table = self.table.select(indices)
         inputs = {name: picked(values) for name, values in self.inputs.items()}
         extras = {name: picked(values) for name, values in self.extras.items()}
         labels = self.labels and picked(self.labels)
@@ -107,165 +97,35 @@ class Records:
         rest = np.setdiff1d(np.arange(len(self)), held)
         return self.select(rest), dataclasses.replace(self.select(sorted(held)), held_out=True)
 
+    def without(self, rows: Sequence[int], reason: str) -> "Records":
+        table = self.table.without(rows, reason)
+        return dataclasses.replace(self.select(np.delete(np.arange(len(self)), rows)), table=table) if rows else self
+
     def announce(self) -> "Records":
-        roles = ", ".join(f"{role}: {name}" for role, name in self.columns.items())
-        notes = ", ".join(self.table.notes)
-        found = f"Read {self.table.path}: {counted(len(self), 'row')} ({notes})"
-        log.info(f"{found}; {roles}." if roles else f"{found}.")
-        if self.table.skipped:
-            # A row to predict that is left out has no output row.
-            level = logging.WARNING if self.labels is None or "annotation" in self.table.skipped[0] else logging.INFO
-            log.log(level, f"{self.table.path}: skipped {', '.join(self.table.skipped)}.")
+        """Accounts for every column and every row."""
+        table = self.table
+        if table.is_later_part:
+            return self
+        used = {name for names in self.columns.values() for name in (names, *split_list(names))}
+        left = [name for n, name in enumerate(table.names) if name not in used and n not in table.parents]
+        roles = [", ".join(f"{role}: {name}" for role, name in self.columns.items())] if self.columns else []
+        if left and self.columns:
+            roles.append(f"left out: {listing(left, 20)}")
+        log.info(
+            "; ".join([f"Read {table.path}: {counted(len(self), 'row')} ({', '.join(table.notes)})", *roles]) + "."
+        )
+        if table.skipped:
+            reasons = "; ".join(f"{counted(rows, 'row')} {reason}" for rows, reason in table.skipped)
+            log.warning(f"{table.path}: skipped {reasons}.")
         return self
 
 
-def find_column(table: Table, name: str, flag: str) -> int:
-    """By name, or by number counted from 1."""
-    matches = [n for n, title in enumerate(table.names) if title == name]
-    matches = matches or [n for n, title in enumerate(table.names) if key(title) == key(name)]
-    require(len(matches) < 2, f"{table.path} has {len(matches)} columns named {name!r}. Give `{flag}=` a number.")
-    if not matches and name.isdecimal() and 1 <= int(name) <= len(table.names):
-        return int(name) - 1
-    require(
-        matches,
-        f"{table.path} has no column {name!r} (`{flag}=`). Its columns, counted from 1: {listing(table.names, 20)}.",
-    )
-    return matches[0]
-
-
-def _as_earlier(table: Table, name: str) -> int | None:
-    keys = [key(title) for title in table.names]
-    return keys.index(key(name)) if name and table.header and keys.count(key(name)) == 1 else None
-
-
-def earlier_columns(table: Table, wanted: Wanted, role: str) -> list[str]:
-    """The names of the several columns that had this role in earlier data, if this table has them all."""
-    names = split_list(wanted.columns.get(role, ""))
-    return names if set(map(key, names)) <= set(map(key, table.names)) else []
-
-
-def pick_column(
-    table: Table, role: str, options: TableOptions, wanted: Wanted, usual: tuple[str, ...] = ()
-) -> int | None:
-    """The column that had this role in earlier data; else the one that its setting names; else one of a usual name."""
-    if (earlier := _as_earlier(table, wanted.columns.get(role, ""))) is not None:
-        return earlier
-    if given := getattr(options, f"{role}_column"):
-        return find_column(table, given, f"{role}_column")
-    keys = [key(title) for title in table.names]
-    return next((keys.index(name) for name in usual if name in keys), None)
-
-
-_ROLES = {"text": "text", "text_pair": "second text", "label": "label", "option": "options"}
-
-
-def require_columns(table: Table, found: Mapping[str, Any], candidates: Mapping[str, list[int]] | None = None) -> None:
-    """Names every role that has no column, and the setting for it only where a column is left to name."""
-    missing = [role for role, column in found.items() if column is None]
-    if not missing:
-        return
-    columns = f"Its columns: {listing(table.names, 20)}."
-    if len(table.names) < len(found):
-        lacking = "labels" if missing[-1] == "label" else f"the {_ROLES[missing[-1]]}"
-        raise XLNetError(f"{table.path} has no column of {lacking}. {columns}")
-    questions = []
-    for role in missing:
-        setting = "option_columns" if role == "option" else f"{role}_column"
-        choices = [table.names[n] for n in (candidates or {}).get(role, ())]
-        hint = f" (perhaps {' or '.join(choices[:8])})" if choices else ""
-        questions.append(f"Which column holds the {_ROLES[role]}? Name it with `{setting}=`{hint}.")
-    raise XLNetError(f"{table.path}: {' '.join(questions)} {columns}")
-
-
-def _looks(table: Table, column: int) -> str:
-    """What a column seems to hold: "text", "label", "number" or "other"."""
-    if key(table.names[column]) == "id":
-        return "other"
-    sample = [row[column] for row in table.rows[:: max(1, len(table.rows) // 2000)]]
-    if any(cell and not isinstance(cell, str) for cell in sample):
-        return (
-            "label"
-            if all(not cell or isinstance(as_label(cell), str) or is_flat_list(as_label(cell)) for cell in sample)
-            else "other"
-        )
-    cells = [cell.strip() for cell in sample if cell and cell.strip()]
-    distinct = len(set(map(key, cells)))
-    is_stray = bool(table.header and not table.header[column]) and 2 * len(cells) < len(sample)
-    if not cells or is_stray:
-        return "other"
-    if all(map(tables.is_number, cells)):
-        counts_up = distinct == len(cells) > 2 and all(cell.isdecimal() for cell in cells)
-        if counts_up:
-            return "other"
-        return "label" if distinct * 2 <= len(cells) else "number"
-    wordy = sum(bool(re.search(r"\S\s+\S|[\u2e80-\u9fff]{4}", cell)) for cell in cells) * 2 > len(cells)
-    if wordy and (distinct * 2 > len(cells) or sum(map(len, cells)) > 25 * len(cells)):
-        return "text"
-    return "label" if distinct < len(cells) or len(cells) < 5 else "other"
-
-
-def group_column(table: Table, options: TableOptions) -> int | None:
-    """None where the table lacks it, as one to evaluate or to predict may."""
-    with contextlib.suppress(XLNetError):
-        return find_column(table, options.group_column, "group_column") if options.group_column else None
-    return None
-
-
-def choose_columns(
-    table: Table, options: TableOptions, wanted: Wanted, reserved: Sequence[int | None] = ()
-) -> dict[str, int]:
-    """The column for each role. Those `reserved` for something else are never guessed at."""
-    reserved = [*reserved, group_column(table, options)]
-    keys, labelled, pair = [key(name) for name in table.names], wanted.labelled, wanted.pair
-    roles = ("text", "text_pair", "label") if labelled else ("text", "text_pair")
-    chosen = {role: n for role in roles if (n := pick_column(table, role, options, wanted)) is not None}
-    require(len(set(chosen.values())) == len(chosen), f"{table.path}: one column is named for two purposes.")
-
-    def free(names: Any = None, looks: tuple[str, ...] = ()) -> list[int]:
-        columns = [n for n in range(len(keys)) if n not in (*chosen.values(), *reserved)]
-        return [n for n in columns if (keys[n] in names if names else _looks(table, n) in looks)]
-
-    candidates: dict[str, list[int]] = {}
-
-    def choose(role: str, columns: list[int]) -> None:
-        candidates[role] = columns
-        if len(columns) == 1:
-            chosen[role] = columns[0]
-
-    if "text" not in chosen:
-        both = next((names for names in tables.PAIR_NAMES if all(len(free({x})) == 1 for x in names)), None)
-        if both and "text_pair" not in chosen:
-            chosen["text"], chosen["text_pair"] = map(keys.index, both)
-        else:
-            texts = free(tables.TEXT_NAMES | {"text_a"}) or free(looks=("text",))
-            if not texts and len(keys) == 1:
-                texts = [0]
-            if pair and len(texts) == 2 and "text_pair" not in chosen:
-                chosen["text_pair"] = texts.pop()
-            choose("text", texts)
-    if pair and "text_pair" not in chosen:
-        choose("text_pair", free(looks=("text",)))
-    require(
-        pair is not False or "text_pair" not in chosen,
-        f"{table.path} has pairs of texts, but single ones are needed. Name one, with `text_column=`.",
-    )
-    if labelled and "label" not in chosen:
-        others = [n for n in range(len(keys)) if n not in (*chosen.values(), *reserved)]
-        labels = free(tables.LABEL_NAMES) or free(tables.WEAKER_LABEL_NAMES)
-        if not labels and len(others) == 1:
-            labels = others
-        choose("label", labels or free(looks=("label", "number")))
-    needed = {role: chosen.get(role) for role in roles if role in chosen or role in candidates}
-    require_columns(table, needed, candidates)
-    return {role: chosen[role] for role in needed}
-
-
 def texts_of(table: Table, column: int) -> list[str]:
-    """A list or an object is never taken for a text. One that was written into a cell may be meant as one."""
-    cells, name = table.column(column), table.names[column]
-    for n, cell in enumerate(cells):
-        if not isinstance(cell, str):
-            raise XLNetError(f"{table.where(n)}: {name} is {described(cell)}, where a text is needed.")
+    """A list or an object that was written into a cell may be meant as a text."""
+    cells = table.texts(column)
+    name = table.names[column]
+    if table.is_later_part:
+        return cells
     if empty := sum(not cell.strip() for cell in cells):
         require(empty < len(cells), f"{table.path}: {name} is empty in every row.")
         table.notes.append(counted(empty, "empty text"))
@@ -275,14 +135,9 @@ def texts_of(table: Table, column: int) -> list[str]:
     return cells
 
 
-def as_label(cell: Any) -> Any:
-    """A text, or a list of them, from the ways in which tools write labels. Any other structure stays as it is."""
-    cell = parsed(cell)
-    if isinstance(cell, dict) and list(cell) == ["choices"]:  # Label Studio's
-        return cell["choices"]
-    if isinstance(cell, dict) and cell and all(isinstance(x, str) and label_key(x) in MARKS for x in cell.values()):
-        return [label for label, mark in cell.items() if MARKS[label_key(mark)]]  # spaCy's categories
-    return cell
+def labelled_rows(table: Table, column: int) -> Table:
+    is_empty = (not (cell.strip() if isinstance(cell, str) else cell) for cell in table.column(column))
+    return table.without([n for n, empty in enumerate(is_empty) if empty], f"with nothing in {table.names[column]}")
 
 
 def _labels_of(table: Table, column: int) -> list[Any]:
@@ -323,15 +178,18 @@ def name_labels(found: Records, options: TableOptions, wanted: Wanted) -> None:
 
 
 def from_columns(table: Table, columns: dict[str, int], labels_are_texts: bool = False) -> Records:
+    """Rows that are not labelled yet are skipped."""
+    labels = None
+    if "label" in columns:
+        table = labelled_rows(table, columns["label"])
+        labels = (texts_of if labels_are_texts else _labels_of)(table, columns["label"])
     inputs = {role: texts_of(table, n) for role, n in columns.items() if role != "label"}
-    read_labels = texts_of if labels_are_texts else _labels_of
-    labels = read_labels(table, columns["label"]) if "label" in columns else None
     names = {role: table.names[n] for role, n in columns.items()}
-    return Records(table, inputs, labels, names, labels_are_texts=labels_are_texts).announce()
+    return Records(table, inputs, labels, names, labels_are_texts=labels_are_texts)
 
 
 def read_records(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
     table = read_table(source, options, wanted.labelled, wanted.columns.values())
     found = from_columns(table, choose_columns(table, options, wanted))
     name_labels(found, options, wanted)
-    return found
+    return found.announce()

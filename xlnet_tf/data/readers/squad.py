@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.cells import parsed
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.forms import FORMS, json_rows, read_table
 from xlnet_tf.data.readers.forms.file import File
 from xlnet_tf.data.readers.memory import Columns, Input
-from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.records import Records, labelled_rows
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
@@ -80,13 +81,20 @@ def _objects(source: Input, options: TableOptions) -> list[Any]:
         return source.rows()
     file = File(source, options, True, set(), False)
     if next(form for form in FORMS if form.recognises(file)) is json_rows:
-        return [value for _, value in json_rows.parse_json(source, file.text)]
+        values = [value for _, value in json_rows.parse_json(source, file.text)]
+        if len(values) > 1 and isinstance(values[0], dict) and list(values[0]) == ["header"]:  # as in MRQA
+            log.info(f"{source}: skipped its first line, which holds notes on the file.")
+            return values[1:]
+        return values
     table = read_table(source, options, names=[name for names in _ALIASES.values() for name in names])
     keys = set(map(key, table.names))
     missing = [name for name in ("question", "context") if not keys & {name, *_ALIASES[name]}]
     require(
         not missing, f"{source} has no column named {' or '.join(missing)}. Its columns: {listing(table.names, 20)}."
     )
+    table = labelled_rows(table, table.named({"context", *_ALIASES["context"]})[0])
+    for count, reason in table.skipped:
+        log.warning(f"{source}: skipped {counted(count, 'row')} {reason}.")
     rows = [dict(zip(map(key, table.names), row, strict=True)) for row in table.rows]
     return [row | {"answers": parsed(row["answers"])} if "answers" in row else row for row in rows]
 

@@ -3,8 +3,12 @@
 import collections
 import itertools
 import re
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from xlnet_tf.data.readers.cells import described
+from xlnet_tf.errors import XLNetError, require
 
 # The header names that say what a column is for.
 TEXT_NAMES = {"text", "texts", "sentence", "review", "content", "comment", "message", "body", "tweet", "document"}
@@ -32,18 +36,24 @@ WEAKER_LABEL_NAMES = {
     "score",
     "rating",
     "similarity",
+    "intent",
     "answer",
     "类别",
     "分类",
     "情感",
 }
-WORD_NAMES = ("tokens", "words", "text")
-TAG_NAMES = ("tags", "ner_tags", "labels", "label", "ner", "upos", "pos_tags")
+WORD_NAMES = ("tokens", "words", "token", "word", "text")
+TAG_NAMES = ("tags", "ner_tags", "labels", "label", "ner", "ner_tag", "tag", "upos", "pos_tags")
 KNOWN_NAMES = (
     TEXT_NAMES | LABEL_NAMES | WEAKER_LABEL_NAMES | {*itertools.chain(*PAIR_NAMES), *WORD_NAMES, "index", "id"}
 )
 Row = dict[str, Any]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+
+
+class Skipped(NamedTuple):
+    rows: int
+    reason: str  # with the first line
 
 
 @dataclass
@@ -54,20 +64,65 @@ class Table:
     lines: list[Any]
     unit: str  # what `lines` count
     notes: list[str]  # what was found, in words
-    skipped: list[str] = field(default_factory=list)  # the rows that were left out, in words
+    skipped: list[Skipped] = field(default_factory=list)
     label_names: dict[str, list[str]] = field(default_factory=dict)  # by column, where the form names its integers
+    types: dict[str, str] = field(default_factory=dict)  # int, float or bool, for such a column of a typed table
     has_own_columns: bool = False  # whether the form has put the words and the tags first already
+    added: list[str] = field(default_factory=list)  # the names of the last columns, which were made from the others
+    parents: list[int] = field(default_factory=list)  # the columns of objects, whose parts are among those added
+    is_later_part: bool = False  # of a file that is read a part at a time
+
+    @property
+    def saved_width(self) -> int:
+        return len(self.rows[0]) - len(self.added)
 
     @property
     def names(self) -> list[str]:
-        given = self.header or [""] * len(self.rows[0])
-        return [name or f"column {n}" for n, name in enumerate(given, 1)]
+        given = self.header or [""] * self.saved_width
+        return [name or f"column {n}" for n, name in enumerate(given, 1)] + self.added
+
+    @property
+    def keys(self) -> list[str]:
+        """What each column is known by: of a dotted one, its last name."""
+        keys = [key(name) if n < self.saved_width else key(name).split(".")[-1] for n, name in enumerate(self.names)]
+        return ["" if n in self.parents else name for n, name in enumerate(keys)]
+
+    def named(self, keys: Collection[str]) -> list[int]:
+        """The columns with any of these keys. Dotted ones count only if there is no other."""
+        found = [n for n, name in enumerate(self.keys) if name in keys]
+        return [n for n in found if n < self.saved_width] or found
 
     def where(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
     def column(self, index: int) -> list[Any]:
         return [row[index] for row in self.rows]
+
+    def texts(self, index: int) -> list[str]:
+        """A list or an object is never taken for a text."""
+        for n, row in enumerate(self.rows):
+            if not isinstance(cell := row[index], str):
+                raise XLNetError(f"{self.where(n)}: {self.names[index]} is {described(cell)}, where a text is needed.")
+        return self.column(index)
+
+    def add(self, name: str, cells: list[Any]) -> int:
+        if name not in self.added:
+            self.rows = [[*row, cell] for row, cell in zip(self.rows, cells, strict=True)]
+            self.added = [*self.added, name]
+        return self.saved_width + self.added.index(name)
+
+    def select(self, rows: Iterable[int]) -> "Table":
+        rows = list(rows)
+        return replace(self, rows=[self.rows[n] for n in rows], lines=[self.lines[n] for n in rows])
+
+    def without(self, rows: Sequence[int], reason: str) -> "Table":
+        """The one way to leave rows out, so that all are counted. `reason` follows "3 rows"."""
+        if not rows:
+            return self
+        require(len(rows) < len(self.rows), f"{self.path} has only rows {reason}.")
+        skipped = Skipped(len(rows), f"{reason}, first at {self.unit} {self.lines[rows[0]]}")
+        gone = set(rows)
+        return replace(self.select(n for n in range(len(self.rows)) if n not in gone), skipped=[*self.skipped, skipped])
 
 
 def key(name: str) -> str:

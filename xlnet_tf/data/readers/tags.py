@@ -1,5 +1,6 @@
 """Tagged text: a list of words with a list of tags, or raw text with spans."""
 
+import itertools
 import logging
 import re
 from typing import Any
@@ -9,9 +10,10 @@ import numpy as np
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.data.readers import cells, records, spans
+from xlnet_tf.data.readers.columns import Wanted, find_column, pick_column, require_columns
 from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.memory import Input
-from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import TAG_NAMES, TEXT_NAMES, WORD_NAMES, Table
 from xlnet_tf.errors import require
 
@@ -36,23 +38,56 @@ def span_column(table: Table, options: TableOptions) -> int | None:
     if table.has_own_columns:
         return None
     named = options.label_column
-    candidates = [records.find_column(table, named, "label_column")] if named else range(len(table.names))
+    candidates = [find_column(table, named, "label_column")] if named else range(len(table.names))
     return next((n for n in candidates if spans.holds_spans(table, n)), None)
 
 
 def word_and_tag_columns(table: Table, options: TableOptions, wanted: Wanted) -> tuple[int | None, int | None]:
     if table.has_own_columns:
         return 0, 1
-    words = records.pick_column(table, "text", options, wanted, (*WORD_NAMES, *sorted(TEXT_NAMES)))
-    tags = records.pick_column(table, "label", options, wanted, TAG_NAMES) if wanted.labelled else None
+    words = pick_column(table, "text", options, wanted, (*WORD_NAMES, *sorted(TEXT_NAMES)))
+    tags = pick_column(table, "label", options, wanted, TAG_NAMES) if wanted.labelled else None
     return 0 if len(table.names) == 1 and tags is None else words, tags
+
+
+def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | None:
+    """In a table with a word a row, where each sentence starts: by an id on each or on its first word, or by gaps."""
+    cells = [row[column] for row in table.rows for column in (words, tags) if column is not None]
+    if table.has_own_columns or not all(isinstance(cell, str) for cell in cells):
+        return None
+    if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in cells) > len(cells) / 100:
+        return None
+    others = [n for n in range(len(table.names)) if n not in (words, tags)]
+    for column in sorted(others, key=lambda n: "sent" not in table.keys[n]):
+        given = [str(cell).strip() for cell in table.column(column)]
+        ids = list(itertools.accumulate(given, lambda last, cell: cell or last))
+        starts = [n for n in range(len(ids)) if not n or ids[n] != ids[n - 1]]
+        if len(starts) < len(ids) and ("sent" in table.keys[column] or 1 < len(starts) == len(set(ids))):
+            return starts
+    if table.unit not in ("line", "row") or not all(isinstance(line, int) for line in table.lines):
+        return None
+    starts = [n for n, line in enumerate(table.lines) if not n or line > table.lines[n - 1] + 1]
+    return starts if 1 < len(starts) < len(table.rows) else None
+
+
+def _as_sentences(table: Table, starts: list[int], columns: list[int]) -> Table:
+    sentences = table.select(starts)
+    sentences.rows = [
+        [
+            [row[n].strip() for row in table.rows[start:stop]] if n in columns else x
+            for n, x in enumerate(table.rows[start])
+        ]
+        for start, stop in itertools.pairwise([*starts, len(table.rows)])
+    ]
+    sentences.notes = [*table.notes, f"merged from {len(table.rows):,} rows of a word each"]
+    return sentences
 
 
 def _from_spans(table: Table, column: int, options: TableOptions, wanted: Wanted) -> Records:
     others = [n for n in range(len(table.names)) if n != column]
-    text = records.pick_column(table, "text", options, wanted, ("text", *sorted(TEXT_NAMES), "data"))
+    text = pick_column(table, "text", options, wanted, ("text", *sorted(TEXT_NAMES), "data"))
     text = others[0] if text is None and len(others) == 1 else text
-    records.require_columns(table, {"text": text})
+    require_columns(table, {"text": text})
     texts = records.texts_of(table, text or 0)
     marked = spans.read_spans(table, column, texts)
     starts, tags = (list(x) for x in zip(*map(spans.as_tags, texts, marked), strict=True))
@@ -74,9 +109,9 @@ def read_tagged(source: Input | Table, options: TableOptions, wanted: Wanted) ->
     if wanted.labelled and (column := span_column(table, options)) is not None:
         return _from_spans(table, column, options, wanted)
     word_column, tag_column = word_and_tag_columns(table, options, wanted)
-    records.require_columns(
-        table, {"text": word_column, "label": tag_column} if wanted.labelled else {"text": word_column}
-    )
+    require_columns(table, {"text": word_column, "label": tag_column} if wanted.labelled else {"text": word_column})
+    if wanted.labelled and (starts := sentence_starts(table, word_column or 0, tag_column)):
+        table = _as_sentences(table, starts, [word_column or 0, tag_column or 0])
     given, spaced = table.column(word_column or 0), re.compile(r"\S+")
     words = [_as_list(table, n, cell, spaced if wanted.labelled else _WORD) for n, cell in enumerate(given)]
     found = Records(table, {"words": words}, None)

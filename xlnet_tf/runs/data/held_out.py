@@ -12,7 +12,8 @@ import numpy as np
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data import seen
-from xlnet_tf.data.readers.records import Records, find_column, group_column
+from xlnet_tf.data.readers.columns import find_column, group_column
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import XLNetError, counted, require
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,8 @@
 """The rows that a fine-tuning run trains on, evaluates on and predicts."""
 
+import dataclasses
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +10,12 @@ import numpy as np
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data import seen
-from xlnet_tf.data.readers import named_tasks
-from xlnet_tf.data.readers.forms import read_table
-from xlnet_tf.data.readers.labels import label_key
+from xlnet_tf.data.readers import named_tasks, sense
+from xlnet_tf.data.readers.columns import Wanted, find_column
+from xlnet_tf.data.readers.forms import read_in_parts, read_table
+from xlnet_tf.data.readers.labels import label_key, label_numbers
 from xlnet_tf.data.readers.memory import Input
-from xlnet_tf.data.readers.records import Records, Wanted
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.display import Display
@@ -36,6 +38,7 @@ class Splits:
     by_use: dict[str, Records]  # those of "train", "unlabelled", "eval" and "predict" that were asked for
     trained_on: dict[str, Any]  # what the model stores about its data: the columns, and the held-out part
     whole: Records | None  # the training data, before any of it was held out. None if nothing is trained
+    more_to_predict: Iterable[Records] = ()  # of a large file, the parts after the first, read as they are needed
 
     def training_texts(self) -> Iterator[str]:
         for use in ("train", "unlabelled"):
@@ -123,6 +126,16 @@ def _divided(spec: Spec, start: Start, rows: Records, stored: dict[str, Any]) ->
     return held_out.split(rows, spec.tables, share, seed, earlier)
 
 
+def _later_parts(
+    read: Callable[..., Records], parts: Iterator[Any], options: TableOptions, splits: dict[str, Records]
+) -> Iterator[Records]:
+    """Of the file to predict, by the columns of its first part."""
+    first = splits["predict"]
+    columns = {f"{role}_column": first.columns[role] for role in ("text", "text_pair") if role in first.columns}
+    for table in parts:
+        yield read(table, dataclasses.replace(options, **columns), _like(first, Wanted(False)))  # type: ignore[arg-type]
+
+
 def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mapping[str, Input | Table]) -> Splits:
     job = spec.job
     stored = start.settings_for(task)
@@ -133,7 +146,12 @@ def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mappin
         wanted = wanted._replace(pair=spec.settings["pair"])
     read = READERS[task.reader]
     splits: dict[str, Records] = {}
+    later: Iterator[Records] = iter(())
     for use, source in inputs.items():
+        if use == "predict" and not (task.prediction_files or isinstance(source, Table)):
+            parts = read_in_parts(source, spec.tables, wanted.columns.values(), tagged=task.reader == "tags")
+            source = next(parts)
+            later = _later_parts(read, parts, spec.tables, splits)
         splits[use] = read(source, spec.tables, wanted._replace(labelled=use in ("train", "eval")))
         if len(splits) == 1:
             wanted = _like(splits[use], wanted)
@@ -142,10 +160,13 @@ def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mappin
             splits[use] = splits[use].joined(more, f"the {len(more) + 1:,} training files")
             wanted = _like(splits[use], wanted._replace(labels=() if job.do_train else wanted.labels))
     whole = splits["train"] if job.do_train else None
-    if job.do_train:
+    if whole:
+        sense.check(whole)
         trained_on = {"columns": dict(wanted.columns)}
         if wanted.label_names:
             trained_on["label_names"] = list(wanted.label_names)
+        if (kind := splits["train"].table.types.get(wanted.columns.get("label", ""))) and not wanted.label_names:
+            trained_on["label_type"] = kind
         if spec.tables.skip_labels:
             trained_on["skip_labels"] = list(map(label_key, spec.tables.skip_labels))
     if job.do_eval and "eval" not in inputs and spec.settings["eval_fraction"]:
@@ -159,7 +180,7 @@ def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mappin
     if "predict" in splits and splits["predict"].labels is not None:  # as questions may come with their answers
         splits.setdefault("eval", splits["predict"])
     require("eval" in splits or not job.do_eval, f"{inputs.get('predict')} has no answers to score against.")
-    return Splits(task, splits, trained_on, whole)
+    return Splits(task, splits, trained_on, whole, later)
 
 
 def read_splits(spec: Spec, start: Start, display: Display) -> Splits:
@@ -180,14 +201,32 @@ def read_splits(spec: Spec, start: Start, display: Display) -> Splits:
             by_use["unlabelled"] = others
     hashes = np.concatenate([seen.by(*start.trained_on()), seen.hashes(by_use["train"])])
     marks = {EARLIER_DIVISION: True} if start.keeps_its_data else {}
-    return Splits(task, by_use, splits.trained_on | {seen.KEY: seen.encode(hashes)} | marks, splits.whole)
+    return dataclasses.replace(
+        splits, by_use=by_use, trained_on=splits.trained_on | {seen.KEY: seen.encode(hashes)} | marks
+    )
 
 
-def prepare(task: Supervised, splits: Splits) -> dict[str, Prepared]:
+def for_training(task: Supervised, records: Records, options: TableOptions) -> Prepared:
+    """With each row's weight, scaled to a mean of 1 so that it changes no rate."""
+    data = task.prepare(records, training=True)
+    if not options.weight_column or records.labels is None:
+        ones = {"row_weight": np.ones(len(data.examples), np.float32)} if options.weight_column else {}
+        return data._replace(examples=data.examples.with_fields(**ones))
+    table = data.records.table
+    weights = label_numbers(
+        table.column(find_column(table, options.weight_column, "weight_column")), table.where, "weight"
+    )
+    require(weights.min() >= 0 and weights.any(), f"{table.path}: no weight may be negative, and one must be above 0.")
+    counts = np.diff([*data.first_examples, len(data.examples)]) if data.first_examples else 1
+    return data._replace(examples=data.examples.with_fields(row_weight=np.repeat(weights / weights.mean(), counts)))
+
+
+def prepare(task: Supervised, splits: Splits, options: TableOptions) -> dict[str, Prepared]:
     """All the data is tokenized, and so checked, before any training starts. Rows with two uses are so only once."""
     prepared: dict[int, Prepared] = {}
     for use, records in splits.by_use.items():
         if id(records) not in prepared:
-            prepared[id(records)] = data = task.prepare(records, training=use in ("train", "unlabelled"))
+            data = for_training(task, records, options) if use in ("train", "unlabelled") else task.prepare(records)
+            prepared[id(records)] = data
             warn_of_unknown(task.tokenizer, data.examples.tokens["input_ids"], records.title)
     return {use: prepared[id(records)] for use, records in splits.by_use.items()}

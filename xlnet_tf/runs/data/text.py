@@ -55,10 +55,11 @@ def read_text(spec: Spec, start: Start, run_dir: RunDir) -> Text:
                 "The checkpoint came without a vocabulary. Name its spiece.model, with `spiece_model_file=`."
             )
         home = spec.job.model_dir if spec.job.do_train else None
+        overwrite = spec.job.overwrite or not folder  # a corpus in `model_dir` is only this run's cache
         folder = folder or (os.path.join(home, name) if home else run_dir.scratch_folder())
-        corpus = prepare(texts, folder, tokenizer, spec.text, devices.worker, devices.workers, resumed)
+        corpus = prepare(texts, folder, tokenizer, spec.text, devices.worker, devices.workers, resumed, overwrite)
         devices.exchange(0)
-        return corpus or prepare(texts, folder, tokenizer, spec.text) or Corpus(folder)
+        return corpus or prepare(texts, folder, tokenizer, spec.text, overwrite=overwrite) or Corpus(folder)
 
     corpus = None
     if options.record_info_dir or not spec.job.do_train:

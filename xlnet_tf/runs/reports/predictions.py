@@ -2,6 +2,8 @@
 
 import contextlib
 import csv
+import dataclasses
+import itertools
 import json
 import logging
 import re
@@ -12,6 +14,7 @@ from typing import Any
 
 from xlnet_tf import files
 from xlnet_tf.data.readers.forms.parquet import import_pyarrow
+from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import Table, distinct_names, is_number, key
 from xlnet_tf.display import Display
 from xlnet_tf.errors import counted
@@ -26,14 +29,22 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _ONLY_SIGNS = re.compile(r"[ =+\-/@＝＋－＠]+")
 
 
-def compute(evaluator: Evaluator, task: Supervised, data: Prepared, display: Display) -> Iterator[Part]:
-    """A part at a time where the files allow it, so that the outputs of all rows are never in memory together."""
+def compute(
+    evaluator: Evaluator, task: Supervised, first: Prepared, more: Iterable[Records], display: Display
+) -> Iterator[Part]:
+    """A part at a time where the files allow it, so that neither all rows nor all outputs are in memory together."""
     earlier = 0
+    known = 0
     with display.bar("Predicting") as update:
-        evaluator.progress = lambda done, _: update(earlier + done, len(data.examples.lengths))
-        for part in [data] if task.prediction_files or data.records.labels is not None else in_parts(task, data):
-            yield part.records.table, task.predictions(task.run(evaluator, part), part)
-            earlier += len(part.examples.lengths)
+        evaluator.progress = lambda done, _: update(earlier + done, known)
+        for data in itertools.chain([first], map(task.prepare, more)):
+            known += len(data.examples.lengths)
+            for part in [data] if task.prediction_files or data.records.labels is not None else in_parts(task, data):
+                table = part.records.table
+                width = table.saved_width
+                saved = dataclasses.replace(table, rows=[row[:width] for row in table.rows], added=[])
+                yield saved, task.predictions(task.run(evaluator, part), part)
+                earlier += len(part.examples.lengths)
 
 
 def _as_text(cell: Any) -> str:

@@ -92,6 +92,51 @@ def _fold_constants(path: str) -> None:
     os.replace(options.optimized_model_filepath, path)
 
 
+def _scale_each_token(graph: Any) -> None:
+    """The quantizer gives a whole batch one scale, which makes a row's answer depend on the other rows."""
+    from onnx import helper, numpy_helper
+
+    prefix = f"per_token_{graph.name}"
+    constants = {
+        "one": np.float32(1),
+        "zero_point": np.uint8(128),
+        "step": np.float32(1 / 127),
+        "least": np.float32(1e-12),
+    }
+    one, zero_point, step, least = (f"{prefix}_{name}" for name in constants)
+    scales: dict[str, str] = {}  # for a quantized tensor, or a product of one that is yet to be scaled back
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "DynamicQuantizeLinear":
+            [x] = node.input
+            quantized, scale, offset = node.output
+            nodes += [
+                helper.make_node("Abs", [x], [f"{scale}_abs"]),
+                helper.make_node("ReduceMax", [f"{scale}_abs"], [f"{scale}_max"], axes=[-1]),
+                helper.make_node("Max", [f"{scale}_max", least], [f"{scale}_range"]),
+                helper.make_node("Mul", [f"{scale}_range", step], [f"{scale}_own"]),
+                helper.make_node("Div", [x, f"{scale}_own"], [f"{scale}_steps"]),
+                helper.make_node("QuantizeLinear", [f"{scale}_steps", one, zero_point], [quantized]),
+                helper.make_node("Identity", [one], [scale]),
+                helper.make_node("Identity", [zero_point], [offset]),
+            ]
+            scales[quantized] = f"{scale}_own"
+            continue
+        nodes.append(node)
+        if own := next((scales[name] for name in node.input if name in scales), None):
+            [output] = node.output
+            if node.op_type == "Mul":  # by the weights' scales, after MatMulInteger and Cast
+                node.output[0] = f"{output}_in_steps"
+                nodes.append(helper.make_node("Mul", [node.output[0], own], [output]))
+            else:
+                scales[output] = own
+    if scales:
+        graph.initializer.extend(numpy_helper.from_array(np.array(x), f"{prefix}_{k}") for k, x in constants.items())
+        nodes = [type(node).FromString(node.SerializeToString()) for node in nodes]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+
 def _quantize(model: Any, path: str) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
@@ -114,6 +159,8 @@ def write(task: Task, path: str, precision: str) -> None:
         if precision == "int8":
             _quantize(model, path)
             model = onnx.load(path)
+            for graph in list(_graphs(model.graph))[::-1]:
+                _scale_each_token(graph)
     if precision != "float32":
         _halve_weights(model)
     onnx.save(model, path)

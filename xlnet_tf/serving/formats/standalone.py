@@ -1,25 +1,73 @@
-"""Runs the model in this folder without TensorFlow.
+"""Runs the model in this folder without TensorFlow, and answers as its SavedModel would.
 
     pip install numpy sentencepiece onnxruntime    # or ai-edge-litert
-    python predict.py "A text." ["The second text of a pair."]
+    python predict.py TEXT [SECOND_TEXT]
+    python predict.py QUESTION CONTEXT             # question answering
+    python predict.py CONTEXT QUESTION OPTION...   # multiple choice
 
 `sentencepiece` breaks ties unlike the tokenizer that the model was trained with, so a few texts get other ids.
 """
 
+import bisect
+import itertools
 import json
 import os
+import re
 import sys
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sentencepiece
+
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_LETTER = re.compile(rf"(?![{_UNSPACED}])\w")
+_TAG = re.compile(r"([BIMESLU])[-_](.+)", re.IGNORECASE)
+
+Answer = dict[str, Any]
+
+
+class Piece(NamedTuple):
+    id: int
+    start: int  # of its characters in the text. A lone word-start mark has none
+    end: int
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def _sigmoid(logits: Any) -> Any:
+    return (1 + np.tanh(logits / 2)) / 2
+
+
+def _window_starts(count: int, room: int, step: int) -> range:
+    return range(0, max(count - room, 0) + step, step)
+
+
+def _best_valid_tags(logits: np.ndarray, prefixes: list[str], kinds: list[str]) -> list[int]:
+    """Viterbi's: a tag that continues an entity follows one of its own kind."""
+    continues = np.array([prefix in ("I", "M", "E", "L") for prefix in prefixes])
+    penalty = np.where(continues & (np.array(kinds)[:, None] != kinds), -1e30, 0)  # [previous, next]
+    scores = np.where(continues, -1e30, logits[0])
+    pointers = []
+    for row in logits[1:]:
+        pointers.append((scores[:, None] + penalty).argmax(axis=0))
+        scores = (scores[:, None] + penalty).max(axis=0) + row
+    path = [int(scores.argmax())]
+    for previous in reversed(pointers):
+        path.append(int(previous[path[-1]]))
+    return path[::-1]
 
 
 class Predictor:
     def __init__(self, folder: Path) -> None:
         self.description = json.loads((folder / "assets.extra/model.json").read_text(encoding="utf-8"))
+        self.settings = self.description["settings"]
+        self.labels = self.description["labels"]
+        self.length = self.settings.get("max_seq_length", self.settings.get("seq_len"))
         self.vocabulary = sentencepiece.SentencePieceProcessor(model_file=str(folder / "spiece.model"))
         if self.description["format"] == "onnx":
             import onnxruntime
@@ -33,56 +81,218 @@ class Predictor:
             interpreter = Interpreter(str(folder / "model.tflite"), num_threads=os.cpu_count())
             self.run = interpreter.get_signature_runner("tokens")
 
+    # From text to ids
+
+    def _cleaned(self, text: str) -> tuple[str, list[int]]:
+        """The text as the model reads it, and where each of its characters came from."""
+        rules = self.description["tokenizer"]
+        kept = []
+        for match in re.finditer("``|''|.", text, re.DOTALL):
+            part = " " if match[0].isspace() else '"' if len(match[0]) == 2 else match[0]
+            if not rules["keep_accents"]:
+                part = "".join(c for c in unicodedata.normalize("NFKD", part) if not unicodedata.combining(c))
+            kept.append((part, match.start()))
+        clean = "".join(part for part, _ in kept)
+        if rules["uncased"]:
+            return clean.lower(), [at for part, at in kept for _ in part.lower()]
+        return clean, [at for part, at in kept for _ in part]
+
+    def _split(self, piece: str) -> list[str]:
+        """As in 2019, "1987," is split before its comma."""
+        if not (piece.endswith(",") and piece[-2:-1].isdigit()):
+            return [piece]
+        parts = self.vocabulary.encode(piece[:-1].replace("▁", ""), out_type=str)
+        if not piece.startswith("▁"):
+            parts[0] = parts[0].removeprefix("▁")
+        return [*filter(None, parts), ","]
+
+    def pieces(self, text: str) -> list[Piece]:
+        clean, sources = self._cleaned(text)
+        sources.append(len(text))
+        normalized, offsets = self.vocabulary.normalize(clean, with_offsets=True)
+        letters = [sources[at] for character, at in zip(normalized, offsets, strict=False) if character != "▁"]
+        edges = [*(sources[at] for at in offsets), len(text)]
+        found = []
+        done = 0
+        for piece in itertools.chain(*map(self._split, self.vocabulary.encode(clean, out_type=str))):
+            size = len(piece.replace("▁", ""))
+            start = letters[done] if done < len(letters) else len(text)
+            done += size
+            end = edges[bisect.bisect_right(edges, letters[done - 1])] if size else start
+            found.append(Piece(self.vocabulary.piece_to_id(piece), start, end))
+        return found
+
     def tokenize(self, text: str) -> list[int]:
-        text = " ".join(text.split()).replace("``", '"').replace("''", '"')
-        if not self.description["tokenizer"]["keep_accents"]:
-            text = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-        if self.description["tokenizer"]["uncased"]:
-            text = text.lower()
-        pieces = []
-        for piece in self.vocabulary.id_to_piece(self.vocabulary.encode(text)):
-            if piece.endswith(",") and piece[-2:-1].isdigit():  # as in 2019, "1987," is split before its comma
-                parts = self.vocabulary.encode(piece[:-1].replace("▁", ""), out_type=str)
-                if not piece.startswith("▁"):
-                    parts[0] = parts[0].removeprefix("▁")
-                pieces += [*filter(None, parts), ","]
-            else:
-                pieces.append(piece)
-        return self.vocabulary.piece_to_id(pieces)
+        return [piece.id for piece in self.pieces(text)]
+
+    def _cut(self, ids: list[int], most: int, keep: str | None = None) -> list[int]:
+        size = min(len(ids), most)
+        head = {"head": size, "tail": 0, "both": size // 4}[keep or self.settings.get("keep", "head")]
+        return ids[:head] + ids[len(ids) - size + head :]
+
+    def _row(self, *parts: list[int]) -> dict[str, np.ndarray]:
+        """A batch of one row, `A <sep> [B <sep>] <cls>`."""
+        sep, cls = self.vocabulary.piece_to_id(["<sep>", "<cls>"])
+        ids = [x for part in parts for x in (*part, sep)] + [cls]
+        segments = [number for number, part in enumerate(parts) for _ in (*part, sep)] + [2]
+        row = {"input_ids": ids, "segment_ids": segments, "length": len(ids)}
+        return {name: np.array([values], np.int32) for name, values in row.items()}
 
     def encode(self, *texts: str) -> dict[str, np.ndarray]:
-        """A batch of one row, `A <sep> [B <sep>] <cls>`, cut to the model's length."""
-        settings, parts = self.description["settings"], [self.tokenize(text) for text in texts]
-        sizes, room = (
-            [len(part) for part in parts],
-            settings.get("max_seq_length", settings.get("seq_len")) - len(parts) - 1,
-        )
-        while sum(sizes) > room:
+        """A text or a pair, cut to the model's length."""
+        parts = [self.tokenize(text) for text in texts]
+        sizes = list(map(len, parts))
+        while sum(sizes) > self.length - len(parts) - 1:
             sizes[0 if sizes[0] > sizes[-1] else -1] -= 1
-        ids, segments = [], []
-        for number, (part, size) in enumerate(zip(parts, sizes, strict=True)):
-            head = {"head": size, "tail": 0, "both": size // 4}[settings.get("keep", "head")]
-            ids += [*part[:head], *part[len(part) - size + head :], self.vocabulary.piece_to_id("<sep>")]
-            segments += [number] * (size + 1)
-        row = {"input_ids": [*ids, self.vocabulary.piece_to_id("<cls>")], "segment_ids": [*segments, 2]}
-        return {name: np.array([x], np.int32) for name, x in (row | {"length": len(ids) + 1}).items()}
+        return self._row(*map(self._cut, parts, sizes))
 
-    def predict(self, *texts: str) -> dict[str, Any]:
-        """The model's numbers; and for a classifier, what a SavedModel would add to them."""
-        found = {name: x[0].tolist() for name, x in self.run(**self.encode(*texts)).items()}
-        if self.description["task"] != "classification":
-            return found
-        settings, logits = self.description["settings"], np.array(found["logits"])
-        odds = np.exp((logits - logits.max()) / (settings["calibration_temperature"] or 1))
-        logits[0] += settings["predict_threshold"]
-        best, probabilities = logits.argmax(), odds / odds.sum()
-        found |= {"label": self.description["labels"][best], "probabilities": probabilities.tolist()}
-        if settings["min_probability"] is not None:
-            found["confident"] = bool(probabilities[best] >= settings["min_probability"])
+    def _numbers(self, row: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: values[0] for name, values in self.run(**row).items()}
+
+    # From numbers to an answer
+
+    def _confident(self, probability: float) -> Answer:
+        least = self.settings["min_probability"]
+        return {} if least is None else {"confident": probability >= least}
+
+    def _calibrated(self, logits: np.ndarray) -> np.ndarray:
+        return logits / (self.settings["calibration_temperature"] or 1)
+
+    def _class(self, logits: np.ndarray) -> Answer:
+        probabilities = _softmax(self._calibrated(logits))
+        best = np.argmax([logits[0] + self.settings["predict_threshold"], *logits[1:]])
+        return {"label": self.labels[best], "probabilities": probabilities} | self._confident(probabilities[best])
+
+    def _labels(self, logits: np.ndarray) -> Answer:
+        probabilities = _sigmoid(self._calibrated(logits))
+        given = logits > np.add(self.settings["label_thresholds"] or 0, self.settings["predict_threshold"])
+        found = {"labels": ",".join(itertools.compress(self.labels, given)), "probabilities": probabilities}
+        return found | self._confident(np.where(given, probabilities, 1 - probabilities).min())
+
+    def _of_texts(self, *texts: str) -> Answer:
+        count = 2 if self.settings.get("pair") else 1
+        if len(texts) != count:
+            raise ValueError(f"This model takes {'a pair of texts' if count == 2 else 'one text'}.")
+        row = self.encode(*texts)
+        found: Answer = self._numbers(row)
+        found["truncated"] = row["length"][0] < sum(len(self.tokenize(text)) + 1 for text in texts) + 1
+        task = self.description["task"]
+        if task == "regression":
+            return found | {"score": found["logits"][0]}
+        if task in ("classification", "multi_label"):
+            return found | (self._class if task == "classification" else self._labels)(found["logits"])
         return found
+
+    def _choice(self, context: str, question: str, *options: str) -> Answer:
+        passage = self.tokenize(context)
+        room = self.length - 3
+        scores = []
+        truncated = False
+        for option in options:
+            whole = self.tokenize(question.replace("_", option) if "_" in question else f"{question} {option}")
+            asked = self._cut(whole, min(self.settings["max_qa_length"], room), "tail")
+            kept = self._cut(passage, room - len(asked))
+            truncated |= len(kept) + len(asked) < len(passage) + len(whole)
+            scores.append(self._numbers(self._row(kept, asked))["logits"][0])
+        probabilities = _softmax(self._calibrated(np.array(scores)))
+        best = probabilities.argmax()
+        found = {"choice": best, "label": options[best], "probabilities": probabilities, "logits": scores}
+        return found | {"truncated": truncated} | self._confident(probabilities[best])
+
+    def _piece_logits(self, ids: list[int]) -> np.ndarray:
+        """Each piece's, from the window in which it is most central."""
+        room = self.length - 2
+        margin = room // 4
+        step = room - 2 * margin
+        windows = [
+            self._numbers(self._row(ids[at : at + room]))["logits"] for at in _window_starts(len(ids), room, step)
+        ]
+        numbers = [min(max(n - margin, 0) // step, len(windows) - 1) for n in range(len(ids))]
+        return np.array([windows[number][n - number * step] for n, number in enumerate(numbers)])
+
+    def _entities(self, text: str) -> Answer:
+        """A word has the tag of its first piece. An entity's score is the mean probability of its words' tags."""
+        pieces = self.pieces(text)
+        logits = self._piece_logits([piece.id for piece in pieces])
+        words: list[list[int]] = []  # each one's first piece, its start, its end and its last piece's id
+        for n, piece in enumerate(pieces):
+            if piece.end > piece.start:
+                ends = [self.vocabulary.id_to_piece(x).strip("▁") for x in (words[-1][3] if words else 0, piece.id)]
+                joins = words and piece.start <= words[-1][2] and _LETTER.match(ends[0][-1:]) and _LETTER.match(ends[1])
+                if joins and not self.settings["splits_words"]:
+                    words[-1][2:] = [piece.end, piece.id]
+                else:
+                    words.append([n, piece.start, piece.end, piece.id])
+        matches = list(map(_TAG.fullmatch, self.labels))
+        named = any(matches) and all(x or label.upper() == "O" for x, label in zip(matches, self.labels, strict=True))
+        prefixes = [match[1].upper() if named and match else "" for match in matches]
+        kinds = [match[2] if match else "" for match in matches] if named else self.labels
+        logits = logits[[word[0] for word in words]].reshape(len(words), len(self.labels))
+        is_constrained = self.settings["valid_tags_only"] and words
+        tags = _best_valid_tags(logits, prefixes, kinds) if is_constrained else logits.argmax(axis=1)
+        runs: list[list[int]] = []
+        for n, tag in enumerate(tags):
+            gap = n and words[n][1] > words[n - 1][2]
+            is_next = prefixes[tag] in ("B", "S", "U") or (gap and prefixes[tags[n - 1]] in ("E", "S", "L", "U"))
+            if not n or kinds[tag] != kinds[tags[n - 1]] or (is_next if named else gap):
+                runs.append([])
+            runs[-1].append(n)
+        runs = [run for run in runs if kinds[tags[run[0]]]]
+        spans = [(words[run[0]][1], words[run[-1]][2]) for run in runs]
+        return {
+            "entities": [text[start:end] for start, end in spans],
+            "labels": [kinds[tags[run[0]]] for run in runs],
+            "starts": [start for start, _ in spans],
+            "ends": [end for _, end in spans],
+            "scores": [np.mean([_softmax(logits[n])[tags[n]] for n in run]) for run in runs],
+            "count": len(runs),
+        }
+
+    def _span(self, question: str, context: str) -> Answer:
+        """A span counts only in the window where its start has the most context."""
+        settings = self.settings
+        pieces = self.pieces(context)
+        whole = self.tokenize(question)
+        asked = whole[: min(settings["max_query_length"], (self.length - 3) * 3 // 4)]
+        room = self.length - 3 - len(asked)
+        firsts = _window_starts(len(pieces), room, min(room, settings["doc_stride"]))
+        ends = list(itertools.accumulate((piece.end * (piece.end > piece.start) for piece in pieces), max))
+
+        def surroundings(first: int, token: int) -> int:
+            size = min(room, len(pieces) - first)
+            return 100 * min(token - first, first + size - 1 - token) + size if 0 <= token - first < size else -1
+
+        best = (-np.inf, 0, 0)
+        null_odds = np.inf
+        for first in firsts:
+            window = [piece.id for piece in pieces[first : first + room]]
+            beam = self._numbers(self._row(window, asked))
+            null_odds = min(null_odds, float(beam["cls_logits"]))
+            starts = list(zip(beam["start_top_index"], beam["start_top_log_probs"], strict=True))
+            spans = [
+                (start, beam["end_top_index"][k], log_prob + beam["end_top_log_probs"][k])
+                for n, (start, log_prob) in enumerate(starts)
+                for k in range(n * settings["end_n_top"], (n + 1) * settings["end_n_top"])
+                if max(firsts, key=lambda x: surroundings(x, first + start)) == first
+            ]
+            last_resorts = [(start, start, log_prob - np.float32(1e4)) for start, log_prob in starts]
+            for start, end, score in spans + last_resorts:
+                is_valid = start <= end < len(window) and end - start < settings["max_answer_length"]
+                if is_valid and score > best[0] and pieces[first + start].start < ends[first + end]:
+                    best = (score, pieces[first + start].start, ends[first + end])
+        answers = settings["null_threshold"] is None or null_odds <= settings["null_threshold"]
+        start, end = best[1:] if answers else (0, 0)
+        found = {"answer": context[start:end], "start": start, "end": end, "score": np.exp(best[0])}
+        return found | {"no_answer_probability": _sigmoid(null_odds), "truncated": len(asked) < len(whole)}
+
+    def predict(self, *texts: str) -> Answer:
+        """The outputs of `serving_default`, for one row."""
+        answer: Any = {"multiple_choice": self._choice, "tagging": self._entities, "question_answering": self._span}
+        found = answer.get(self.description["task"], self._of_texts)(*texts)
+        return {name: np.asarray(value).tolist() for name, value in found.items()}
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     sys.stdout.write(json.dumps(Predictor(Path(__file__).parent).predict(*sys.argv[1:])) + "\n")

@@ -100,10 +100,12 @@ class Labelling(distillation.Distillable):
     def with_teacher(self, data: Prepared, outputs: np.ndarray, like: Examples) -> Examples:
         count, has_label = len(data.examples), data.records.labels is not None
         missing = {name: np.zeros((count, *x.shape[1:]), x.dtype) for name, x in like.fields.items() if not has_label}
-        return data.examples.with_fields(**missing, teacher=outputs, has_label=np.full(count, has_label))
+        return data.examples.with_fields(
+            **missing | data.examples.fields, teacher=outputs, has_label=np.full(count, has_label)
+        )
 
-    def outputs(self, batch: Batch) -> Tensors:
-        return {"logits": self.logits(batch, None)}
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
+        return {"logits": self.logits(batch, seed)}
 
     # From text
 

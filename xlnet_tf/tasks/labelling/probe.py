@@ -50,11 +50,14 @@ def fit_head(task: Labelling, states: np.ndarray, fields: dict[str, np.ndarray])
     features = np.tanh((states - centre) * _SPREAD / spread) / length
 
     labels = fields["label"]
-    weights = fields.get("class_weight", np.ones(labels.shape))
+    by_row = fields.get("row_weight", np.ones(len(labels)))
+    weights = (fields.get("class_weight", np.ones(labels.shape)).T * by_row).T
     kernel = np.zeros(task.linear.kernel.shape)
     bias = task.linear.bias.numpy()
     if labels.dtype.kind == "f":
-        ridge = Ridge(_PENALTY).fit(features, (labels - task.settings.target_mean) / task.settings.target_scale)
+        ridge = Ridge(_PENALTY).fit(
+            features, (labels - task.settings.target_mean) / task.settings.target_scale, weights
+        )
         kernel[:, 0] = ridge.coef_
         bias[0] = ridge.intercept_
     elif labels.ndim == 2:  # each label is decided apart

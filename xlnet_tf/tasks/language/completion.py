@@ -53,7 +53,7 @@ class Completion(Supervised, LanguageModel):
         losses = weights * tf.nn.sparse_softmax_cross_entropy_with_logits(tf.gather(ids, targets, batch_dims=1), logits)
         return weighted_loss(tf.reduce_sum(losses, axis=1), batch)._replace(weight=tf.reduce_sum(weights))
 
-    def outputs(self, batch: Batch) -> Tensors:
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
         """Greedy decoding. `completion_ids` are filled up with `<sep>`."""
         most, sep = self.settings.max_completion_length, self.tokenizer.special.sep
         forbidden_logits = self.forbidden_logits(sep)

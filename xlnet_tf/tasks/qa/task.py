@@ -75,9 +75,9 @@ class QuestionAnswering(Supervised):
         answerability = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(tf.equal(first, cls), tf.float32), no_answer)
         return weighted_loss((spans + answerability) / 2, batch)
 
-    def outputs(self, batch: Batch) -> Tensors:
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
         s = self.settings
-        hidden, allowed, start, no_answer = self.read_window(batch, None)
+        hidden, allowed, start, no_answer = self.read_window(batch, seed)
         start_log_probs, starts = _top(start, s.start_n_top)
         inside = tf.minimum(starts, batch["length"][:, None] - 1)
         end_log_probs, ends = _top(self.span.end_log_probs(hidden, allowed, inside), s.end_n_top)

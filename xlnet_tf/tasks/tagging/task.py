@@ -136,6 +136,12 @@ class Tagging(distillation.Distillable):
         self._traced_tags = tf.function(hardware.on_host(self._best_tags), words, autograph=False)
         return [self.linear]
 
+    def initialize_head(self, data: Prepared) -> None:
+        """Starts at the tags' frequencies. Otherwise the layers learn those first, by giving all words one state."""
+        if not self.linear.bias.numpy().any():
+            counts = np.bincount(data.examples.tokens["tags"], minlength=len(self.settings.labels) + 1)[1:] + 1
+            self.linear.bias.assign(np.log(counts / counts.sum()))
+
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         """`tags` count from 1; 0 marks a piece that has none."""
         logits, counts = self.linear(read(self.backbone, batch, seed).hidden), comparable(batch["tags"]) > 0
@@ -165,8 +171,8 @@ class Tagging(distillation.Distillable):
         added = {"teacher": np.nan_to_num(teacher), "has_teacher": np.isfinite(teacher[:, 0])}
         return dataclasses.replace(examples, tokens=examples.tokens | added)
 
-    def outputs(self, batch: Batch) -> Tensors:
-        return {"logits": self.linear(read(self.backbone, batch, None).hidden)}
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
+        return {"logits": self.linear(read(self.backbone, batch, seed).hidden)}
 
     def windows(self, text: tf.Tensor) -> Windows:
         return make_windows(self.tokenizer, text, self.max_length)
@@ -182,10 +188,22 @@ class Tagging(distillation.Distillable):
         vocabulary = self.tokenizer.pieces
         return entities.decode(texts, pieces, logits, names, vocabulary, self._best_tags, self.settings.splits_words)
 
+    def answer_with_logits(self, core: Core, text: tf.Tensor) -> Tensors:
+        """Also each piece's logits and its first character, which a program needs to train a tagger."""
+        windows = self.windows(text)
+        pieces = windows.pieces
+        logits = tf.gather_nd(core(layout.pad(windows.row))["logits"], windows.places)
+        logits = tf.ensure_shape(logits, [None, len(self.settings.labels)])
+        by_piece = {"logits": pieces.ids.with_values(logits).to_tensor(), "piece_starts": pieces.starts.to_tensor(-1)}
+        return self._answer(text, windows, tf.stop_gradient(logits)) | by_piece
+
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         windows = self.windows(inputs["text"])
         logits = tf.gather_nd(core(layout.pad(windows.row))["logits"], windows.places)
-        found = self._decode(inputs["text"], windows.pieces, logits)
+        return self._answer(inputs["text"], windows, logits)
+
+    def _answer(self, texts: tf.Tensor, windows: Windows, logits: tf.Tensor) -> Tensors:
+        found = self._decode(texts, windows.pieces, logits)
         padded = {name: values.to_tensor() for name, values in found.items()}
         return padded | {"count": layout.lengths(found["starts"]), "truncated": windows.truncated}
 

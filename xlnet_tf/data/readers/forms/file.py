@@ -15,6 +15,12 @@ class File:
     labelled: bool
     names: set[str]  # those that mark a header
     tagged: bool | None  # whether it is for a tagger, if that is known
+    part: str | None = None  # where the file is read a part at a time: the text of one
+    first_line: int = 1
+
+    @property
+    def is_part(self) -> bool:
+        return self.part is not None
 
     @property
     def suffix(self) -> str:
@@ -26,6 +32,8 @@ class File:
 
     @functools.cached_property
     def _decoded(self) -> tuple[str, str]:
+        if self.part is not None:
+            return self.part, "in parts"
         text, encoding = decoding.decode(self.path, decoding.read_unzipped(self.path), self.options.encoding)
         require(text and not text.isspace(), f"{self.path} is empty.")
         return text, encoding

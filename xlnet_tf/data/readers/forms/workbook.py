@@ -65,4 +65,4 @@ def read(file: File) -> Table:
     require(len(titles) == 1, f"{path} has data on the sheets {listing(sheets)}. Choose one, with `sheet=`.")
     rows = sheets[titles[0]]
     grid = Grid(rows, list(range(1, len(rows) + 1)), f"xlsx, sheet {titles[0]!r}")
-    return from_grid(path, grid, "row", file.options.header, file.names)
+    return from_grid(path, grid, "row", file.options.header, file.names, file.labelled)

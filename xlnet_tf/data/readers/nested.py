@@ -1,0 +1,50 @@
+"""Structure inside a table's cells: objects, which become dotted columns, and chats."""
+
+from typing import Any
+
+from xlnet_tf.data.readers import spans
+from xlnet_tf.data.readers.cells import parsed
+from xlnet_tf.data.readers.labels import as_label
+from xlnet_tf.data.readers.tables import Table, key
+
+_MOST_COLUMNS = 256
+_REPLIERS = {"assistant", "gpt", "bot", "model", "ai", "agent", "chatbot"}
+_SPEAKERS = {"user", "human", "system", "developer", "customer", "prompter", "tool", *_REPLIERS}
+
+
+def _is_object(cell: Any) -> bool:
+    """Some tools write one label, or spans, as an object."""
+    return isinstance(cell, dict) and isinstance(as_label(cell), dict) and not spans.parse(cell)
+
+
+def add_dotted_columns(table: Table) -> None:
+    column = 0
+    while column < len(table.names) < _MOST_COLUMNS:
+        filled = [row[column] for row in table.rows[:200] if row[column]]
+        if filled and all(map(_is_object, filled)):
+            table.parents.append(column)
+            objects = [cell if isinstance(cell, dict) else {} for cell in table.column(column)]
+            for name in list(dict.fromkeys(name for cell in objects for name in cell))[:_MOST_COLUMNS]:
+                table.add(f"{table.names[column]}.{name}", [cell.get(name, "") for cell in objects])
+        column += 1
+
+
+def _turn(item: Any) -> tuple[str, str] | None:
+    """Who speaks and what is said, under whatever keys."""
+    texts = [x for x in item.values() if isinstance(x, str)] if isinstance(item, dict) else []
+    speaker = next((text for text in texts if key(text) in _SPEAKERS), None)
+    if speaker is None or len(texts) < 2:
+        return None
+    texts.remove(speaker)
+    return key(speaker), item.get("content") if isinstance(item.get("content"), str) else max(texts, key=len)
+
+
+def turns(cell: Any) -> list[tuple[bool, str]] | None:
+    """Whether each is a reply, and its text. None for a cell that holds no chat."""
+    cell = parsed(cell)
+    found = [turn for turn in map(_turn, cell) if turn] if isinstance(cell, list) else []
+    return [(speaker in _REPLIERS, text) for speaker, text in found] if found and len(found) == len(cell) else None
+
+
+def chat_column(table: Table) -> int | None:
+    return next((n for n in range(len(table.names)) if any(turns(row[n]) for row in table.rows[:5])), None)
