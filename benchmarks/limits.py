@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -125,6 +126,27 @@ def rows() -> None:
         )
 
 
+def predictions() -> None:
+    """The peak of predicting a file, at two sizes; and of a tagger's `predict`, with one long text among short ones."""
+    flags = {
+        "model_config_path": "tests/fixtures/one_layer_config.json",
+        "spiece_model_file": "tests/fixtures/spiece.model",
+    }
+    flags |= {"do_train": True, "train_steps": 1, "xla": False}
+    run("training", "classify", **flags, train_file=labelled("few.csv", 4, 9), model_dir=WORK / "few")
+    for count in (10**5, 10**6):
+        data = labelled("rows.csv", count, 8)
+        run(f"predicting {count:,} rows", "classify", do_predict=True, predict_file=data, model_dir=WORK / "few")
+
+    import xlnet_tf
+
+    sentences = [{"tokens": WORDS, "tags": [("NOUN", "VERB")[n % 2] for n in range(len(WORDS))]}]
+    tagger = xlnet_tf.fine_tune(sentences, task_type="tagging", verbose=False, **flags)
+    found = tagger.predict(["the ferry left"] * 10_000 + [" ".join(WORDS * 1500)])
+    peak = resident_memory(os.getpid(), "VmHWM")
+    print(f"tagging 10,000 short texts and one with {found['count'].max():,} entities: {peak:.2f} GB")
+
+
 def questions() -> None:
     """Building SQuAD features, and answering from a context of 50,000 words."""
     import xlnet_tf
@@ -156,12 +178,11 @@ def repeated() -> None:
 
     data = labelled("ten.csv", 200, 20)
     settings = {"model_size": "mini", "spiece_model_file": VOCABULARY, "train_steps": 5, "eval_fraction": 0.1}
-    for xla in (False, True):
-        resident = []
-        for _ in range(10):
-            xlnet_tf.fine_tune(data, **settings, xla=xla, verbose=False).predict(["The ferry left."])
-            resident.append(round(resident_memory(os.getpid(), "VmRSS"), 2))
-        print(f"GB after each call, with xla={xla}: {resident}", flush=True)
+    for number in range(1, 11):
+        began = time.perf_counter()
+        xlnet_tf.fine_tune(data, **settings, seed=number, verbose=False).predict(["The ferry left."])
+        seconds = time.perf_counter() - began
+        print(f"call {number}: {seconds:.1f} s, {resident_memory(os.getpid(), 'VmRSS'):.2f} GB", flush=True)
 
 
 def labels() -> None:
@@ -174,13 +195,18 @@ def labels() -> None:
 
 
 def padding() -> None:
-    """A `tokenize` request of one long text and 1,000 short ones."""
+    """The most that `tokenize` and `tokens` can be asked for, with the server's data capped at 3 GB."""
     import requests
 
     flags = {"model_size": "tiny", "spiece_model_file": VOCABULARY, "do_train": True, "train_steps": 1, "xla": False}
     flags |= {"train_file": labelled("few.csv", 4, 9), "model_dir": WORK / "few", "export_dir": WORK / "padding"}
     run("training", "classify", **flags)
     with Served(WORK / "padding") as served:
+        resource.prlimit(served.process.pid, resource.RLIMIT_DATA, (3 * 10**9, 3 * 10**9))
+        wide = {"input_ids": [[9] * 4096] * 32, "segment_ids": [[0] * 4096] * 32, "length": [4096] + [5] * 31}
+        body = {"signature_name": "tokens", "inputs": wide}
+        invalid = requests.post(f"{served.rest}:predict", json=body, timeout=600).json()["outputs"]["invalid"]
+        print(f"32 rows of 4,096 ids: {sum(invalid)} flagged, server's peak {served.memory('VmHWM'):.2f} GB")
         for words in (30_000, 200_000):
             texts = [" ".join(random.Random(0).choices(WORDS, k=words)), *["a"] * 1000]
             began, body = time.perf_counter(), {"signature_name": "tokenize", "inputs": texts}
@@ -260,7 +286,8 @@ def server() -> None:
 
 
 CHECKS: dict[str, Callable[[], None]] = {
-    check.__name__: check for check in (memory, lora, corpus, rows, questions, repeated, labels, padding, server)
+    check.__name__: check
+    for check in (memory, lora, corpus, rows, predictions, questions, repeated, labels, padding, server)
 }
 
 if __name__ == "__main__":

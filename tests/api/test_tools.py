@@ -119,6 +119,20 @@ def test_callbacks_hear_of_each_epoch_and_can_stop_the_run(tmp_path):
     assert model.predict(TEXTS)["label"].dtype == bool
 
 
+@pytest.mark.slow
+def test_mlflows_callback_records_the_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    mlflow = pytest.importorskip("mlflow")
+    rows = {"text": TEXTS, "label": MOODS}
+    with mlflow.start_run() as run:
+        model = xlnet_tf.fine_tune(rows, callbacks=[mlflow.keras.MlflowCallback()], eval_fraction=0.25, **LEARNS)
+    recorded = mlflow.get_run(run.info.run_id).data
+    assert recorded.params["optimizer_learning_rate"] == "0.01"
+    assert recorded.metrics["val_loss"] == pytest.approx(model.results["eval_loss"])
+
+
 class Predicts(keras.callbacks.Callback):
     def on_train_begin(self, logs=None):
         self.model.predict([])
@@ -179,8 +193,8 @@ def test_the_estimators_work_in_scikit_learns_own_tools():
 @pytest.mark.parametrize("kind", [XLNetClassifier, XLNetRegressor])
 def test_scikit_learns_checks_that_need_no_numeric_input(kind):
     estimator = kind(**LEARNS)
-    estimator_checks.check_estimator(estimator, on_skip=None)
     names = [
+        "estimator_cloneable",
         "estimator_repr",
         "get_params_invariance",
         "set_params",

@@ -51,8 +51,8 @@ def test_a_new_label_leaves_the_others_as_they_were(trained):
         xla=False,
         verbose=False,
     )
-    assert after.labels == ("neg", "neutral", "pos")
-    close(after.predict(texts)["logits"][:, [0, 2]], before.predict(texts)["logits"], 1e-5)
+    assert after.labels == ("neg", "pos", "neutral")
+    close(after.predict(texts)["logits"][:, :2], before.predict(texts)["logits"], 1e-5)
     assert after.predict(texts)["label"].tolist() == before.predict(texts)["label"].tolist()
 
 

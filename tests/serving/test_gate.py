@@ -7,7 +7,8 @@ import pytest
 
 import xlnet_tf
 from tests import every_task
-from tests.support import FIXTURES, MICRO, read_json, reviews
+from tests.plans import plan
+from tests.support import FIXTURES, MICRO, read_json, reviews, write_csv
 from xlnet_tf import Model, XLNetError
 from xlnet_tf.api import evaluating
 from xlnet_tf.config import ExportConfig, TableOptions
@@ -41,6 +42,15 @@ def in_service(tmp_path_factory):
 def test_a_version_may_only_add_labels(in_service, name, settings, config, change):
     found = gate.breaking_changes(every_task.make(name, **settings), str(in_service), ExportConfig(**config))
     assert [change in reason for reason in found] == [True] * bool(change)
+
+
+def test_a_new_model_puts_its_added_labels_after_those_in_service(in_service, tmp_path):
+    path = write_csv(tmp_path / "a.csv", [*reviews(8), ("a day", "meh")])
+    assert plan(**MICRO, do_train=True, train_file=path, export_dir=in_service).task.settings.labels == (
+        "neg",
+        "pos",
+        "meh",
+    )
 
 
 def test_a_released_export_is_protected_too(tmp_path):

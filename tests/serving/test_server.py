@@ -21,7 +21,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tests import every_task, support
 from tests.support import close
 from xlnet_tf import Client, Model, XLNetError
-from xlnet_tf.serving.repository import BadRequest, Repository, Servable
+from xlnet_tf.serving.repository import Repository, Servable
 from xlnet_tf.serving.server import Server
 
 TEXTS = [text for text, _ in support.reviews(7)] + ["", "明天 Zoë"]
@@ -278,23 +278,26 @@ def test_the_newest_good_version_is_served_and_a_half_copied_one_is_tried_again(
     assert models.version == 2
 
 
-def test_requests_that_padding_would_blow_up_are_refused(export_dir):
-    texts = np.array([b"old river " * 15000] + [b"a"] * 1000, object)
-    with pytest.raises(BadRequest, match="1,001 rows times the 150,000 bytes"):
-        Servable(str(export_dir / "1")).predict("tokenize", {"text": texts})
-    # The export has limits of its own, for TF Serving.
+def test_a_bad_row_is_flagged_and_spoils_no_other(export_dir):
     signatures = tf.saved_model.load(export_dir / "1").signatures
-    with pytest.raises(tf.errors.InvalidArgumentError, match="over the limit"):
-        signatures["tokenize"](text=tf.constant(texts))
-    assert signatures["tokenize"](text=tf.constant(texts[:1]))["length"][0] >= 30000
-    wide = tf.ones([1, 4097], tf.int32)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="wider than the limit, 4096"):
-        signatures["tokens"](input_ids=wide, segment_ids=wide, length=tf.constant([4097]))
+    found = signatures["tokenize"](text=tf.constant([b"old river " * 15000] + [b"a"] * 1000))
+    assert found["input_ids"].shape == (1001, 4096)
+    assert found["truncated"].numpy().tolist() == [True] + [False] * 1000
+
+    ids = np.full((5, 20_000), 20, np.int32)
+    ids[2, 1] = 10**6
+    ids[4, 5] = -1  # which is padding
+    length = [5, 20_000, 5, 0, 5]
+    found = signatures["tokens"](input_ids=tf.constant(ids), segment_ids=tf.zeros_like(ids), length=tf.constant(length))
+    assert found["invalid"].numpy().tolist() == [False, True, True, True, False]
+    row = tf.constant(ids[:1, :5])
+    alone = signatures["tokens"](input_ids=row, segment_ids=tf.zeros_like(row), length=tf.constant([5]))["logits"]
+    support.close(found["logits"].numpy()[[0, 4]], [alone[0]] * 2)
 
 
 def test_each_version_has_its_own_labels(export_dir, tmp_path):
     shutil.copytree(export_dir, tmp_path, dirs_exist_ok=True)
-    newer = Model(every_task.make("classification", labels=("好", "neg"))).export(tmp_path, tokens=False)
+    newer = Model(every_task.make("classification", labels=("好", "neg"))).export(tmp_path, tokens=False, force=True)
     found = [support.read_json(tmp_path / f"{version}/assets.extra/model.json") for version in (1, 2)]
     assert [x["labels"] for x in found] == [["neg", "好"], ["好", "neg"]]
     assert (found[0]["task"], found[0]["tokenizer"]["uncased"]) == ("classification", False)

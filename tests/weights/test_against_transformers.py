@@ -128,3 +128,20 @@ def test_base_size_in_both_directions(tmp_path):
     compare_two_streams(ours, peer, 1e-3)
     ours.save(tmp_path / "ours", "huggingface")
     compare_two_streams(ours, transformers.XLNetLMHeadModel.from_pretrained(tmp_path / "ours").eval(), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "output"),
+    [
+        ("classification", {"calibration_temperature": 2.5, "summary_type": "mean"}, "probabilities"),
+        ("multi_label", {"calibration_temperature": 0.5, "label_thresholds": (1.0, 0.0)}, "probabilities"),
+        ("regression", {"target_mean": 30.0, "target_scale": 4.0, "pair": False}, "score"),
+    ],
+)
+def test_their_pipeline_gives_our_probabilities_and_scores(name, settings, output, tmp_path):
+    ours = Model(every_task.make(name, config={"n_layer": 1}, **settings))
+    ours.save(tmp_path / "hub", "huggingface")
+    found = transformers.pipeline("text-classification", str(tmp_path / "hub"), top_k=None)(TEXTS)
+    scores = [[x["score"] for x in sorted(row, key=lambda x: x["label"])] for row in found]
+    close(np.squeeze(scores), ours.predict(TEXTS)[output])
+    assert ("thresholds that choose" in (tmp_path / "hub/README.md").read_text()) == (name == "multi_label")

@@ -40,11 +40,12 @@ def _file_rows(flags: Flags) -> Iterator[Row]:
     path, form = flags.input_file, documents.form_of(flags.input_file)
     if form in ("a table", "Parquet") or decoding.suffix(path) == "json":
         found = read_records(path, from_mapping(TableOptions, flags.values), Wanted(labelled=False, pair=False))
+        found = found.without([n for n, row in enumerate(found.table.rows) if not any(row)], "with nothing in it")
         for n, text in enumerate(found.inputs["text"]):
             require(text.strip(), f"{found.table.where(n)}: the text is empty.")
-        names = distinct_names(found.table.names)
+        names = distinct_names(found.table.names[: found.table.saved_width])
         for text, cells in zip(found.inputs["text"], found.table.rows, strict=True):
-            yield Row(text, {name: x for name, x in zip(names, cells, strict=True) if name != found.columns["text"]})
+            yield Row(text, {name: x for name, x in zip(names, cells, strict=False) if name != found.columns["text"]})
         return
     with decoding.open_text(path, flags.encoding) as file:
         count = empty = 0

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from xlnet_tf.config import from_mapping
@@ -9,12 +10,13 @@ from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.fields import field_names, tuned_settings
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.tasks import PoolingSettings
-from xlnet_tf.data.readers.labels import are_among, label_key, shared_labels
+from xlnet_tf.data.readers.labels import are_among, in_named_order, label_key, shared_labels
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs.data import teacher
 from xlnet_tf.runs.data.splits import Splits
 from xlnet_tf.runs.start import Start
+from xlnet_tf.serving import gate
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.weights.source import Source
@@ -69,6 +71,12 @@ def _say_what_changes(source: Source, task: type[Supervised], settings: Choices)
         log.warning(f"The data is not what {source.origin} was trained on, so these change: {'; '.join(changes)}.")
 
 
+def _added_at_the_end(labels: Sequence[str], earlier: Sequence[str]) -> tuple[str, ...]:
+    """Clients know a label by its place, so those of the version in service, or of the starting model, keep theirs."""
+    has_them_all = set(map(label_key, earlier)) <= set(map(label_key, labels))
+    return in_named_order(labels, earlier if has_them_all else ())
+
+
 def task_settings(settings: Choices, start: Start, splits: Splits) -> Choices:
     task = splits.task
     settings = _without_other_tasks(settings, task)
@@ -82,6 +90,9 @@ def task_settings(settings: Choices, start: Start, splits: Splits) -> Choices:
             if absent := len(kept["labels"]) - len(from_data["labels"]):
                 log.info(f"The data lacks {absent:,} of the model's labels. It keeps them all.")
             from_data["labels"] = tuple(kept["labels"])  # in its order, so that its head can be kept
+        elif "labels" in from_data and not splits.whole.label_names:
+            served = gate.in_service(settings["export_dir"]).get("labels") if settings["export_dir"] else None
+            from_data["labels"] = _added_at_the_end(from_data["labels"], served or kept.get("labels", ()))
     elif splits.by_use and "pair" not in kept:
         from_data = {"pair": "text_pair" in next(iter(splits.by_use.values())).inputs}
     if public := NAMED_TASKS.get(settings["task_name"]):

@@ -32,12 +32,17 @@ def _served_inputs(folder: str) -> set[str]:
     return set(graph.signature_def[DEFAULT_SIGNATURE].inputs) if graph else set()
 
 
+def in_service(export_dir: str) -> dict[str, Any]:
+    """The newest version's description. The first release's exports have none."""
+    newest = versions(export_dir)[-1:]
+    return files.read_json_if_any(os.path.join(export_dir, str(*newest), DESCRIPTION)) if newest else {}
+
+
 def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[str]:
-    """From the newest version. The first release's exports have no description, so only their inputs are known."""
     if not versions(export_dir):
         return []
     folder = os.path.join(export_dir, str(versions(export_dir)[-1]))
-    old = files.read_json_if_any(os.path.join(folder, DESCRIPTION))
+    old = in_service(export_dir)
     labels = list(getattr(task.settings, "labels", ()))
     pair = getattr(task.settings, "pair", False)
     inputs = set(task.inputs() if config.takes_text else TOKENS)

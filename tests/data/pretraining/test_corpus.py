@@ -90,14 +90,18 @@ def test_tasks_share_the_work_and_an_edit_redoes_one_shard(paths, tokenizer, tmp
     def made():
         return {x.name: x.stat().st_mtime_ns for x in (tmp_path / "corpus").glob("shard-*")}
 
-    prepare = lambda *task: corpus.prepare(paths, str(tmp_path / "corpus"), tokenizer, TextOptions(), *task)  # noqa: E731
+    def prepare(*task, overwrite=False):
+        return corpus.prepare(paths, str(tmp_path / "corpus"), tokenizer, TextOptions(), *task, overwrite=overwrite)
+
     assert prepare(0, 2) is None
     (tmp_path / "corpus/.partial-shard-00001-left-by-a-kill").write_text("half")
     length, before = len(prepare(1, 2)), made()
     assert len(before) == 3
     assert not list((tmp_path / "corpus").glob(".partial*"))
     (tmp_path / "1.txt").write_text("Good day.")
-    assert len(prepare()) < length
+    with pytest.raises(XLNetError, match="holds a corpus of other text"):
+        prepare()
+    assert len(prepare(overwrite=True)) < length
     assert len(made()) == 3
     assert len(made().items() & before.items()) == 2
 

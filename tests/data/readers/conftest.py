@@ -28,6 +28,7 @@ def read(command, tmp_path, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(runs, "execute", stop)
+            patch.setattr(runs.plan, "require_known_script", lambda *_: None)  # the test vocabulary is English
             path = tmp_path / name if isinstance(source, str | list) else source
             output = command(
                 "classify", "do_train", **MICRO | flags, train_file=path, model_dir=tmp_path / "run", fails=True

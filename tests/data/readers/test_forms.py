@@ -327,5 +327,5 @@ def test_a_list_in_a_cell_may_have_odd_spaces(cell):
 
 
 def test_tags_alone_do_not_pass_for_words():
-    with pytest.raises(XLNetError, match="has no column of the text"):
+    with pytest.raises(XLNetError, match="has no column of texts"):
         xlnet_tf.fine_tune({"tags": [["O", "B-LOC"]]}, task_type="tagging", **MICRO)

@@ -166,7 +166,8 @@ def require_no_input_left(
         cells = [cell for cell in _sample(table, column) if isinstance(cell, str) and cell.strip()]
         if all(map(tables.is_number, cells)) or cells == _sample(table, chosen["text"]):
             return False
-        return bool(_INPUT.fullmatch(table.keys[column])) or (not is_plain and _is_prose(cells))
+        is_filled = 2 * len(cells) >= len(_sample(table, column))
+        return bool(_INPUT.fullmatch(table.keys[column])) or (not is_plain and is_filled and _is_prose(cells))
 
     text = table.names[chosen["text"]]
     options = [table.names[n] for n in option_columns(table) if n in others and _looks(table, n) != "number"]

@@ -14,14 +14,14 @@ _SPEAKERS = {"user", "human", "system", "developer", "customer", "prompter", "to
 
 def _is_object(cell: Any) -> bool:
     """Some tools write one label, or spans, as an object."""
-    return isinstance(cell, dict) and isinstance(as_label(cell), dict) and not spans.parse(cell)
+    return isinstance(as_label(cell), dict) and spans.parse(cell) is None
 
 
 def add_dotted_columns(table: Table) -> None:
     column = 0
     while column < len(table.names) < _MOST_COLUMNS:
         filled = [row[column] for row in table.rows[:200] if row[column]]
-        if filled and all(map(_is_object, filled)):
+        if all(isinstance(cell, dict) for cell in filled) and any(map(_is_object, filled)):
             table.parents.append(column)
             objects = [cell if isinstance(cell, dict) else {} for cell in table.column(column)]
             for name in list(dict.fromkeys(name for cell in objects for name in cell))[:_MOST_COLUMNS]:

@@ -178,7 +178,7 @@ def read(file: File, separator: str | None = None) -> Table:
     grid = split(file, separator, file.options.quoting)
     has_one_column = sum(len(row) > 1 for row in grid.rows) < 0.75 * len(grid.rows)
     if file.labelled and not file.options.separator and has_one_column:
-        for mark in (x for x in "@#~:= " if _label_side(file.first_lines, x)):
+        for mark in (x for x in "@#~ :=" if _label_side(file.first_lines, x)):
             raise XLNetError(
                 f"{file.path} seems to have a label and a text on each line, with {mark!r} between them. "
                 f'If so, pass `separator="{"space" if mark == " " else mark}"`.'
