@@ -33,7 +33,12 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
     settings |= {"max_seq_length": benchmark.max_length, "train_batch_size": benchmark.batch, "adam_epsilon": 1e-8}
     settings |= {"task_type": benchmark.task_type, "lr_layer_decay_rate": 1.0, "verbose": False}
     settings["xla"] = False  # these runs are too short to repay compiling
-    return predict(xlnet_tf.fine_tune(training, init_checkpoint=benchmark.encoder, **settings), test)
+    if benchmark.task_type == "classification":
+        settings["summary_type"] = "last"
+    fine_tune = xlnet_tf.fine_tune  # which imports TensorFlow quietly
+    # A random head, as on the other side. `benchmarks.defaults` measures what a fitted one adds.
+    with mock.patch("xlnet_tf.runs.defaults.starts_from_probe", return_value=False):
+        return predict(fine_tune(training, init_checkpoint=benchmark.encoder, **settings), test)
 
 
 def predict(model: xlnet_tf.Model, test: Rows) -> list[Any]:
