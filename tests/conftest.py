@@ -20,10 +20,13 @@ sys.modules["triton"] = None
 cli.start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
+from tensorflow.python.util import tf_stack  # noqa: E402
 
 from tests import support  # noqa: E402
 
 tf.config.experimental.enable_tensor_float_32_execution(False)  # its products are too coarse for checks at 1e-4
+# Each traced op keeps a copy of the Python stack, which is deep under pytest, for its error messages.
+tf_stack.extract_stack = lambda stacklevel=1, stack=tf_stack.extract_stack(): stack  # noqa: B008
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

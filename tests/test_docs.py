@@ -74,7 +74,7 @@ def test_flags_and_links_exist(page):
         "helpfull",
         "flagfile",
     }
-    flags = set(re.findall(r"(?<![\w-])--([a-z_]+)", text)) - OTHER_PROGRAMS_FLAGS
+    flags = set(re.findall(r"(?<![\w-])--([a-z]\w+)", text)) - OTHER_PROGRAMS_FLAGS
     assert {flag for flag in flags if not {flag, flag.removeprefix("no")} & known} == set()
 
     for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():

@@ -111,12 +111,16 @@ def test_callbacks_hear_of_each_epoch_and_can_stop_the_run(tmp_path):
     stopping = keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True)
     callbacks = [stopping, keras.callbacks.CSVLogger(tmp_path / "log.csv")]
     callbacks.append(keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, _: heard.append(batch + 1)))
-    model = xlnet_tf.fine_tune({"text": TEXTS[:64], "label": Y[:64]}, flipped, callbacks=callbacks, **LEARNS)
+    rows = {"text": TEXTS[:64], "label": Y[:64]}
+    settings = LEARNS | {"model_dir": tmp_path / "run", "log_steps": 50}
+    model = xlnet_tf.fine_tune(rows, flipped, callbacks=callbacks, **settings)
     lines = list(csv.DictReader((tmp_path / "log.csv").open()))
     assert [int(line["step"]) for line in lines] == heard == list(range(4, 4 * len(lines) + 1, 4))
     assert len(lines) == stopping.best_epoch + 3 < 15
     close(model.results["eval_loss"], min(float(line["val_loss"]) for line in lines), 1e-6)
     assert model.predict(TEXTS)["label"].dtype == bool
+    again = xlnet_tf.fine_tune(rows, flipped, callbacks=[keras.callbacks.EarlyStopping(patience=2)], **settings)
+    np.testing.assert_equal(saving.values(again._task), saving.values(model._task))
 
 
 @pytest.mark.slow
@@ -151,14 +155,15 @@ def test_a_callback_that_cannot_work_is_refused_by_name(callback, message):
         xlnet_tf.fine_tune({"text": TEXTS[:64], "label": Y[:64]}, callbacks=[callback], **LEARNS)
 
 
-def test_a_fit_of_the_same_shape_reuses_the_step_and_gets_the_same_model():
+def test_a_fit_of_the_same_shape_reuses_the_step_and_gets_the_same_model(tmp_path):
     frame = pd.DataFrame({"text": TEXTS, "label": Y * 7})
     other = LEARNS | {"seed": 3, "learning_rate": 0.008, "train_steps": 50}
     reuse._spare.clear()
     alone = xlnet_tf.fine_tune(frame, **other)
     [step] = reuse._spare
     traced = dict(step._functions)
-    between = xlnet_tf.fine_tune(frame, **LEARNS)
+    between = xlnet_tf.fine_tune(frame.rename(columns={"text": "review"}), model_dir=tmp_path, **LEARNS)
+    assert xlnet_tf.load(tmp_path / "checkpoints/step-60")._task.trained_on["columns"]["text"] == "review"
     again = xlnet_tf.fine_tune(frame, **other)
     assert reuse._spare == [step]
     assert step._functions == traced

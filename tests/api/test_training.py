@@ -18,6 +18,7 @@ from tests import every_task, support
 from tests.support import FIXTURES, MICRO, close, read_json, read_jsonl, reviews
 from xlnet_tf import XLNetError
 from xlnet_tf.cli.console import as_flags
+from xlnet_tf.tasks.tagging.task import Tagging
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
 
@@ -45,6 +46,7 @@ def same_weights(model, other):
     ],
 )
 def test_python_trains_as_the_command_does_and_did(command, name, tmp_path, monkeypatch):
+    monkeypatch.setattr(Tagging, "initialize_head", lambda *_: None)  # the release started its tags' biases at 0
     script, flags = every_task.command_line(name, tmp_path)
     flags |= {"train_steps": 4, "log_steps": 1, "learning_rate": 0.01}
     command(script, **flags, model_dir=tmp_path / "run")
@@ -61,7 +63,8 @@ def test_python_trains_as_the_command_does_and_did(command, name, tmp_path, monk
         del flags["do_train"], flags["do_eval"]
         found = xlnet_tf.fine_tune(train, evaluation, **{"task_type": name} | flags)
         assert found.results == expected.results != {}
-        assert expected.evaluate(evaluation) == pytest.approx(found.results)
+        own = {name: x for name, x in found.results.items() if not name.startswith(("baseline", "gain"))}
+        assert expected.evaluate(evaluation) == pytest.approx(own)
         assert {len(x) for x in found.predict(evaluation).values()} == {len(evaluation)}
     assert same_weights(found, expected)
     assert [line["loss"] for line in found.history] == [line["loss"] for line in expected.history]
@@ -155,7 +158,7 @@ import json, logging, os, sys
 del os.environ["TF_CPP_MIN_LOG_LEVEL"]
 import xlnet_tf
 settings = json.loads(sys.argv[1])
-model = xlnet_tf.fine_tune({"text": ["good day", "bad day"], "label": [1, 0]}, **settings, train_steps=1, verbose=False)
+model = xlnet_tf.fine_tune({"text": ["good day", "bad day"], "label": [1, 0]}, **settings, verbose=False)
 model.export(sys.argv[2], inputs="ids")
 loggers = [logging.getLogger(name) for name in ("", "xlnet_tf")]
 assert [(logger.handlers, logger.level) for logger in loggers] == [([], logging.WARNING), ([], 0)]
@@ -164,7 +167,7 @@ assert [(logger.handlers, logger.level) for logger in loggers] == [([], logging.
 
 @pytest.mark.slow
 def test_the_library_prints_nothing_and_leaves_logging_alone(tmp_path):
-    settings = json.dumps(MICRO, default=str)
+    settings = json.dumps(MICRO | {"train_steps": 40, "learning_rate": 0.01}, default=str)  # a bad verdict is printed
     done = subprocess.run([sys.executable, "-c", QUIET, settings, tmp_path], capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
     code = "import keras, xlnet_tf; print(int(bool(keras.saving.get_registered_object('xlnet_tf>XLNet'))))"

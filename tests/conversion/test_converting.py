@@ -167,8 +167,7 @@ def test_a_classifier_trains_resumes_and_serves_raw_text(encoder, command, tmp_p
     flags = {"init_checkpoint": start, "train_file": support.write_csv(tmp_path / "a.csv", support.reviews(300))}
     flags |= {"model_dir": tmp_path / "run", "xla": False, "summary_type": "mean"}
     output = command("classify", "do_train", "do_eval", **flags, train_steps=20)
-    assert "at rate 0.0001." in output
-    assert "5e-4" not in output  # which suits only a small model that was pretrained here
+    assert "at rate 0.0003." in output
     shutil.rmtree(start)
     command("classify", "do_train", "do_eval", **flags, train_steps=300, learning_rate=0.01, export_dir=tmp_path / "x")
     assert read_json(tmp_path / "run/eval_results.json")["eval_accuracy"] > 0.9
@@ -186,7 +185,7 @@ def test_every_task_takes_it(encoder, command, tmp_path, name):
     script, flags = every_task.command_line(name, tmp_path)
     del flags["model_config_path"], flags["spiece_model_file"]
     if name in ("tagging", "question_answering"):  # which find offsets in the export
-        flags["export_dir"] = tmp_path / "export"
+        flags |= {"export_dir": tmp_path / "export", "force_export": True}  # two steps learn nothing
     command(script, **flags, init_checkpoint=encoder, train_steps=2, model_dir=tmp_path / "run")
     assert read_json(tmp_path / "run/eval_results.json")
     assert read_json(tmp_path / "run/model/config.json")["task"].get("pooling") == {"contrastive": "cls"}.get(name)

@@ -132,7 +132,8 @@ def test_heads(name, title, xla):
 def test_six_training_steps(name, xla):
     case, examples = reference_case(name, "train_steps"), reference_case(name, "classify_last")
     task = load(Classification, name, "classification_demo", labels=LABELS)
-    config = TrainConfig(**{key: x.item() for key, x in case.items() if x.ndim == 0}, train_batch_size=4, xla=xla)
+    settings = {key: x.item() for key, x in case.items() if x.ndim == 0}
+    config = TrainConfig(**settings, train_batch_size=4, layer_decay_mode="gradient", xla=xla)
     step = TrainStep(task, config, one_device())
     batch = right_padded(examples) | {"label": examples["labels"]}
     results = take_steps(step, [batch] * 6)

@@ -12,7 +12,7 @@ import xlnet_tf
 from tests import every_task
 from tests.plans import plan
 from tests.support import MICRO, read_json, read_jsonl, reviews, write_csv
-from xlnet_tf import Model
+from xlnet_tf import Model, XLNetError
 from xlnet_tf.api import evaluating
 from xlnet_tf.config import TableOptions
 from xlnet_tf.config.jobs import TuningOptions
@@ -261,6 +261,12 @@ def test_a_model_that_was_only_tuned_keeps_its_other_settings(own_run, command):
     assert xlnet_tf.load(run).results == {}
     command("classify", **flags, uncased=True)
     assert xlnet_tf.load(run).results == {}
+
+
+def test_a_model_with_other_labels_is_no_baseline(trained, tmp_path):
+    rows = write_csv(tmp_path / "a.csv", [(text, label.upper() * 2) for text, label in reviews(40, seed=9)])
+    with pytest.raises(XLNetError, match="has the labels neg, pos, and this model has NEGNEG, POSPOS"):
+        plan(**MICRO, do_train=True, do_eval=True, train_file=rows, baseline=trained)
 
 
 def test_an_export_is_no_baseline(trained, tmp_path):

@@ -13,7 +13,7 @@ from scipy import stats
 import xlnet_tf
 from tests import every_task
 from tests.plans import plan
-from tests.support import FILLER, MICRO, prose, reviews, write_csv
+from tests.support import FILLER, MICRO, prose, reviews, write_csv, write_jsonl
 from xlnet_tf import XLNetError
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data import seen
@@ -171,3 +171,21 @@ def test_a_list_of_files_is_one_training_set(tmp_path):
     paths = [write_csv(tmp_path / f"part, {n}.csv", reviews(6, seed=n)) for n in range(2)]
     assert len(plan(**MICRO, do_train=True, train_file=paths).training.rows[0].records) == 12
     assert np.isfinite(xlnet_tf.fine_tune(paths, **MICRO, train_steps=1, verbose=False).history[0]["loss"])
+
+
+def test_a_pattern_leaves_out_the_evaluation_file_though_this_run_does_not_read_it(tmp_path):
+    write_csv(tmp_path / "train.csv", reviews(12))
+    dev = write_csv(tmp_path / "dev.csv", reviews(6, seed=1))
+    made = plan(**MICRO, do_train=True, train_file=str(tmp_path / "*.csv"), eval_file=dev)
+    assert len(made.training.rows[0].records) == 12
+
+
+def test_the_turns_of_a_chat_stay_on_one_side(tmp_path):
+    def chat(n):
+        said = [("user", f"day {n}"), ("assistant", f"film {n}"), ("user", "and"), ("assistant", f"story {n}")]
+        return {"messages": [{"role": who, "content": text} for who, text in said]}
+
+    path = write_jsonl(tmp_path / "a.jsonl", map(chat, range(20)))
+    held = plan(**MICRO, do_train=True, do_eval=True, eval_fraction=0.3, train_file=path).evaluation.data.records
+    assert len(held) == 12
+    assert len({reply.split()[1] for reply in held.labels}) == 6

@@ -118,9 +118,9 @@ def test_the_contract(name, tmp_path):
 
     assert gpu_faults(path) == []
 
-    # Each weight once, beside the projected positions, and no optimizer.
+    # Each weight once, beside the projected positions and a row that tells whether they are current, and no optimizer.
     stored = sum(np.prod(shape) for _, shape in tf.train.list_variables(f"{path}/variables/variables") if shape)
-    positions = task.config.n_layer * 2 * reach(task) * task.config.n_head * task.config.d_head
+    positions = task.config.n_layer * (2 * reach(task) + 1) * task.config.n_head * task.config.d_head
     assert stored == sum(np.prod(weight.shape) for weight in task.weights.values()) + positions
 
     records = [

@@ -78,7 +78,8 @@ def test_the_client(addresses, model, kind):
         assert found["label"].tolist() == expected["label"].tolist()
         close(found["logits"], expected["logits"])
         pieces = client.predict(TEXTS, signature="tokenize")
-        assert [row[:n].tolist() for row, n in zip(*pieces.values(), strict=True)] == model.tokenizer.encode(TEXTS)
+        rows = zip(pieces["input_ids"], pieces["length"], strict=True)
+        assert [row[:n].tolist() for row, n in rows] == model.tokenizer.encode(TEXTS)
         ids = [[*row, 4, 3] for row in model.tokenizer.encode(TEXTS)]
         segments = [[0] * (len(row) - 1) + [2] for row in ids]
         found = client.predict(signature="tokens", input_ids=ids, segment_ids=segments, length=list(map(len, ids)))

@@ -108,7 +108,7 @@ def test_plain_pairs_are_held_out_and_scored_by_search():
     rows = [{"query": text, "passage": " ".join(text.split()[::-1])} for text, _ in reviews(60)]
     settings = MICRO | {"train_steps": 2, "eval_fraction": 0.3, "keep_best": True, "verbose": False}
     results = xlnet_tf.fine_tune(rows, task_type="contrastive", **settings).results
-    assert list(results) == ["eval_recall_at_1", "eval_recall_at_10", "eval_mrr"]
+    assert results["eval_mrr_low"] <= results["eval_mrr"] <= results["eval_mrr_high"]
     assert 0.5 < results["eval_recall_at_1"] <= results["eval_mrr"] <= results["eval_recall_at_10"]
 
 

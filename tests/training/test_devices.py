@@ -24,8 +24,9 @@ def job(name, folder):
     path = every_task.write_data(name, folder, 23)  # so that the last batch of an epoch is uneven
     if name == "pretraining":
         return "pretrain", STEADY | {"input_glob": path, "n_layer": 2, "seq_len": 24, "mem_len": 16}
-    if name == "classification":
+    if name in ("classification", "contrastive"):
         return "classify", STEADY | {
+            "task_type": name,
             "train_file": path,
             "eval_file": path,
             "do_train": True,
@@ -56,7 +57,7 @@ def wait_for(process, start):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", ["pretraining", "classification", "question_answering"])
+@pytest.mark.parametrize("task", ["pretraining", "classification", "question_answering", "contrastive"])
 def test_any_devices_give_the_same_run(command, task, tmp_path):
     name, flags = job(task, tmp_path)
     command(name, **flags, model_dir=tmp_path / "one")

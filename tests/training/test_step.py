@@ -33,7 +33,7 @@ def losses(step, batches):
     return [result.loss for result in take_steps(step, batches)]
 
 
-@pytest.mark.parametrize("name", ["pretraining", "classification", "question_answering", "tagging"])
+@pytest.mark.parametrize("name", ["pretraining", "classification", "question_answering", "tagging", "contrastive"])
 def test_micro_batches_change_nothing(name):
     tasks = [every_task.make(name, config=NO_DROPOUT | {"n_layer": 1 + (name == "pretraining")}) for _ in range(2)]
     data = every_task.training_data(name, tasks[0], 8, parts=4)

@@ -166,7 +166,8 @@ class Model:
 
         sizes = np.fromiter(map(len, arrays.get("text", arrays.get("context", ()))), int)
         found = Predictions(protocol.joined(map(answers, _calls(sizes, batch_size))))
-        found.labels, found.index = self.labels, index
+        found.labels = self.labels
+        found.index = None if index is None or len(index) != len(sizes) else index  # words were merged to sentences
         if self.task == "classification" and (kind := self._task.trained_on.get("label_type")):
             found["label"] = typed_labels(found["label"], self.labels, kind)
         return found

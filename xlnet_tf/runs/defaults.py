@@ -262,7 +262,7 @@ def backbone(settings: Choices, start: Start, tokenizer: Tokenizer | None, *own:
 
 
 def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Task, examples: Examples) -> Choices:
-    """The batch, and the parts that it is accumulated in, which change no result but a contrastive one."""
+    """The batch, and the parts that it is accumulated in, which change no result."""
     cores = 1 if devices.static_shapes else settings["num_core_per_host"] or 1
     if recipe:
         size = recipe.batch_size * (2 if len(examples) >= 20_000 and not settings["model_size"] else 1)
@@ -274,7 +274,7 @@ def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Task
         settings = settings.settle("default", {"train_batch_size": settings["train_batch_size"] * cores})
     share, left = divmod(settings["train_batch_size"], devices.replicas)
     least = math.ceil(cores / devices.replicas)
-    if recipe and not isinstance(task, Embeds):
+    if recipe:
         tokens = share * (examples.group or 1) * min(np.percentile(examples.lengths, 90), task.max_length)
         least = max(least, math.ceil(tokens * task.config.n_layer * task.config.d_model / _MOST_ACTIVATIONS))
     if least > 1 and not left:

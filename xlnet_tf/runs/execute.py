@@ -165,11 +165,10 @@ def _train(
     batches = training.batches
     if start.teacher:
         batches = teacher.add_outputs(batches, training.rows, task, start, plan.settings, run_dir, display)
-    evaluate = None
-    if evaluation:
-        evaluate = functools.partial(task.evaluate, evaluators(task, evaluation.batch_size), evaluation.data)
     model_dir = plan.settings["model_dir"]
-    loop = Loop(task, batches, config, start.devices, model_dir, evaluate, None, history, training.table_rows)
+    loop = Loop(task, batches, config, start.devices, model_dir, history=history, table_rows=training.table_rows)
+    if evaluation:  # only now, since the loop may have given the task the layers of a step that is already compiled
+        loop.evaluate = functools.partial(task.evaluate, evaluators(task, evaluation.batch_size), evaluation.data)
     loop.progress.evaluated_on = evaluation.checksum if evaluation else None
     if location := plan.settings["init_checkpoint"]:
         loop.progress.fixed["init_checkpoint"] = location.rstrip("/")

@@ -117,8 +117,8 @@ def _warn_of_unused(given: Mapping[str, Any], job: JobOptions, is_eval_given: bo
         log.warning("With `model_size=`, `lora_rank=` freezes random weights. It is meant for a pretrained model.")
 
 
-def _training_files(patterns: str, others: list[Input]) -> list[str]:
-    """A pattern leaves out the files that the run reads for something else."""
+def _training_files(patterns: str, others: list[str | None]) -> list[str]:
+    """A pattern leaves out the files that are named for something else."""
     if files.gfile.exists(patterns):
         return [patterns]
     paths = []
@@ -127,7 +127,7 @@ def _training_files(patterns: str, others: list[Input]) -> list[str]:
             paths.append(pattern)
             continue
         found = sorted(files.gfile.glob(pattern) if files.is_remote(pattern) else glob.glob(pattern, recursive=True))
-        taken = [path for path in found if any(isinstance(x, str) and outputs.is_same(path, x) for x in others)]
+        taken = [path for path in found if any(x and outputs.is_same(path, x) for x in others)]
         if taken:
             log.info(f"Left out of {pattern}, as the run has another use for them: {listing(taken, width=200)}.")
         require(len(found) > len(taken), f"{pattern} matches no file to train on.")
@@ -144,7 +144,7 @@ def _spec(settings: Choices, inputs: Tables, models: Models | None) -> Spec:
     sections = (JobOptions, ModelOptions, DataOptions, TableOptions, TuningOptions, CorpusOptions, TextOptions)
     more: list[str] = []
     if isinstance(patterns := inputs.get("train"), str):
-        first, *more = _training_files(patterns, [x for use, x in inputs.items() if use != "train"])
+        first, *more = _training_files(patterns, [settings[f"{use}_file"] for use in USES if use != "train"])
         inputs = {**inputs, "train": first}
     spec = Spec(settings, inputs, models or {}, *map(settings.section, (*sections, DeviceConfig, ExportConfig)))
     spec = dataclasses.replace(spec, more_training_files=tuple(more))

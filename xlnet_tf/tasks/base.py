@@ -47,6 +47,16 @@ class Signature(NamedTuple):
     inputs: dict[str, tf.TensorSpec]
 
 
+@runtime_checkable
+class ComparesRows(Protocol):
+    """A task in which a row's loss depends on the other rows of its batch, through their vectors."""
+
+    def row_vectors(self, batch: Batch, seed: Seed) -> tf.Tensor: ...
+
+    def compared(self, vectors: tf.Tensor, batch: Batch) -> Tensors:
+        """From a whole batch, the fields that let `loss` give any part of it that part's share."""
+
+
 class Engine(Protocol):
     """Runs a task over the devices, without dropout."""
 

@@ -1,4 +1,4 @@
-"""Sentence vectors from pairs that belong together. The other pairs of a micro-batch are negatives."""
+"""Sentence vectors from pairs that belong together. The other pairs of a batch are negatives."""
 
 import logging
 from typing import ClassVar
@@ -58,15 +58,19 @@ class Contrastive(Supervised, Encoder):
     def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
         return {"embedding": self.vectors(batch, seed)}
 
-    def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
-        """Each text must pick its partner, in both directions. So the loss depends on how a batch is split."""
-        ids, is_real = batch["input_ids"], batch["weight"] > 0
-        group = ids.shape[1]  # a query, its passage, and perhaps a hard negative
+    def row_vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
+        """[B, 2 or 3, D]: a query's, its passage's, and perhaps a hard negative's."""
         vectors = self.vectors(flatten_groups(batch), seed)
-        queries, partner = vectors[::group], tf.range(tf.shape(ids)[0])
+        return tf.reshape(vectors, [-1, batch["input_ids"].shape[1], self.config.d_model])
+
+    def _losses(self, vectors: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """Each text must pick its partner, in both directions."""
+        ids = batch["input_ids"]
+        is_real = batch["weight"] > 0
+        partner = tf.range(tf.shape(ids)[0])
 
         def logits(member: int) -> tf.Tensor:
-            return tf.matmul(queries, vectors[member::group], transpose_b=True) / self.settings.temperature
+            return tf.matmul(vectors[:, 0], vectors[:, member], transpose_b=True) / self.settings.temperature
 
         # A copy of a query's passage is no negative, and neither is another passage of the same query.
         also_belongs = _same(ids[:, 0], ids[:, 0]) | _same(ids[:, 1], ids[:, 1])
@@ -74,11 +78,26 @@ class Contrastive(Supervised, Encoder):
         mask = tf.where(is_partner | (is_real & ~also_belongs), 0.0, -1e9)
         cosines = logits(1)
         to_passages = cosines + mask
-        if group == 3:
+        if ids.shape[1] == 3:
             is_negative = is_real & (comparable(batch["length"][:, 2]) > 2) & ~_same(ids[:, 1], ids[:, 2])
             to_passages = tf.concat([to_passages, logits(2) + tf.where(is_negative, 0.0, -1e9)], axis=1)
-        losses = cross_entropy(partner, to_passages) + cross_entropy(partner, tf.transpose(cosines) + mask)
-        return weighted_loss(losses / 2, batch)
+        return (cross_entropy(partner, to_passages) + cross_entropy(partner, tf.transpose(cosines) + mask)) / 2
+
+    def compared(self, vectors: tf.Tensor, batch: Batch) -> Tensors:
+        with tf.GradientTape() as tape:
+            tape.watch(vectors)
+            losses = self._losses(vectors, batch)
+            total = weighted_loss(losses, batch).total
+        return {"loss": losses, "vector_gradient": tape.gradient(total, vectors)}
+
+    def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
+        vectors = self.row_vectors(batch, seed)
+        if "loss" not in batch:
+            return weighted_loss(self._losses(vectors, batch), batch)
+        # A part of a batch. This term is 0, and has the gradient that the whole batch's loss has for these vectors.
+        pull = tf.reduce_sum((vectors - tf.stop_gradient(vectors)) * batch["vector_gradient"])
+        loss = weighted_loss(batch["loss"], batch)
+        return loss._replace(total=loss.total + pull)
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         path, least = records.table.path, self.settings.min_score

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from xlnet_tf.text.normalize import row_numbers
 from xlnet_tf.text.tokenizer import SpecialIds, Tokenizer
 
 CLS_SEGMENT = 2
@@ -51,7 +52,7 @@ def sliding_windows(
     """Windows of up to `room` ids, `step` apart, both [B]. Also each window's row, and where in that row it starts."""
     count = lengths(ids)
     numbers = tf.ragged.range(window_count(count, room, step))
-    owner = tf.cast(numbers.value_rowids(), tf.int32)
+    owner = tf.cast(row_numbers(numbers), tf.int32)
     first = numbers.values * tf.gather(step, owner)
     stop = tf.minimum(first + tf.gather(room, owner), tf.gather(count, owner))
     base = tf.gather(tf.cast(ids.row_starts(), tf.int32), owner)

@@ -5,14 +5,23 @@ tensorflow-text's own normalising ops need ICU data that TF Serving may lack, an
 
 import functools
 import unicodedata
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.hardware import on_host
+
 _LAST_MAPPED = 0x30000  # nothing above this decomposes, combines or has a case
 _CASED, _IGNORED = r"\p{Lu}\p{Ll}\p{Lt}", r"\p{Mn}\p{Me}\p{Cf}\p{Lm}\p{Sk}'’.:·"
 _FINAL_SIGMA = f"([{_CASED}][{_IGNORED}]*)Σ([{_IGNORED}]*(?:[^{_CASED}{_IGNORED}]|$))"
+
+
+def row_numbers(items: tf.RaggedTensor) -> tf.Tensor:
+    """`items.value_rowids()`, in far fewer ops, which take longer to trace than to run."""
+    ends = items.row_splits[1:]
+    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, items.row_splits[-1] + 1))[:-1]
 
 
 class Table(NamedTuple):
@@ -35,7 +44,8 @@ class Table(NamedTuple):
         listed = tf.equal(tf.gather(self.keys, slot), items.values)
         start = tf.where(listed, tf.gather(self.starts, slot), -1)
         entries = tf.ragged.range(start, tf.where(listed, tf.gather(self.starts, slot + 1), 0))
-        source, entry = entries.value_rowids(), entries.values
+        source = row_numbers(entries)
+        entry = entries.values
         values = tf.where(entry < 0, tf.gather(items.values, source), tf.gather(self.values, tf.maximum(entry, 0)))
         splits = tf.gather(entries.row_splits, items.row_splits)
         return tf.RaggedTensor.from_row_splits(values, splits, validate=False), source, entry
@@ -74,3 +84,10 @@ def normalize(texts: tf.Tensor, uncased: bool, keep_accents: bool) -> tuple[tf.R
 
 def encode(codes: tf.RaggedTensor) -> tf.Tensor:
     return tf.strings.unicode_encode(codes, "UTF-8")
+
+
+@functools.cache
+def cleaner(uncased: bool, keep_accents: bool) -> Callable[[tf.Tensor], tf.Tensor]:
+    """From texts to clean texts. It is traced once, for every graph that tokenizes."""
+    clean = on_host(lambda texts: encode(normalize(texts, uncased, keep_accents)[0]))
+    return tf.function(clean, [tf.TensorSpec([None], tf.string)], autograph=False)

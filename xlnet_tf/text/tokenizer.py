@@ -101,7 +101,7 @@ class Tokenizer:
 
     @on_host
     def normalized(self, texts: tf.Tensor) -> tf.Tensor:
-        return normalize.encode(normalize.normalize(texts, self.uncased, self.keep_accents)[0])
+        return normalize.cleaner(self.uncased, self.keep_accents)(texts)
 
     @on_host
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
@@ -122,7 +122,7 @@ class Tokenizer:
         ids, starts, ends = self.op.tokenize_with_offsets(normalize.encode(clean))
         widths = 1 + tf.searchsorted([0x80, 0x800, 0x10000], clean.values, side="right")
         bytes_before = tf.pad(tf.cumsum(widths), [[1, 0]])
-        base = tf.gather(bytes_before, tf.gather(clean.row_splits, ids.value_rowids()))
+        base = tf.gather(bytes_before, tf.gather(clean.row_splits, normalize.row_numbers(ids)))
         start, end = (tf.searchsorted(bytes_before, base + tf.cast(x.values, tf.int32)) for x in (starts, ends))
         return ids, start, end
 
@@ -134,7 +134,7 @@ class Tokenizer:
         characters, which = tf.unique(clean.values)
         alone = self.op.tokenize(tf.strings.unicode_encode(characters[:, None], "UTF-8"))
         of_character = tf.math.unsorted_segment_sum(
-            tf.gather(letters, alone.values), alone.value_rowids(), alone.nrows()
+            tf.gather(letters, alone.values), normalize.row_numbers(alone), alone.nrows()
         )
         up_to_character = tf.cumsum(tf.gather(of_character, which))
         of_piece = tf.gather(letters, ids.values)
@@ -165,7 +165,7 @@ class Tokenizer:
         # A piece ends where the next character that was kept begins, so it holds its accents.
         end = tf.gather(source, tf.minimum(tf.searchsorted(source, last, side="right"), tf.size(source) - 1))
         end = tf.where(stop > first, end, start)
-        row_start, row_end = (tf.gather(given, ids.value_rowids() + n) for n in (0, 1))
+        row_start, row_end = (tf.gather(given, normalize.row_numbers(ids) + n) for n in (0, 1))
         offsets = (ids.with_values(tf.cast(tf.minimum(x, row_end) - row_start, tf.int32)) for x in (start, end))
         return Pieces(ids, *offsets)
 

@@ -46,6 +46,7 @@ class _StandIn:
 
     def __init__(self, task: Task, config: TrainConfig, user: str) -> None:
         self.stop_training = False
+        self.has_set_weights = False
         self.name = task.name
         self.metrics: list[Any] = []
         self.optimizer = SimpleNamespace(get_config=lambda: dataclasses.asdict(config))
@@ -57,6 +58,7 @@ class _StandIn:
 
     def set_weights(self, values: list[np.ndarray]) -> None:
         saving.assign(self._task, dict(zip(self._task.weights, values, strict=True)))
+        self.has_set_weights = True
 
     def summary(self, print_fn: Callable[[str], Any] = print, **_: Any) -> None:
         for name, weight in self._task.weights.items():
@@ -68,6 +70,8 @@ class _StandIn:
 
 class Callbacks(Observer):
     """Passes all that it hears on to `inner` as well."""
+
+    needs_loss = True
 
     def __init__(self, inner: Observer, callbacks: Sequence[Any], task: Task, config: TrainConfig) -> None:
         self.inner = inner
@@ -92,6 +96,10 @@ class Callbacks(Observer):
     @property
     def has_had_enough(self) -> bool:  # type: ignore[override]
         return any(callback.model.stop_training for callback in self.callbacks)
+
+    @property
+    def has_set_weights(self) -> bool:  # type: ignore[override]
+        return any(callback.model.has_set_weights for callback in self.callbacks)
 
     def _call(self, hook: str, *arguments: Any) -> None:
         for callback in self.callbacks:

@@ -36,6 +36,7 @@ class Progress:
     best_value: float | None = None
     stale: int = 0  # evaluations since the best
     evaluated_on: int | None = None  # the checksum of the rows that chose it
+    was_ended: bool = False  # by a callback
 
 
 def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:

@@ -85,6 +85,17 @@ class Devices:
         """Every replica's rows, on every worker."""
         return tf.nest.map_structure(lambda x: self.strategy.gather(x, axis=0), values)
 
+    def concatenated(self, values: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Inside `run`: every replica's rows of these floats. It sums, which every strategy can, with equal shapes."""
+        if self.replicas == 1:
+            return values
+        context = tf.distribute.get_replica_context()
+        is_own = tf.one_hot(context.replica_id_in_sync_group, self.replicas)
+        placed = {name: tf.stack([x * factor for factor in tf.unstack(is_own)]) for name, x in values.items()}
+        sums = context.all_reduce(tf.distribute.ReduceOp.SUM, placed)
+        whole = {name: tf.concat(tf.unstack(x, self.replicas), axis=0) for name, x in sums.items()}
+        return {name: tf.ensure_shape(x, [None, *values[name].shape[1:]]) for name, x in whole.items()}
+
     def first(self, values: Any) -> Any:
         """One replica's copy of values that are the same on all."""
         return self.strategy.experimental_local_results(values)[0]

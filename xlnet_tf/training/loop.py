@@ -42,6 +42,8 @@ class Observer:
 
     stop_requested = False  # as by Ctrl-C
     has_had_enough = False  # which ends the run as if it had reached its last step
+    needs_loss = False  # at each evaluation, as well as at the log steps
+    has_set_weights = False
 
     def on_step(self, step: int) -> None:
         """The step has been launched. Its loss is not known until the next log line."""
@@ -110,6 +112,7 @@ class Loop:
         self.progress = dataclasses.replace(
             stored, fixed=stored.fixed | now.fixed, schedule=now.schedule, evaluated_on=now.evaluated_on
         )
+        self.progress.was_ended = stored.was_ended and stored.schedule == now.schedule
         if stored.best_step is not None:
             self._check_best(str(self.model_dir), stored.best_step, stored.evaluated_on in (None, now.evaluated_on))
         checkpoints.restore(checkpoint, self.step)
@@ -162,7 +165,9 @@ class Loop:
         self.history.resume(progress.step)
         if first and evaluate_first:
             self._record_evaluation(first)
-        if progress.step < config.train_steps and not self._out_of_patience():
+        if progress.was_ended:
+            log.info("A callback has ended this run. To train on, ask for another number of steps.")
+        elif progress.step < config.train_steps and not self._out_of_patience():
             self._train()
         if progress.best_step is not None:
             log.info(
@@ -173,6 +178,8 @@ class Loop:
             else:
                 saving.assign(self.task, self._best_weights)
         self.observer.on_end()
+        if self.observer.has_set_weights and progress.best_step is None:
+            self._save()  # or the same call, made again, would end with other weights
         lora.merge(self.task.backbone)
 
     def _calls(self) -> Iterator[list[Batch]]:
@@ -207,8 +214,9 @@ class Loop:
             p.step += len(batches)
             self.observer.on_step(p.step)
             interrupted = any(self.devices.exchange(self.observer.stop_requested))  # all workers stop at one step
-            logging_due, saving_due = self._due(c.log_steps, p.step), self._due(c.save_steps, p.step)
+            saving_due = self._due(c.save_steps, p.step)
             evaluation_due = evaluates and self._due(c.eval_steps, p.step)
+            logging_due = self._due(c.log_steps, p.step) or (evaluation_due and self.observer.needs_loss)
             if not (logging_due or saving_due or evaluation_due or interrupted):
                 continue
 
@@ -223,10 +231,10 @@ class Loop:
                 tokens = seconds = 0.0
             if evaluates and evaluation_due:
                 self._track_best(evaluates())
-            has_had_enough = any(self.devices.exchange(self.observer.has_had_enough))
-            if saving_due or interrupted or has_had_enough or p.best_step == p.step or self._out_of_patience():
+            p.was_ended = any(self.devices.exchange(self.observer.has_had_enough))
+            if saving_due or interrupted or p.was_ended or p.best_step == p.step or self._out_of_patience():
                 self._save()
-            if has_had_enough:
+            if p.was_ended:
                 log.info(f"A callback has stopped the training, at step {p.step:,}.")
                 return
             if self._out_of_patience():

@@ -44,5 +44,6 @@ def take(task: Task, config: TrainConfig, devices: Devices, varying: tuple[str, 
     saving.copy_weights(step.task, task)
     layers = {name: x for name, x in vars(step.task).items() if isinstance(x, keras.Layer)}
     vars(task).update(layers, heads=step.task.heads)
+    step.task = task  # whose vocabulary and notes go into the checkpoints
     step.restart(config, varying)
     return step

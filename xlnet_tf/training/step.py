@@ -10,7 +10,7 @@ from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import make_seed
-from xlnet_tf.tasks.base import Task, Tensors
+from xlnet_tf.tasks.base import ComparesRows, Task, Tensors
 from xlnet_tf.training.devices import Devices, State
 from xlnet_tf.training.optimizer import TABLE, AdamW, RateFactor
 
@@ -103,19 +103,43 @@ class TrainStep:
         numbers = {"total": loss.total, "weight": loss.weight, "tokens": loss.statistics["tokens"]}
         return {"gradients": gradients, "numbers": numbers}, loss.state
 
+    def _part(self, batch: Batch, step: tf.Tensor, n: tf.Tensor | int) -> tuple[Batch, tf.Tensor]:
+        """This replica's n-th micro-batch, and its seed."""
+        count = self.config.accumulation_steps
+        rows = self.micro_rows
+        first_row = (tf.distribute.get_replica_context().replica_id_in_sync_group * count + n) * rows
+        part = {name: tf.gather(x, n * rows + tf.range(rows)) for name, x in batch.items()} if count > 1 else batch
+        return part, make_seed(tf.convert_to_tensor(self.optimizer.seed), step, first_row)
+
+    def _compared(self, task: ComparesRows, batch: Batch, step: tf.Tensor) -> Tensors:
+        """Compares this replica's rows with the whole batch, after a pass without gradients (Gao et al. 2021)."""
+        count = self.config.accumulation_steps
+        row_vectors = tf.function(task.row_vectors, jit_compile=self.config.xla, autograph=False)
+        parts = tf.map_fn(
+            lambda n: row_vectors(*self._part(batch, step, n)),
+            tf.range(count),
+            fn_output_signature=tf.float32,
+            parallel_iterations=1,
+        )
+        own = batch | {"vectors": tf.concat(tf.unstack(parts, count), axis=0)}
+        whole = self.devices.concatenated({name: tf.cast(x, tf.float32) for name, x in own.items()})
+        rows = count * self.micro_rows
+        own_rows = tf.distribute.get_replica_context().replica_id_in_sync_group * rows + tf.range(rows)
+        return {name: tf.gather(x, own_rows) for name, x in task.compared(whole["vectors"], whole).items()}
+
     def _accumulated(self, batch: Batch, state: Tensors, step: tf.Tensor) -> tuple[dict[str, Tensors], Tensors]:
         """The sums over one replica's micro-batches, and its next state."""
         count, rows = self.config.accumulation_steps, self.micro_rows
-        first_row = tf.distribute.get_replica_context().replica_id_in_sync_group * count * rows
-        run_seed = tf.convert_to_tensor(self.optimizer.seed)
+        if isinstance(self.task, ComparesRows) and rows < self.config.train_batch_size:
+            batch = batch | self._compared(self.task, batch, step)
         if count == 1:
-            return self._gradients(batch, state, make_seed(run_seed, step, first_row))
+            part, seed = self._part(batch, step, 0)
+            return self._gradients(part, state, seed)
 
         @tf.function(autograph=False)
         def micro_step(n: tf.Tensor, state: Tensors) -> tuple[dict[str, Tensors], Tensors]:
             """The state is a queue: these rows' part is taken from the front, and their new part joins the back."""
-            part = {name: tf.gather(x, n * rows + tf.range(rows)) for name, x in batch.items()}
-            seed = make_seed(run_seed, step, first_row + n * rows)
+            part, seed = self._part(batch, step, n)
             sums, new = self._gradients(part, {name: x[:rows] for name, x in state.items()}, seed)
             return sums, {name: tf.concat([x[rows:], new[name]], 0) for name, x in state.items()}
 

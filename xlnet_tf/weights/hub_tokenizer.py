@@ -134,10 +134,10 @@ def write(folder: str, tokenizer: Tokenizer, is_converted: bool) -> None:
         "keep_accents": tokenizer.keep_accents,
         "remove_space": True,
         "padding_side": "left",
+        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],  # transformers 5 leaves out the second
     }
     if is_converted:
         settings["tokenizer_class"] = "PreTrainedTokenizerFast"
-        settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
         settings |= {f"{name}_token": f"<{name}>" for name in ("unk", "cls", "sep", "pad", "mask")}
         files.write_json(os.path.join(folder, "tokenizer.json"), _description(tokenizer), indent=None)
     files.write_json(os.path.join(folder, "tokenizer_config.json"), settings)

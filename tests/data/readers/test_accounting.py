@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tests import every_task
-from tests.support import FIXTURES, reviews, write_csv, write_jsonl
+from tests.plans import plan
+from tests.support import FIXTURES, MICRO, read_jsonl, reviews, write_csv, write_jsonl
 from xlnet_tf import Model
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers.columns import Wanted
@@ -175,6 +176,51 @@ def test_each_reply_of_a_chat_is_a_completion_under_any_keys(read):
     assert records.inputs["text"][1] == "Be good.\n\na day\n\na film\n\nand then"
 
 
+def test_a_chat_may_be_spread_over_columns(read):
+    row = {"system": "Be good.", "prompt": [{"role": "user", "content": "a day"}]}
+    row["completion"] = [{"role": "assistant", "content": "a film"}]
+    records = read([row] * 2).records
+    assert (records.inputs["text"][0], records.labels[0]) == ("Be good.\n\na day", "a film")
+
+
+def test_all_that_stands_before_a_question_with_options_is_its_context(read):
+    row = {"instruction": "Choose.", "input": "a day", "question": "which", "choices": ["a", "b"], "answer": "B"}
+    assert read([row] * 2).records.inputs["context"][0] == "Choose.\n\na day"
+
+
+def test_numbered_notes_beside_a_plain_text_are_no_pair(read):
+    rows = [{"review": text, "note1": "we saw it", "note2": "in the day", "label": label} for text, label in ROWS]
+    assert read(rows).records.columns == {"text": "review", "label": "label"}
+
+
+def test_a_blank_among_vectors_is_a_row_that_is_not_labelled_yet(read):
+    _, records, output = read((CASES / "multi_hot.csv").read_text() + "Not yet.,\n", "a.csv")
+    assert (len(records), records.labels[-1]) == (20, ["0", "2"])
+    assert "skipped 1 row with nothing in" in output
+
+
+def test_pairs_without_scores_have_their_weights(tmp_path):
+    path = write_csv(tmp_path / "a.csv", [("a day", "a film", 3), ("good", "bad", 1)], ("anchor", "positive", "w"))
+    made = plan(**MICRO, do_train=True, train_file=path, task_type="contrastive", weight_column="w", train_batch_size=2)
+    assert made.training.rows[0].examples.fields["row_weight"].tolist() == [1.5, 0.5]
+
+
+def test_a_word_a_row_is_tagged_in_its_sentence(command, tmp_path):
+    saving.save(every_task.make("tagging", config={"n_layer": 1}), tmp_path / "model")
+    sentences = [text.split() for text, _ in ROWS]
+    by_word = [(n, word) for n, words in enumerate(sentences) for word in words]
+
+    def predicted(rows, header):
+        flags = {"predict_file": write_csv(tmp_path / "a.csv", rows, header), "predict_dir": tmp_path / "out"}
+        command("classify", "do_predict", init_checkpoint=tmp_path / "model", predict_format="jsonl", **flags)
+        return read_jsonl(tmp_path / "out/predictions.jsonl")
+
+    expected = [tag for row in predicted([[text] for text, _ in ROWS], ["text"]) for tag in row["prediction"].split()]
+    found = predicted(by_word, ("sentence_id", "word"))
+    assert [(int(row["sentence_id"]), row["word"]) for row in found] == by_word
+    assert [row["prediction"] for row in found] == expected
+
+
 def test_questions_with_a_line_that_is_none(capfd):
     assert [x.id for x in read_questions(str(CASES / "qa_stray_line.csv"))] == ["q0", "q1"]
     assert "skipped 1 row of a title or a closing note, first at line 4" in capfd.readouterr().err
@@ -184,13 +230,15 @@ def test_questions_with_a_line_that_is_none(capfd):
 TEXTS = ["a good day", "", 'the "old",\nfilm', "", "", "bad"] * 40
 
 
-@pytest.mark.parametrize("name", ["a.csv", "one.csv", "a.txt", "a.jsonl"])
+@pytest.mark.parametrize("name", ["a.csv", "one.csv", "a.txt", "a.jsonl", "windows.csv"])
 def test_a_file_in_parts_has_the_rows_that_it_has_whole(name, tmp_path, monkeypatch):
     path = tmp_path / name
     texts = [text.replace("\n", " ") for text in TEXTS] if name == "a.txt" else TEXTS
     if name.endswith("csv"):
         rows = [[n, text] for n, text in enumerate(texts)] if name == "a.csv" else zip(texts)
         write_csv(path, rows, ("id", "text") if name == "a.csv" else ["text"])
+        if name == "windows.csv":  # Python's csv module, on a file opened without newline=""
+            path.write_bytes(path.read_bytes().replace(b"\r\n", b"\r\r\n"))
     elif name == "a.jsonl":
         write_jsonl(path, [{"id": n, "review": {"text": text}} for n, text in enumerate(texts)])
     else:

@@ -127,13 +127,13 @@ def test_the_graph_finds_the_same_entities(tokenizer, sentences):
         tags += [sentence[text[:at].count(" ")][1] if text[at - 1 : at] in ("", " ") else 3 for at in starts]
     logits = tf.one_hot(tf.constant(tags, tf.int32), len(TAGS))
     found = entities.decode(
-        tf.constant(texts), pieces, logits, TAGS, tokenizer.pieces, lambda x, _: tf.argmax(x, -1, tf.int32)
+        tf.constant(texts), pieces, logits, TAGS, tokenizer.pieces, lambda x, _: tf.argmax(x, -1, tf.int32), False
     )
     for n, sentence in enumerate(sentences):
         spans = sorted(entities.spans([TAGS[tag] for _, tag in sentence]), key=lambda span: span[1])
         expected = [(kind, " ".join(word for word, _ in sentence[first : last + 1])) for kind, first, last in spans]
         pairs = zip(found["labels"][n].numpy(), found["entities"][n].numpy(), strict=True)
-        assert [(a.decode(), b.decode()) for a, b in pairs][: found["count"][n]] == expected
+        assert [(a.decode(), b.decode()) for a, b in pairs] == expected
 
 
 def test_viterbi_finds_the_best_of_all_valid_sequences():
@@ -207,7 +207,7 @@ def test_a_completions_columns(tmp_path, header, like, prompt, labelled):
         (
             "multiple_choice",
             {"question": "a", "mine": "b", "A": "c", "B": "d", "p": "e", "q": "f", "label": "A"},
-            {"text_pair_column": "mine", "option_columns": "p,q"},
+            {"text_pair_column": "mine", "option_columns": ("p", "q")},
         ),
     ],
 )

@@ -245,7 +245,7 @@ def test_scores_equal_those_of_transformers(shared):
 
 def test_chinese_f1_is_over_characters():
     question = Question("a", "哪里？", "他住在北京大学附近。", ["北京大学"], (3, 7))
-    assert squad_metrics.score([question], ["北京。"], np.zeros(1), None)[0]["f1"] == pytest.approx(100 * 2 / 3)
+    assert squad_metrics.score([question], ["北京。"], np.zeros(1), np.inf)[0]["f1"] == pytest.approx(100 * 2 / 3)
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from xlnet_tf.data.readers.columns import (
     Wanted,
     earlier_columns,
     find_column,
+    joined_column,
     option_columns,
     pick_column,
     require_columns,
@@ -27,6 +28,7 @@ from xlnet_tf.errors import XLNetError, counted, require
 
 MAX_OPTIONS = 64
 _CONTEXTS = ("context", "passage", "article", "premise", "text")
+_PARTS_OF_A_CONTEXT = {"system", "instruction", "prompt", "input", "evidence", "sentence", *_CONTEXTS}
 QUESTIONS = ("question", "stem", "text_pair", "问题")
 ANSWERS = ("label", "answer", "answerkey", "answer_key", "correct", "答案")
 
@@ -69,10 +71,14 @@ def _options(table: Table, row: int, columns: list[int]) -> list[str]:
 def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
     named = options.option_columns or earlier_columns(table, wanted, "options")
     columns = [find_column(table, name, "option_columns") for name in named] or option_columns(table)
-    context = pick_column(table, "text", options, wanted, _CONTEXTS)
-    context = None if context in columns else context
     question = pick_column(table, "text_pair", options, wanted, QUESTIONS)
     answer = pick_column(table, "label", options, wanted, ANSWERS) if wanted.labelled else None
+    context = pick_column(table, "text", options, wanted, _CONTEXTS)
+    context = None if context in columns else context
+    is_guessed = not (options.text_column or wanted.columns)
+    parts = [n for n in table.named(_PARTS_OF_A_CONTEXT) if is_guessed and n not in (*columns, question, answer)]
+    if parts:
+        context = joined_column(table, [table.names[n] for n in parts]) if len(parts) > 1 else parts[0]
     needed = {"text": question if context is None else context, "option": columns or None}
     require_columns(table, needed | {"label": answer} if wanted.labelled else needed)
     if answer is not None:

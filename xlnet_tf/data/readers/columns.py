@@ -147,11 +147,12 @@ def option_columns(table: Table) -> list[int]:
 def _pair(table: Table, free: list[int]) -> tuple[int, int] | None:
     """Two columns with the usual names of a pair, or with one name and two numbers or letters."""
     keys = {table.keys[n]: n for n in free if table.keys.count(table.keys[n]) == 1}
+    may_be_numbered = table.header and not keys.keys() & tables.TEXT_NAMES
     numbered = [
         (name, name[:-1] + second)
         for name in keys
         for first, second in ("12", "ab", "01")
-        if table.header and name[1:].endswith(first) and name[:-1] + chr(ord(second) + 1) not in keys
+        if may_be_numbered and name[1:].endswith(first) and name[:-1] + chr(ord(second) + 1) not in keys
         if not OPTION.fullmatch(name) and _is_prose(_sample(table, keys[name]))
     ]
     return next(((keys[a], keys[b]) for a, b in (*tables.PAIR_NAMES, *numbered) if a in keys and b in keys), None)

@@ -35,7 +35,7 @@ def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
         return "tagging", "spans"
     if _has_a_tag_for_each_word(table, options):
         return "tagging", "a tag for each word"
-    if nested.chat_column(table) is not None and not (options.label_column or table.named(LABEL_NAMES)):
+    if nested.chat_columns(table) and not (options.label_column or table.named(LABEL_NAMES)):
         return "completion", "chats"
     if not (options.text_column or options.label_column):
         listed = option_columns(table)

@@ -40,8 +40,8 @@ def _listed(table: Table, column: int, wanted: Wanted) -> tuple[list[list[str]],
             require(False, f"{table.where(n)}: {table.names[column]} is {described(cell)}, not labels.")
         lists.append(_split(cell))
     vectors = [[MARKS.get(label_key(mark)) for label in labels for mark in label.split()] for labels in lists]
-    size = len(vectors[0])
-    are_vectors = size > 1 and all(len(vector) == size and None not in vector for vector in vectors)
+    size = max(map(len, vectors))
+    are_vectors = size > 1 and all(len(vector) in (0, size) and None not in vector for vector in vectors)
     if not are_vectors or (wanted.labels and len(wanted.label_names) != size):
         return lists, 0
     return [[str(n) for n, mark in enumerate(vector) if mark] for vector in vectors], size
@@ -60,6 +60,8 @@ def read_label_lists(source: Input | Table, options: TableOptions, wanted: Wante
     if label is not None:
         found.columns["label"] = table.names[label]
         found.labels, size = _listed(table, label, wanted)
+        blank = [n for n, cell in enumerate(table.column(label)) if size and not _split(as_label(cell))]
+        found = found.without(blank, f"with nothing in {table.names[label]}")
         name_labels(found, options, wanted._replace(label_names=wanted.label_names or tuple(map(str, range(size)))))
     elif marked:
         found.columns["labels"] = join_list(table.names[column] for column in marked)

@@ -46,5 +46,5 @@ def turns(cell: Any) -> list[tuple[bool, str]] | None:
     return [(speaker in _REPLIERS, text) for speaker, text in found] if found and len(found) == len(cell) else None
 
 
-def chat_column(table: Table) -> int | None:
-    return next((n for n in range(len(table.names)) if any(turns(row[n]) for row in table.rows[:5])), None)
+def chat_columns(table: Table) -> list[int]:
+    return [n for n in range(len(table.names)) if any(turns(row[n]) for row in table.rows[:5])]

@@ -4,10 +4,13 @@ import dataclasses
 import itertools
 
 from xlnet_tf.config import TableOptions
+from xlnet_tf.config.fields import join_list, split_list
 from xlnet_tf.data.readers import nested, records, tables
 from xlnet_tf.data.readers.columns import (
     Wanted,
     choose_columns,
+    earlier_columns,
+    find_column,
     joined_column,
     pick_column,
     require_columns,
@@ -26,30 +29,48 @@ _RETRIEVAL_NAMES = [("anchor", "positive"), ("query", "positive"), ("query", "do
 _NEGATIVE_NAMES = ("negative", "hard_negative")
 
 
-def _from_chats(table: Table, column: int, labelled: bool) -> Records:
+def _chat_columns(table: Table, options: TableOptions, wanted: Wanted) -> list[int]:
+    """Those that hold a row's turns, in order. Empty where the rows are not chats."""
+    chats = [] if options.label_column else nested.chat_columns(table)
+    if chats and (named := split_list(options.text_column or "") or earlier_columns(table, wanted, "text")):
+        columns = [find_column(table, name, "text_column") for name in named]
+        return columns if set(columns) & set(chats) else []
+    before = [n for n in table.named({"system", "system_prompt", "instruction", "context"}) if n not in chats]
+    after = [n for n in chats[1:] if table.keys[n] in COMPLETION_NAMES]
+    return [*before, chats[0], *after] if chats else []
+
+
+def _from_chats(table: Table, columns: list[int], labelled: bool) -> Records:
     """Each reply is a completion of all that was said before it. In prediction, only a last reply is left out."""
+    chats = nested.chat_columns(table)
     rows = []
     prompts = []
     replies = []
-    for n, cell in enumerate(table.column(column)):
-        turns = nested.turns(cell) or []
-        require(turns or not cell, f"{table.where(n)}: {table.names[column]} is not a list of roles and their texts.")
+    openings = []
+    for n, row in enumerate(table.rows):
+        turns = []
+        for column in (column for column in columns if row[column]):
+            found = nested.turns(row[column]) if column in chats else [(False, str(row[column]))]
+            require(found, f"{table.where(n)}: {table.names[column]} is not a list of roles and their texts.")
+            turns += found or []
         ends = [at for at, (is_reply, _) in enumerate(turns) if is_reply and at]
         if not labelled:
             ends = [len(turns) - (len(turns) - 1 in ends)]
         rows += [n] * len(ends)
         prompts += ["\n\n".join(text for _, text in turns[:end]) for end in ends]
         replies += [turns[end][1] for end in ends if labelled]
+        openings += [prompts[-len(ends)] for _ in ends]
     notes = [*table.notes, f"from {counted(len(table.rows), 'chat')}"]
     skipped = table.without(sorted(set(range(len(table.rows))) - set(rows)), "with no reply").skipped
     table = dataclasses.replace(table.select(rows), notes=notes, skipped=skipped)
-    columns = {"text": table.names[column]}
-    return Records(table, {"text": prompts}, replies or None, columns, labels_are_texts=True).announce()
+    names = {"text": join_list(table.names[column] for column in columns)}
+    extras = {"chat": openings}  # which keeps a chat's turns on one side of a split
+    return Records(table, {"text": prompts}, replies or None, names, labels_are_texts=True, extras=extras).announce()
 
 
 def read_completions(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
     table = read_table(source, options, wanted.labelled, [*wanted.columns.values(), *COMPLETION_NAMES[:3]])
-    if (chats := nested.chat_column(table)) is not None and not options.label_column:
+    if chats := _chat_columns(table, options, wanted):
         return _from_chats(table, chats, wanted.labelled)
     if not wanted.labelled:
         options = dataclasses.replace(options, label_column=None)
@@ -70,7 +91,9 @@ def read_completions(source: Input | Table, options: TableOptions, wanted: Wante
     require(len(set(columns.values())) == len(columns), f"{table.path}: one column is named for two purposes.")
     if is_guessed and not wanted.columns:
         require_no_input_left(table, columns, others, is_plain=True, may_pair=False)
-    return records.from_columns(table, columns, labels_are_texts=True).announce()
+    rows = records.from_columns(table, columns, labels_are_texts=True)
+    rows.extras["chat"] = [""] * len(rows)
+    return rows.announce()
 
 
 def read_pairs(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:

@@ -70,6 +70,11 @@ def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | N
     return starts if 1 < len(starts) < len(table.rows) else None
 
 
+def has_a_word_a_row(table: Table) -> bool:
+    """With no tags to go by, only the column's name tells such a table from one of very short texts."""
+    return any(sentence_starts(table, column, None) for column in table.named({"word", "words", "token", "tokens"}))
+
+
 def _as_sentences(table: Table, starts: list[int], columns: list[int]) -> Table:
     sentences = table.select(starts)
     sentences.rows = [
@@ -110,11 +115,15 @@ def read_tagged(source: Input | Table, options: TableOptions, wanted: Wanted) ->
         return _from_spans(table, column, options, wanted)
     word_column, tag_column = word_and_tag_columns(table, options, wanted)
     require_columns(table, {"text": word_column, "label": tag_column} if wanted.labelled else {"text": word_column})
-    if wanted.labelled and (starts := sentence_starts(table, word_column or 0, tag_column)):
-        table = _as_sentences(table, starts, [word_column or 0, tag_column or 0])
+    extras = {}
+    may_merge = wanted.labelled or has_a_word_a_row(table)
+    if may_merge and (starts := sentence_starts(table, word_column or 0, tag_column)):
+        if not wanted.labelled:
+            extras["word_rows"] = [table.rows[a:b] for a, b in itertools.pairwise([*starts, len(table.rows)])]
+        table = _as_sentences(table, starts, [n for n in (word_column, tag_column) if n is not None])
     given, spaced = table.column(word_column or 0), re.compile(r"\S+")
     words = [_as_list(table, n, cell, spaced if wanted.labelled else _WORD) for n, cell in enumerate(given)]
-    found = Records(table, {"words": words}, None)
+    found = Records(table, {"words": words}, None, extras=extras)
     found.extras["text"] = [
         x if isinstance(cells.parsed(x), str) else join_words(y)[0] for x, y in zip(given, words, strict=True)
     ]

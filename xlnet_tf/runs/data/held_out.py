@@ -62,13 +62,16 @@ def _groups(records: Records, column: int) -> list[str]:
 
 
 def group_numbers(records: Records, options: TableOptions, by_text: bool = True) -> np.ndarray:
-    """A number for each row, in order of appearance. The members of a group share one, and so do copies of a text."""
+    """A number for each row, in order of appearance. A group's rows share one, as do copies and a chat's turns."""
     from scipy import sparse  # slow to import
 
     column = group_column(records.table, options)
     rows = np.arange(len(records))
     firsts = []
-    for names in ([] if column is None else [_groups(records, column)]) + [seen.hashes(records).tolist()] * by_text:
+    ties: list[list[Any]] = [] if column is None else [_groups(records, column)]
+    if by_text:
+        ties += [seen.hashes(records).tolist(), records.extras.get("chat", [])]
+    for names in ties:
         first: dict[Any, int] = {}
         firsts += [first.setdefault(name, n) if name != "" else n for n, name in enumerate(names)]
     links = sparse.coo_array((np.ones(len(firsts)), (np.resize(rows, len(firsts)), firsts)), (len(rows), len(rows)))

@@ -18,6 +18,7 @@ from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table
+from xlnet_tf.data.readers.tags import has_a_word_a_row
 from xlnet_tf.display import Display
 from xlnet_tf.errors import require
 from xlnet_tf.runs.data import held_out
@@ -142,6 +143,8 @@ def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mappin
     earlier = stored.get("trained_on", {})
     trained_on = {} if job.do_train else earlier
     wanted = wanted_by({} if job.do_train else stored, trained_on, spec.tables)
+    if start.progress:  # the columns are not guessed again
+        wanted = wanted._replace(columns=wanted_by({}, earlier, spec.tables).columns)
     if spec.settings["pair"] is not None:
         wanted = wanted._replace(pair=spec.settings["pair"])
     read = READERS[task.reader]
@@ -150,8 +153,11 @@ def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mappin
     for use, source in inputs.items():
         if use == "predict" and not (task.prediction_files or isinstance(source, Table)):
             parts = read_in_parts(source, spec.tables, wanted.columns.values(), tagged=task.reader == "tags")
-            source = next(parts)
-            later = _later_parts(read, parts, spec.tables, splits)
+            first = next(parts)
+            could_cut_a_sentence = task.reader == "tags" and isinstance(first, Table) and has_a_word_a_row(first)
+            if not could_cut_a_sentence:
+                source = first
+                later = _later_parts(read, parts, spec.tables, splits)
         splits[use] = read(source, spec.tables, wanted._replace(labelled=use in ("train", "eval")))
         if len(splits) == 1:
             wanted = _like(splits[use], wanted)
@@ -206,12 +212,13 @@ def read_splits(spec: Spec, start: Start, display: Display) -> Splits:
     )
 
 
-def for_training(task: Supervised, records: Records, options: TableOptions) -> Prepared:
+def for_training(task: Supervised, records: Records, options: TableOptions, has_weights: bool = True) -> Prepared:
     """With each row's weight, scaled to a mean of 1 so that it changes no rate."""
     data = task.prepare(records, training=True)
-    if not options.weight_column or records.labels is None:
-        ones = {"row_weight": np.ones(len(data.examples), np.float32)} if options.weight_column else {}
-        return data._replace(examples=data.examples.with_fields(**ones))
+    if not options.weight_column:
+        return data
+    if not has_weights:
+        return data._replace(examples=data.examples.with_fields(row_weight=np.ones(len(data.examples), np.float32)))
     table = data.records.table
     weights = label_numbers(
         table.column(find_column(table, options.weight_column, "weight_column")), table.where, "weight"
@@ -226,7 +233,8 @@ def prepare(task: Supervised, splits: Splits, options: TableOptions) -> dict[str
     prepared: dict[int, Prepared] = {}
     for use, records in splits.by_use.items():
         if id(records) not in prepared:
-            data = for_training(task, records, options) if use in ("train", "unlabelled") else task.prepare(records)
+            is_learned = use in ("train", "unlabelled")
+            data = for_training(task, records, options, use == "train") if is_learned else task.prepare(records)
             prepared[id(records)] = data
             warn_of_unknown(task.tokenizer, data.examples.tokens["input_ids"], records.title)
     return {use: prepared[id(records)] for use, records in splits.by_use.items()}

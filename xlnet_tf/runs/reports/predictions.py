@@ -29,6 +29,17 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _ONLY_SIGNS = re.compile(r"[ =+\-/@＝＋－＠]+")
 
 
+def _as_saved(records: Records, found: Predictions) -> Part:
+    """The file's own rows and columns. Where it has a word a row, each row gets its word's tag."""
+    rows = records.table.rows
+    if sentences := records.extras.get("word_rows"):
+        rows = list(itertools.chain(*sentences))
+        tags = [tag for shown in found.shown for tag in shown.split(" ")]
+        found = Predictions(tags, None, list(itertools.chain(*found.logits)))
+    width = records.table.saved_width
+    return dataclasses.replace(records.table, rows=[row[:width] for row in rows], added=[]), found
+
+
 def compute(
     evaluator: Evaluator, task: Supervised, first: Prepared, more: Iterable[Records], display: Display
 ) -> Iterator[Part]:
@@ -40,10 +51,7 @@ def compute(
         for data in itertools.chain([first], map(task.prepare, more)):
             known += len(data.examples.lengths)
             for part in [data] if task.prediction_files or data.records.labels is not None else in_parts(task, data):
-                table = part.records.table
-                width = table.saved_width
-                saved = dataclasses.replace(table, rows=[row[:width] for row in table.rows], added=[])
-                yield saved, task.predictions(task.run(evaluator, part), part)
+                yield _as_saved(part.records, task.predictions(task.run(evaluator, part), part))
                 earlier += len(part.examples.lengths)
 
 

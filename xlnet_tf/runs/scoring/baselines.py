@@ -13,7 +13,7 @@ from xlnet_tf.data import seen
 from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.errors import require
+from xlnet_tf.errors import listing, require
 from xlnet_tf.runs.scoring.tuning import cross_fitted
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Engine, Task, with_settings
@@ -52,6 +52,13 @@ def of_model(task: Task, model: Source, is_binding: bool) -> Baseline:
     require(
         model.task.get("pair", pair) == pair,
         f"Of this model and `baseline=` {model.origin}, one reads pairs of texts and the other single ones.",
+    )
+    ours = getattr(task.settings, "labels", ())
+    theirs = model.task.get("labels", ())
+    require(
+        not ours or set(map(label_key, ours)) & set(map(label_key, theirs)),
+        f"`baseline=` {model.origin} has the labels {listing(theirs)}, and this model has {listing(ours)}. "
+        "They must share some to be compared.",
     )
     return Baseline(model.origin if is_binding else "its teacher", model=model, is_binding=is_binding)
 

@@ -16,6 +16,7 @@ from xlnet_tf.tasks.labelling.confidence import Classifier
 from xlnet_tf.tasks.review import Review, review_choices
 from xlnet_tf.tasks.supervised import Predictions, Prepared, tokenized
 from xlnet_tf.text import layout
+from xlnet_tf.text.normalize import row_numbers
 
 _TAIL_BYTES = 8192
 _ABSENT = -1e9  # the logit of an option that a question lacks
@@ -31,7 +32,7 @@ def _tail(texts: tf.Tensor) -> tf.Tensor:
 def _with_option(question: tf.Tensor, option: tf.Tensor) -> tf.Tensor:
     """The option in place of every `_`, or else after the question."""
     parts = tf.strings.split(question, "_")
-    filling = tf.where(layout.positions(parts) > 0, tf.gather(option, parts.value_rowids()), "")
+    filling = tf.where(layout.positions(parts) > 0, tf.gather(option, row_numbers(parts)), "")
     filled = tf.strings.reduce_join(parts.with_values(filling + parts.values), axis=1)
     return tf.where(layout.lengths(parts) > 1, filled, question + " " + option)
 

@@ -17,6 +17,7 @@ from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Signature, Tensors, c
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.language.base import CONTEXT, LanguageModel
 from xlnet_tf.text import blanks, layout
+from xlnet_tf.text.normalize import row_numbers
 
 _CANDIDATES = 5
 
@@ -117,7 +118,7 @@ class Pretraining(Encoder, LanguageModel):
         """The best pieces for each text's first blank. With no blank, they are empty and have probability 0."""
         special, whole, room = self.tokenizer.special, blanks.tokenize(self.tokenizer, text), self.max_length - 2
         position = tf.where(tf.equal(whole.values, special.mask), layout.positions(whole), 2**30)
-        first = tf.math.unsorted_segment_min(position, whole.value_rowids(), whole.nrows())
+        first = tf.math.unsorted_segment_min(position, row_numbers(whole), whole.nrows())
         found = first < 2**30
         # A long text keeps the tokens around its blank.
         kept = layout.cut(

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.text import layout, normalize
+from xlnet_tf.text.normalize import row_numbers
 from xlnet_tf.text.tokenizer import WORD_START, Pieces
 
 _TAG = re.compile(r"([BIMESLU])[-_](.+)", re.IGNORECASE)
@@ -56,7 +57,7 @@ def is_valid(tags: Sequence[str]) -> bool:
 def _slices(texts: tf.Tensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor) -> tf.Tensor:
     """`text[start:end]` for each of `starts.values`, with no copy of the text for each."""
     codes = normalize.decode(tf.strings.unicode_transcode(layout.clip(texts), "UTF-8", "UTF-8"))
-    base = tf.gather(tf.cast(codes.row_starts(), tf.int32), starts.value_rowids())
+    base = tf.gather(tf.cast(codes.row_starts(), tf.int32), row_numbers(starts))
     indices = tf.ragged.range(base + starts.values, base + ends.values)
     return normalize.encode(indices.with_values(tf.gather(codes.values, indices.values)))
 

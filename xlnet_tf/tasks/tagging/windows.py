@@ -5,6 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from xlnet_tf.text import layout
+from xlnet_tf.text.normalize import row_numbers
 from xlnet_tf.text.tokenizer import Pieces, Tokenizer
 
 
@@ -26,7 +27,7 @@ def make_windows(tokenizer: Tokenizer, texts: tf.Tensor, length: int) -> Windows
 
     count, text, position = (
         layout.window_count(tokens, room, step),
-        pieces.ids.value_rowids(),
+        row_numbers(pieces.ids),
         layout.positions(pieces.ids),
     )
     number = tf.minimum(tf.maximum(position - margin, 0) // step, tf.gather(count, text) - 1)

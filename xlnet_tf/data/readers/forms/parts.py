@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import io
+import itertools
 import json
 from collections.abc import Iterator
 
@@ -32,8 +33,9 @@ def _parts(file: File, separator: str | None = None) -> Iterator[File]:
     lines: list[str] = []
 
     def kept(stream: io.TextIOBase) -> Iterator[str]:
-        for line in stream:
-            lines.append(line)
+        for before, line in itertools.pairwise(itertools.chain([""], stream)):
+            if not (line == "\r\n" and before.endswith("\r")):  # one line end, as Python's csv leaves it on Windows
+                lines.append(line)
             yield line
 
     first_line = 1
