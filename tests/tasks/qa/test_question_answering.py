@@ -258,7 +258,8 @@ def test_the_tuned_threshold_is_stored_and_applied_everywhere(command, tmp_path)
         "train_batch_size": 16,
         "learning_rate": 3e-3,
     }
-    assert "tuned on these questions" in command("squad", "do_predict", **flags, predict_file=path)
+    command("squad", "do_predict", **flags, predict_file=path)
+    assert read_json(run / "model/config.json")["task"]["null_threshold"] is not None
     assert read_json(run / "eval_results.json")["f1"] > 90
     answers = read_json(run / "predictions.json")
     assert 25 <= list(answers.values()).count("") <= 35

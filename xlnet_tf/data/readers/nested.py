@@ -9,7 +9,7 @@ from xlnet_tf.data.readers.tables import Table, key
 
 _MOST_COLUMNS = 256
 _REPLIERS = {"assistant", "gpt", "bot", "model", "ai", "agent", "chatbot"}
-_SPEAKERS = {"user", "human", "system", "developer", "customer", "prompter", "tool", *_REPLIERS}
+_SPEAKERS = {"user", "human", "system", "developer", "customer", "prompter", "tool", "function", *_REPLIERS}
 
 
 def _is_object(cell: Any) -> bool:
@@ -47,4 +47,7 @@ def turns(cell: Any) -> list[tuple[bool, str]] | None:
 
 
 def chat_columns(table: Table) -> list[int]:
-    return [n for n in range(len(table.names)) if any(turns(row[n]) for row in table.rows[:5])]
+    def has_a_turn(cell: Any) -> bool:
+        return isinstance(cell := parsed(cell), list) and any(map(_turn, cell))
+
+    return [n for n in range(len(table.names)) if any(has_a_turn(row[n]) for row in table.rows[:5])]

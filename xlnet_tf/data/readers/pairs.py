@@ -51,7 +51,7 @@ def _from_chats(table: Table, columns: list[int], labelled: bool) -> Records:
         turns = []
         for column in (column for column in columns if row[column]):
             found = nested.turns(row[column]) if column in chats else [(False, str(row[column]))]
-            require(found, f"{table.where(n)}: {table.names[column]} is not a list of roles and their texts.")
+            require(found, f"{table.where(n)}: each turn needs a text, and the role system, user or assistant.")
             turns += found or []
         ends = [at for at, (is_reply, _) in enumerate(turns) if is_reply and at]
         if not labelled:

@@ -55,8 +55,11 @@ def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | N
     cells = [row[column] for row in table.rows for column in (words, tags) if column is not None]
     if table.has_own_columns or not all(isinstance(cell, str) for cell in cells):
         return None
-    if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in cells) > len(cells) / 100:
-        return None
+    # A word may hold a space, as in Vietnamese, and a tag may not.
+    for column, share in ((words, 0.5), (tags, 0.01)):
+        given = [] if column is None else table.column(column)
+        if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in given) > share * len(given):
+            return None
     others = [n for n in range(len(table.names)) if n not in (words, tags)]
     for column in sorted(others, key=lambda n: "sent" not in table.keys[n]):
         given = [str(cell).strip() for cell in table.column(column)]
@@ -133,6 +136,7 @@ def read_tagged(source: Input | Table, options: TableOptions, wanted: Wanted) ->
         found.labels = [_as_list(table, n, cell, spaced) for n, cell in enumerate(table.column(tag_column))]
         for n, (sentence, tags) in enumerate(zip(words, found.labels, strict=True)):
             require(len(sentence) == len(tags), f"{table.where(n)}: {len(sentence)} words, but {len(tags)} tags.")
+            require(all(tags), f"{table.where(n)}: a word of this sentence has no tag. O marks one outside any entity.")
         records.name_labels(found, options, wanted)
         if all(tag.isdecimal() for tags in found.labels for tag in tags):
             log.warning(
