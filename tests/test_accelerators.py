@@ -287,7 +287,7 @@ def test_text_and_input_stay_here_when_the_tpu_is_remote(tmp_path):
         script, flags = every_task.command_line(name, tmp_path)
         flags |= {"master": f"grpc://{address}", "train_steps": 4, "iterations": 2, "model_dir": tmp_path / name}
         runs.append(support.arguments(script, **flags))
-    runs[-1].append(f"--export_dir={tmp_path}/export")
+    runs[-1] += [f"--export_dir={tmp_path}/export", "--force_export"]  # four steps learn nothing
     with subprocess.Popen([sys.executable, "-c", WORKER, address], stdout=subprocess.PIPE) as worker:
         try:
             assert worker.stdout.readline() == b"listening\n"

@@ -40,6 +40,7 @@ def test_every_task_trains_evaluates_and_exports(gpu, command, name, tmp_path):
     flags |= {"train_steps": 5, "log_steps": 5, "learning_rate": 1e-3, "strategy": "single"}
     command(script, **flags, model_dir=tmp_path / "cpu")
     flags |= {"xla": True, "precision": "auto", "export_dir": tmp_path / "export", "export_device": "gpu"}
+    flags["force_export"] = True  # a few steps may learn nothing
     output = finish(support.start(script, **flags, export_precision="float16", model_dir=tmp_path / "gpu", env=gpu))
     assert "on the GPU" in output
     assert "Exported" in output

@@ -51,7 +51,7 @@ def test_preparing_replaces_no_models_vocabulary(own_run, command, refused, text
 
     # Once a corpus lies beside it, it cannot be told from a corpus's own, so a copy is kept.
     command("prepare", input_glob=text, save_dir=tmp_path / "mine", spiece_model_file=tmp_path / "mine/spiece.model")
-    assert "is now" in command("prepare", input_glob=text, save_dir=tmp_path / "mine", vocab_size=200)
+    assert "is now" in command("prepare", "overwrite", input_glob=text, save_dir=tmp_path / "mine", vocab_size=200)
     assert VOCABULARY.read_bytes() in contents(tmp_path / "mine").values()
 
 

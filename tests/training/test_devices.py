@@ -61,7 +61,7 @@ def wait_for(process, start):
 def test_any_devices_give_the_same_run(command, task, tmp_path):
     name, flags = job(task, tmp_path)
     command(name, **flags, model_dir=tmp_path / "one")
-    compiled = flags | {"xla": True, "export_dir": tmp_path / "export", "export_inputs": "ids"}
+    compiled = flags | {"xla": True, "export_dir": tmp_path / "export", "export_inputs": "ids", "force_export": True}
     split = compiled | {"cpu_devices": 2, "recompute": True, "accumulation_steps": 2, "xla": task == "classification"}
     finish(support.start(name, **split, model_dir=tmp_path / "two"))
     outputs = [finish(process) for process in workers(name, compiled | {"model_dir": tmp_path / "workers"})]

@@ -114,7 +114,12 @@ def test_each_reading_that_a_refusal_offers_works(read, source, inputs):
         (CSV, "a.csv", {"header": False, "text_column": 1}, "line 1 is a header"),
         ("1 Mira B-PER\n2 lacht O\n\n" * 5, "a.conll", {}, "only numbers where the texts should be"),
         ("sentence_id,word,tag\n1,New York,B-LOC\n1,day,\n2,a,O\n2,b,O\n", "a.csv", {}, "line 2: a word of this"),
-        ([{"chat": [{"role": x, "content": "a"} for x in ("user", "cook")]}], "a.jsonl", {}, "each turn needs a text"),
+        (
+            [{"chat": [{"role": x, "content": "a"} for x in ("user", "cook")]}] * 2,
+            "a.jsonl",
+            {},
+            "each turn needs a text",
+        ),
     ],
     ids=range(9),
 )
