@@ -169,6 +169,7 @@ def as_on_a_gpu(task, monkeypatch):
         return xlnet_tf.Model(task)
 
 
+@pytest.mark.slow
 def test_compiled_inference_gives_the_same_in_few_shapes(monkeypatch):
     task = every_task.make("pretraining", config=ONE_LAYER)
     plain, compiled = xlnet_tf.Model(task), as_on_a_gpu(task, monkeypatch)
@@ -317,6 +318,7 @@ def test_the_check_reports_a_wrong_result(command, monkeypatch):
     assert "1 check failed" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [30, 10**6])
 def test_a_fine_tuning_run_on_an_accelerator_compiles_three_programs_at_most(steps, tmp_path, monkeypatch):
     """The accelerator's path, on the CPU. XLA compiles each function once for each set of shapes."""

@@ -39,11 +39,7 @@ def same_weights(model, other):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        x if x in ("classification", "pretraining", "question_answering") else pytest.param(x, marks=pytest.mark.slow)
-        for x in every_task.TRAINABLE
-    ],
+    "name", [x if x == "classification" else pytest.param(x, marks=pytest.mark.slow) for x in every_task.TRAINABLE]
 )
 def test_python_trains_as_the_command_does_and_did(command, name, tmp_path, monkeypatch):
     monkeypatch.setattr(Tagging, "initialize_head", lambda *_: None)  # the release started its tags' biases at 0

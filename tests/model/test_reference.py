@@ -21,7 +21,7 @@ from xlnet_tf.weights import saving
 from xlnet_tf.weights.names import backbone_names, head_names
 
 pytestmark = pytest.mark.parametrize("name", REFERENCES)
-both_ways = pytest.mark.parametrize("xla", [False, True], ids=["eager", "xla"])
+both_ways = pytest.mark.parametrize("xla", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["eager", "xla"])
 LABELS = ("0", "1", "2")
 
 

@@ -94,6 +94,7 @@ def test_multi_label_class_weights_scale_the_loss_of_present_labels(weights, exp
     close(task.losses(logits, fields), np.mean(wanted, axis=1), 1e-6)
 
 
+@pytest.mark.slow
 def test_python_the_files_and_the_export_abstain_alike(own_run, command, tmp_path):
     run, (path, rows) = own_run["model_dir"], noisy_reviews(tmp_path / "noisy.csv")
     texts = [text for text, _ in rows]

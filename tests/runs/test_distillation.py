@@ -51,6 +51,7 @@ def test_a_tagger_is_taught_word_by_word_across_vocabularies_and_windows():
     close(loss.total, divergence(outputs, own).sum(), 1e-2)
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_unlabelled_text_and_resumes_without_the_teachers_work(trained, command, tmp_path):
     flags = QUICK | {"train_file": write_csv(tmp_path / "few.csv", reviews(2)), "model_dir": tmp_path / "run"}
     unlabelled = write_csv(tmp_path / "texts.csv", [[text] for text, _ in reviews(200, seed=8)], ["text"])

@@ -90,6 +90,7 @@ def test_the_best_checkpoint_and_early_stopping(command, tmp_path):
     assert read_json(tmp_path / "run/eval_results.json")["step"] == best["step"]
 
 
+@pytest.mark.slow
 def test_class_weights_move_the_decision(command, tmp_path):
     path = write_csv(tmp_path / "a.csv", [("the same text", "rare")] * 2 + [("the same text", "usual")] * 6)
     for weights, rare in (("balanced", 0.5), ("Rare=9", 0.75)):
@@ -105,6 +106,7 @@ def test_class_weights_move_the_decision(command, tmp_path):
         close(xlnet_tf.load(tmp_path / weights).predict(["the same text"])["probabilities"][0, 0], rare, 0.02)
 
 
+@pytest.mark.slow
 def test_a_2019_core_count_multiplies_the_batch(command, tmp_path):
     flags = QUICK | {
         "train_file": write_csv(tmp_path / "a.csv", reviews(40)),

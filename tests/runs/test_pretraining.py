@@ -16,6 +16,7 @@ def text(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

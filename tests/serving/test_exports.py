@@ -34,7 +34,7 @@ TEXTS = [
     b"old river " * 60,
     b"a",
 ]
-QUICK_TASKS = ("classification", "pretraining", "question_answering", "tagging")
+QUICK_TASKS = ("classification", "question_answering")
 # tensorflow-text's ops that TF Serving links and that need no ICU data.
 TEXT_OPS = {"SentencepieceOp", "SentencepieceTokenizeOp", "SentencepieceTokenizeWithOffsetsOp"}
 
@@ -187,13 +187,14 @@ def test_a_compiled_export_gives_the_same(name, tmp_path):
     same(Servable(path).predict("tokens", batch), real_tokens_only(task, in_memory(task, "tokens", batch), batch))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "precision", "device"),
     [
         ("classification", "bfloat16", "gpu"),
-        pytest.param("question_answering", "float16", "gpu", marks=pytest.mark.slow),
-        pytest.param("completion", "bfloat16", "gpu", marks=pytest.mark.slow),
-        pytest.param("pretraining", "float16", "cpu", marks=pytest.mark.slow),
+        ("question_answering", "float16", "gpu"),
+        ("completion", "bfloat16", "gpu"),
+        ("pretraining", "float16", "cpu"),
     ],
 )
 def test_a_half_precision_export(name, precision, device, tmp_path):

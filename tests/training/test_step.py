@@ -64,6 +64,7 @@ def test_a_step_without_xla_always_rounds_alike():
     assert len({b"".join(x.numpy().tobytes() for x in run(batch, state, make_seed(1))) for _ in range(500)}) == 1
 
 
+@pytest.mark.slow
 def test_several_steps_in_one_call_change_nothing():
     tasks = [every_task.make("pretraining") for _ in range(2)]
     data, step = batches("pretraining", tasks[0], 5), make_step(tasks[1])
@@ -96,7 +97,8 @@ def test_micro_batches_recomputation_and_the_update_compile_into_one_program(nam
     np.testing.assert_allclose(found, take_steps(make_step(plain, accumulation_steps=2), data), rtol=1e-3)
 
 
-@pytest.mark.parametrize("xla", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("xla", [False, True])
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 def test_half_precision_tracks_float32(precision, xla):
     rng, lengths = np.random.default_rng(0), np.array([512, 300, 9, 40])

@@ -157,6 +157,7 @@ def test_base_has_the_released_names_and_shapes(shared):
     assert dict(tf.train.list_variables(str(home / "xlnet_model.ckpt"))) == expected
 
 
+@pytest.mark.slow
 def test_the_2019_scripts_results(shared, english, command, tmp_path):
     home = shutil.copytree(shared / "reference/scripts", tmp_path / "run", copy_function=shutil.copyfile)
     home.chmod(0o755)
