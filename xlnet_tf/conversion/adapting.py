@@ -19,6 +19,7 @@ from xlnet_tf.model.bert import Bert
 from xlnet_tf.model.parts import named_weights
 from xlnet_tf.tasks.adaptation import Adaptation
 from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.text.vocabulary import reservoir_sample
 from xlnet_tf.training.devices import local_device
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.loop import Interrupted, Loop
@@ -46,12 +47,8 @@ def _sample(sentences: Iterable[str]) -> list[str]:
     rng = random.Random(0)
     remaining = filter(None, sentences)
     size = 20
-    runs: list[list[str]] = []
-    for n, run in enumerate(iter(lambda: list(itertools.islice(remaining, size)), [])):
-        if len(runs) < _MOST_SENTENCES // size:
-            runs.append(run)
-        elif (slot := rng.randrange(n + 1)) < len(runs):
-            runs[slot] = run
+    every_run = iter(lambda: list(itertools.islice(remaining, size)), [])
+    runs = reservoir_sample(every_run, _MOST_SENTENCES // size, rng)
     rng.shuffle(runs)
     return [sentence for run in runs for sentence in run]
 

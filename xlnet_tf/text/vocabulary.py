@@ -6,6 +6,7 @@ import logging
 import random
 import re
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import sentencepiece
@@ -17,25 +18,32 @@ from xlnet_tf.text.tokenizer import KEEPS_ACCENTS, UNKNOWN_PIECES, Tokenizer, as
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 _SAMPLE = 200_000  # stretches of text; bounds the trainer's memory, whatever the corpus
 _MOST_UNKNOWN = 0.02  # of the tokens, before a warning
 _CHECKED_TEXTS = 500
 _STRETCH = re.compile(r".{1,400}(?:\s|$)|.{1,400}", re.DOTALL)
 
 
+def reservoir_sample(items: Iterable[T], size: int, rng: random.Random) -> list[T]:
+    kept = []
+    for n, item in enumerate(items):
+        if n < size:
+            kept.append(item)
+        elif (slot := rng.randrange(n + 1)) < size:
+            kept[slot] = item
+    return kept
+
+
 def _sample(texts: Iterable[str]) -> list[str]:
-    rng, kept = random.Random(0), []
-    for n, stretch in enumerate(match[0] for text in texts for match in _STRETCH.finditer(text)):
-        if n < _SAMPLE:
-            kept.append(stretch)
-        elif (slot := rng.randrange(n + 1)) < _SAMPLE:
-            kept[slot] = stretch
+    stretches = (match[0] for text in texts for match in _STRETCH.finditer(text))
+    kept = reservoir_sample(stretches, _SAMPLE, random.Random(0))
     return list(dict.fromkeys(stretch for stretch in kept if stretch.strip()))
 
 
 def _normalized(texts: list[str], uncased: bool, keep_accents: bool) -> Iterator[bytes]:
     chunks = (as_strings(texts[n : n + 4096]) for n in range(0, len(texts), 4096))
-    clean = (normalize.encode(normalize.normalize(chunk, uncased, keep_accents)[0]) for chunk in chunks)
+    clean = map(normalize.cleaner(uncased, keep_accents), chunks)
     return itertools.chain.from_iterable(chunk.numpy() for chunk in clean)
 
 
