@@ -57,13 +57,13 @@ def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | N
         return None
     # A word may hold a space, as in Vietnamese, and a tag may not.
     for column, share in ((words, 0.5), (tags, 0.01)):
-        given = [] if column is None else table.column(column)
-        if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in given) > share * len(given):
+        cells = [] if column is None else table.column(column)
+        if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in cells) > share * len(cells):
             return None
     others = [n for n in range(len(table.names)) if n not in (words, tags)]
     for column in sorted(others, key=lambda n: "sent" not in table.keys[n]):
         given = [str(cell).strip() for cell in table.column(column)]
-        ids = list(itertools.accumulate(given, lambda last, cell: cell or last))
+        ids: list[str] = list(itertools.accumulate(given, lambda last, cell: cell or last))
         starts = [n for n in range(len(ids)) if not n or ids[n] != ids[n - 1]]
         if len(starts) < len(ids) and ("sent" in table.keys[column] or 1 < len(starts) == len(set(ids))):
             return starts
