@@ -62,8 +62,9 @@ def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | N
             return None
     others = [n for n in range(len(table.names)) if n not in (words, tags)]
     for column in sorted(others, key=lambda n: "sent" not in table.keys[n]):
-        given = [str(cell).strip() for cell in table.column(column)]
-        ids: list[str] = list(itertools.accumulate(given, lambda last, cell: cell or last))
+        ids = [str(cell).strip() for cell in table.column(column)]
+        for n in range(1, len(ids)):
+            ids[n] = ids[n] or ids[n - 1]
         starts = [n for n in range(len(ids)) if not n or ids[n] != ids[n - 1]]
         if len(starts) < len(ids) and ("sent" in table.keys[column] or 1 < len(starts) == len(set(ids))):
             return starts
