@@ -39,9 +39,10 @@ def in_service(export_dir: str) -> dict[str, Any]:
 
 
 def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[str]:
-    if not versions(export_dir):
+    published = versions(export_dir)
+    if not published:
         return []
-    folder = os.path.join(export_dir, str(versions(export_dir)[-1]))
+    folder = os.path.join(export_dir, str(published[-1]))
     old = in_service(export_dir)
     labels = list(getattr(task.settings, "labels", ()))
     pair = getattr(task.settings, "pair", False)

@@ -15,9 +15,7 @@ def _has_a_tag_for_each_word(table: Table, options: TableOptions) -> bool:
     rows = [(cells.parsed(row[word_column]), cells.parsed(row[tag_column])) for row in table.rows[:200]]
     if all(cells.is_flat_list(words) and cells.is_flat_list(found) for words, found in rows):
         return sum(len(words) == len(found) for words, found in rows) * 2 > len(rows)
-    if table.keys[word_column].rstrip("s") in ("word", "token") and tags.sentence_starts(
-        table, word_column, tag_column
-    ):
+    if table.keys[word_column] in tags.ONE_WORD_NAMES and tags.sentence_starts(table, word_column, tag_column):
         return True
     # Sentences with spaces between their words, and as many tags, among them an O and a B-.
     split = [[cell.split() if isinstance(cell, str) else cell for cell in row] for row in rows]

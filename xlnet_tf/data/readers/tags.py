@@ -19,6 +19,7 @@ from xlnet_tf.errors import require
 
 log = logging.getLogger(__name__)
 
+ONE_WORD_NAMES = {"word", "words", "token", "tokens"}  # of a column that may have a word a row
 _UNSPACED_PAIR = re.compile(f"[{UNSPACED}\uff00-\uffef]{{2}}")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
@@ -76,7 +77,7 @@ def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | N
 
 def has_a_word_a_row(table: Table) -> bool:
     """With no tags to go by, only the column's name tells such a table from one of very short texts."""
-    return any(sentence_starts(table, column, None) for column in table.named({"word", "words", "token", "tokens"}))
+    return any(sentence_starts(table, column, None) for column in table.named(ONE_WORD_NAMES))
 
 
 def _as_sentences(table: Table, starts: list[int], columns: list[int]) -> Table:
