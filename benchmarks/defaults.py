@@ -20,8 +20,7 @@ sys.modules["triton"] = None  # type: ignore[assignment]  # its LLVM crashes a p
 
 _EMOTIONS = ("admiration", "anger", "curiosity", "disapproval", "sadness")
 _TRAINER = {"epochs": 3, "learning_rate": 5e-5, "max_length": 512, "batch": 8, "warm_up": 0.0}  # its defaults
-# Our own sweep, around the rules: factors for the rate and for the number of steps.
-_SWEEP = {"slower": (1 / 3, 1), "faster": (2, 1), "longer": (1, 2)}
+_SWEEP = {"slower": 0.4, "faster": 2.5}  # factors for our own rate
 
 
 def goemotions() -> tuple[Rows, Rows]:
@@ -44,6 +43,11 @@ def sts_b() -> tuple[Rows, Rows]:
     return training, test[::3]
 
 
+def short_chinese_reviews() -> tuple[Rows, Rows]:
+    training, test = ([row for row in rows if len(row["text"]) <= 80] for rows in tasks.chnsenticorp())
+    return training, test
+
+
 def squad() -> tuple[Rows, Rows]:
     """Answerable questions on short passages, split by article."""
     paragraphs = tasks.read_paragraphs(DATA / "squad2/dev-v2.0.json")
@@ -63,7 +67,7 @@ SETS = {
     "goemotions-320": Benchmark("classification", ENGLISH, goemotions, 320, **_TRAINER),
     "mrpc": Benchmark("classification", ENGLISH, tasks.mrpc, 500, **_TRAINER),
     "sts-b": Benchmark("regression", ENGLISH, sts_b, 500, **_TRAINER),
-    "chnsenticorp": Benchmark("classification", MULTILINGUAL, tasks.chnsenticorp, 200, **_TRAINER),
+    "chnsenticorp": Benchmark("classification", MULTILINGUAL, short_chinese_reviews, 200, **_TRAINER),
     "squad": Benchmark("question_answering", ENGLISH, squad, 400, **_TRAINER),
 }
 _FEW_LABELS = ("sst-2-16", "sst-2-200", "goemotions-40", "goemotions-320")
@@ -86,11 +90,8 @@ def ours(benchmark: Benchmark, training: Rows, test: Rows, seed: int, side: str 
     from benchmarks.encoders import converted
 
     given |= {"task_type": benchmark.task_type, "init_checkpoint": benchmark.encoder, "seed": seed, "verbose": False}
-    given["xla"] = False  # these runs are too short to repay compiling
     if side in _SWEEP:
-        usual = converted.planned_settings(training, **given)
-        rate, steps = _SWEEP[side]
-        given |= {"learning_rate": usual["learning_rate"] * rate, "train_steps": usual["train_steps"] * steps}
+        given["learning_rate"] = converted.planned_settings(training, **given)["learning_rate"] * _SWEEP[side]
     if side == "lora":
         given["lora_rank"] = 8
     return converted.predict(xlnet_tf.fine_tune(training, **given), test)
@@ -144,7 +145,7 @@ def _sides(name: str) -> list[str]:
     return [*sides, "lora"] if name == "sst-2-2000" else sides
 
 
-GRID = Grid("benchmarks.defaults", ((name, side) for name in SETS for side in _sides(name)))
+GRID = Grid("benchmarks.defaults", ((name, side) for name in SETS for side in _sides(name)), with_one_seed=_SWEEP)
 
 if __name__ == "__main__":
     commands = {"one": one, "train": GRID.train, "report": GRID.report}

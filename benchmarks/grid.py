@@ -4,7 +4,7 @@ import itertools
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 import filelock
@@ -15,9 +15,10 @@ from benchmarks.evidence import SEEDS, spread
 class Grid:
     """`python -m MODULE one SET SIDE SEED` must call `store`."""
 
-    def __init__(self, module: str, cells: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, module: str, cells: Iterable[tuple[str, str]], with_one_seed: Container[str] = ()) -> None:
         self.module = module
         self.cells = list(cells)
+        self.with_one_seed = with_one_seed  # sides that would take too long with all
         self.folder = Path("runs", module.rpartition(".")[2])
 
     def _path(self, name: str, side: str, seed: object) -> Path:
@@ -34,6 +35,8 @@ class Grid:
         for seed, (name, side) in itertools.product(SEEDS, self.cells):
             path = self._path(name, side, seed)
             if path.exists() or name not in names or side not in sides:
+                continue
+            if side in self.with_one_seed and seed != SEEDS[0]:
                 continue
             try:
                 with filelock.FileLock(path.with_suffix(".lock"), timeout=0):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
+from tensorflow.python.util import _pywrap_util_port
 
 from xlnet_tf import cuda
 from xlnet_tf.config import PRECISIONS
@@ -20,6 +21,11 @@ HOST = "/device:CPU:0"
 def default_device_type() -> str:
     """Where TensorFlow puts a model that is made outside any strategy."""
     return "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+
+
+def repays_compiling(device_type: str) -> bool:
+    """With oneDNN, a CPU's ordinary kernels train as fast as XLA's, in less memory, and take batches of any shape."""
+    return device_type != "CPU" or not _pywrap_util_port.IsMklEnabled()
 
 
 @functools.cache

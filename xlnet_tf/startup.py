@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import platform
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -47,6 +48,8 @@ def import_tensorflow() -> None:
         return
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if platform.machine() == "x86_64":  # TensorFlow turns it on only for some, though it is faster on the others too
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if is_quiet():
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     with _held_stderr() if is_quiet() else contextlib.nullcontext():

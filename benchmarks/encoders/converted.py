@@ -32,7 +32,6 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
     settings: dict[str, Any] = {"epochs": benchmark.epochs, "learning_rate": benchmark.learning_rate, "seed": seed}
     settings |= {"max_seq_length": benchmark.max_length, "train_batch_size": benchmark.batch, "adam_epsilon": 1e-8}
     settings |= {"task_type": benchmark.task_type, "lr_layer_decay_rate": 1.0, "verbose": False}
-    settings["xla"] = False  # these runs are too short to repay compiling
     if benchmark.task_type == "classification":
         settings["summary_type"] = "last"
     fine_tune = xlnet_tf.fine_tune  # which imports TensorFlow quietly

@@ -26,8 +26,6 @@ OUT_OF_MEMORY = (
 def main(command: str | None = None) -> None:
     """`command` is fixed for the three scripts, and otherwise the first argument."""
     program = os.path.basename(sys.argv[0]) if command else None
-    if sys.argv[1:2] == ["serve"]:  # as in compose.yaml
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     sys.exit(run([command, *sys.argv[1:]] if command else sys.argv[1:], program))
 
 

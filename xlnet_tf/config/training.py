@@ -65,7 +65,11 @@ class TrainConfig(Settings):
     accumulation_steps: int = setting(
         1, "Accumulate gradients over this many parts of each batch, to save memory.", least=1
     )
-    xla: bool = setting(True, "Use XLA to compile the training step and, on an accelerator, evaluation and prediction.")
+    xla: bool = setting(
+        True,
+        "Use XLA to compile the training step and, on an accelerator, evaluation and prediction. "
+        "By default it is off on a CPU with oneDNN.",
+    )
     iterations: int = setting(1000, "The most steps in one call to a TPU.", least=1)
 
     def __post_init__(self) -> None:

@@ -129,7 +129,7 @@ class Shuffled:
     def tightened(
         self, parts: int, d_model: int, may_pack: bool, compiling: shapes.Compiling | None = None
     ) -> "Shuffled":
-        """In place of one shape, a few that hold less padding. `parts` is the number of micro-batches in a step."""
+        """In place of one shape, several that hold less padding. `parts` is the number of micro-batches in a step."""
         self.parts = parts
         steps = min(_SAMPLED_STEPS, 1 + _SAMPLED_SEQUENCES // (self.batch_size * (self.examples.group or 1)))
         sample = np.stack([self._lengths(chosen) for chosen in self._chosen(range(steps))])
@@ -165,12 +165,8 @@ class Shuffled:
     def batches(self, steps: range, rows: range) -> Iterator[Batch]:
         own = slice(rows.start, rows.stop)
         for chosen in self._chosen(steps):
-            lengths = self._lengths(chosen)
-            for shape in (shape for shape in self.shapes if shape.width >= lengths.max()):
-                if not self.packs:
-                    yield self.examples.batch(chosen[own], shape.width)
-                    break
-                if (starts := shapes.pack(lengths, shape)) is not None:
-                    starts = starts.reshape(*self.examples.sequences_of(chosen).shape, shape.rows)
-                    yield self.examples.batch(chosen[own], shape.width) | {"packing": starts[own]}
-                    break
+            shape, starts = shapes.first_fit(self._lengths(chosen), self.shapes, self.packs)
+            batch = self.examples.batch(chosen[own], shape.width)
+            if starts is not None:
+                batch["packing"] = starts.reshape(*self.examples.sequences_of(chosen).shape, shape.rows)[own]
+            yield batch

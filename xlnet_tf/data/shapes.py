@@ -1,7 +1,8 @@
-"""The few shapes of a run's batches, since XLA compiles each, and fitting a step's sequences into one of them."""
+"""The shapes of a run's batches, which are few where XLA compiles each, and fitting a step's sequences into one."""
 
 import bisect
 import heapq
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,8 +10,7 @@ import numpy as np
 
 from xlnet_tf.model.packing import most_in_a_row
 
-_MOST_SHAPES = 3
-_WORTHWHILE = 0.05  # the share of the work that one more shape, or packing at all, must save
+_WORTHWHILE = 0.05  # the share of the work that packing must save
 
 
 class Shape(NamedTuple):
@@ -86,16 +86,23 @@ def _choose_few(
     return sorted(chosen, key=cost), costs.mean() * compiling.run_steps + len(chosen) * compiling.tokens
 
 
-def _choose(options: dict[Shape, np.ndarray], cost: Callable) -> tuple[list[Shape], float]:
-    """Greedily, the shapes in which the steps cost least, and that cost."""
-    chosen = list[Shape]()
-    costs = np.full(len(next(iter(options.values()))), np.inf)
-    while len(chosen) < _MOST_SHAPES:
-        best = min(options, key=lambda shape: np.minimum(costs, options[shape]).sum())
-        if np.minimum(costs, options[best]).sum() > costs.sum() * (1 - _WORTHWHILE):
-            break
-        chosen, costs = [*chosen, best], np.minimum(costs, options[best])
-    return sorted(chosen, key=cost), costs.sum()
+def _all_shapes(rows: range, longest: int) -> list[Shape]:
+    """With widths that are at most 6% apart, since kernels are set up for each shape even without XLA."""
+    widths = {min(math.ceil(4 * 1.06**n), longest) for n in range(math.ceil(math.log(longest, 1.06)) + 1)}
+    return [Shape(count, width) for count in rows for width in sorted(widths)]
+
+
+def first_fit(lengths: np.ndarray, shapes: list[Shape], packs: bool) -> tuple[Shape, np.ndarray | None]:
+    """The first shape that holds a step's sequences, [parts, sequences]; and their starts, if they are packed."""
+    longest = lengths.max()
+    tokens = lengths.sum(axis=1).max()
+    for shape in shapes:
+        if shape.width < longest or shape.rows * shape.width < tokens:
+            continue
+        starts = pack(lengths, shape) if packs else None
+        if starts is not None or not packs:
+            return shape, starts
+    raise ValueError(f"No shape holds sequences of lengths {lengths}.")
 
 
 def round_up(width: int) -> int:
@@ -111,24 +118,14 @@ def plan(
     def cost(shape: Shape) -> float:
         return shape.rows * shape.width * (1 + shape.width / (2 * d_model))  # the second term is attention
 
-    def choose(rows_needed: Callable) -> tuple[list[Shape], float]:
-        options = _options(steps, rows_needed, cost)
-        return (
-            _choose_few(options, Shape(count, round_up(longest)), cost, compiling)
-            if compiling
-            else _choose(options, cost)
-        )
+    def choose(packs: bool) -> tuple[list[Shape], float]:
+        if compiling:
+            options = _options(steps, _packed_rows if packs else lambda *_: count, cost)
+            return _choose_few(options, Shape(count, round_up(longest)), cost, compiling)
+        shapes = sorted(_all_shapes(range(1 if packs else count, count + 1), round_up(longest)), key=cost)
+        return shapes, sum(cost(first_fit(step, shapes, packs)[0]) for step in steps)
 
-    shapes, padded_cost = choose(lambda *_: count)
-    packed, packed_cost = choose(_packed_rows) if may_pack else (shapes, padded_cost)
+    padded, padded_cost = choose(packs=False)
+    packed, packed_cost = choose(packs=True) if may_pack else (padded, padded_cost)
     packs = bool(packed_cost < padded_cost * (1 - _WORTHWHILE))
-    shapes = packed if packs else shapes
-    if compiling:
-        return shapes, packs
-
-    # For the rare step that fits none of those. They cost nothing until one is met.
-    widest, tokens = max(x.width for x in shapes), max(x.rows * x.width for x in shapes)
-    widths = {round_up(min(5 * widest * 2**n // 4, longest)) for n in range(16)}
-    spare = {Shape(count, width) for width in widths}
-    spare |= {Shape(min(count, tokens // width + 2), width) for width in widths if packs}
-    return [*shapes, *sorted(spare, key=cost)], packs
+    return packed if packs else padded, packs

@@ -1,9 +1,11 @@
 """Keras's building blocks with XLNet's defaults."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from xlnet_tf.config import XLNetConfig
 
@@ -86,6 +88,17 @@ def sizes(x: tf.Tensor) -> list[Any]:
     if None not in known:
         return known
     return [found if size is None else size for size, found in zip(known, tf.unstack(tf.shape(x)), strict=True)]
+
+
+def with_gradient(compute: Callable[[], tf.Tensor], x: tf.Tensor, gradient: Callable) -> tf.Tensor:
+    """What `compute` makes of x, with `gradient(upstream)` as the gradient of x.
+
+    Not tf.custom_gradient, which keeps every graph that it is traced in, with its weights, until the process ends.
+    """
+    with record.stop_recording():
+        y = compute()
+    record.record_operation("WithGradient", [y], [x], lambda upstream: [gradient(tf.convert_to_tensor(upstream))])
+    return y
 
 
 def named_weights(layer: keras.Layer) -> dict[str, keras.Variable]:

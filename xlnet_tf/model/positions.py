@@ -5,10 +5,9 @@ to keys 0 to K - 1 are K neighbouring entries: those from L - i on, for the quer
 """
 
 import tensorflow as tf
-from tensorflow.python.eager import record
 
 from xlnet_tf.config import XLNetConfig
-from xlnet_tf.model.parts import sizes
+from xlnet_tf.model.parts import sizes, with_gradient
 
 _QUERY_BLOCK = 256  # a block of queries needs fewer distances than all of them do, which speeds up long rows
 
@@ -48,8 +47,10 @@ def align_with_keys(scores: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) 
     batch, heads, queries, distances = sizes(scores)
     if rows is None:
         # Reading the matrix with rows one entry shorter moves each row one step further than the last.
-        flat = tf.reshape(scores, [batch, heads, queries * distances])[:, :, queries:]
-        return tf.reshape(flat, [batch, heads, queries, distances - 1])[..., :keys]
+        # `tf.slice` of a matrix copies whole runs. Indexing, and above all its gradient, goes value by value.
+        flat = tf.slice(tf.reshape(scores, [-1, queries * distances]), [0, queries], [-1, -1])
+        by_key = tf.slice(tf.reshape(flat, [-1, distances - 1]), [0, 0], [-1, keys])
+        return tf.reshape(by_key, [batch, heads, queries, keys])
     by_key = _windows(tf.transpose(scores, [0, 2, 3, 1]), distances - keys - rows, keys)
     return tf.transpose(by_key, [0, 3, 1, 2])
 
@@ -63,14 +64,10 @@ def _windows(x: tf.Tensor, starts: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     starts = tf.cast(starts, tf.int64)[..., None]  # without XLA, a GPU leaves int32 to the host
     size = tf.cast(size, tf.int64)
 
-    def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
         offsets = tf.range(tf.cast(sizes(x)[2], tf.int64)) - starts
         inside = (offsets >= 0) & (offsets < size)
         moved = tf.gather(upstream, tf.clip_by_value(offsets, 0, size - 1), batch_dims=2)
-        return [moved * tf.cast(inside, moved.dtype)[..., None]]
+        return moved * tf.cast(inside, moved.dtype)[..., None]
 
-    # Not tf.custom_gradient, which keeps every graph that it is traced in, with its weights, until the process ends.
-    with record.stop_recording():
-        windows = tf.gather(x, starts + tf.range(size), batch_dims=2)
-    record.record_operation("Windows", [windows], [x], gradient)
-    return windows
+    return with_gradient(lambda: tf.gather(x, starts + tf.range(size), batch_dims=2), x, gradient)

@@ -210,7 +210,9 @@ def for_callbacks(settings: Choices, evaluates: bool, steps_per_epoch: int) -> C
     return settings.suggest("data", {"log_steps": log_steps} | ({"eval_steps": interval} if evaluates else {}))
 
 
-def precision(settings: Choices, devices: Devices) -> Choices:
+def computing(settings: Choices, devices: Devices) -> Choices:
+    """The precision, and whether XLA compiles the step."""
+    settings = settings.suggest("default", {"xla": hardware.repays_compiling(devices.kind)})
     return settings.settle("default", {"precision": hardware.choose_precision(settings["precision"], devices.kind)})
 
 

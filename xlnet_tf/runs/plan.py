@@ -105,7 +105,7 @@ class Plan:
 def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
     settings = defaults.begun_with(spec.settings, start)
     settings = defaults.as_in_2019(settings)
-    settings = defaults.precision(settings, start.devices)
+    settings = defaults.computing(settings, start.devices)
     if isinstance(data, Text):
         plan = _pretraining(spec, settings, start, data)
     else:

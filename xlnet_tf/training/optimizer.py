@@ -161,11 +161,29 @@ class AdamW:
             return 1.0, factor
         return factor if name.startswith("xlnet/layer_") and not name.endswith("seg_embed") else 1.0, 1.0
 
+    def _adam_in_place(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, powers: tuple[tf.Tensor, ...]) -> None:
+        """The usual case, as one op: a third of the time without XLA, and far less to trace."""
+        weight = self.weights[name]
+        if self.config.weight_decay and decays(name):
+            weight.assign_sub(rate * self.config.weight_decay * weight)
+        tf.raw_ops.ResourceApplyAdam(
+            var=weight.handle,
+            m=self.m[name].handle,
+            v=self.v[name].handle,
+            beta1_power=powers[0],
+            beta2_power=powers[1],
+            lr=rate,
+            beta1=BETA_1,
+            beta2=BETA_2,
+            epsilon=self.config.adam_epsilon,
+            grad=gradient,
+        )
+
     def apply(self, sums: dict[str, tf.Tensor], weight: tf.Tensor, step: tf.Tensor) -> dict[str, tf.Tensor]:
         """Divides the summed gradients by their weight, clips them and takes a step."""
         c = self.config
         mean = tf.math.divide_no_nan(1.0, weight * self.loss_scale())
-        norm = tf.sqrt(tf.reduce_sum([tf.reduce_sum(tf.square(g * mean)) for g in sums.values()]))
+        norm = mean * tf.sqrt(2 * tf.reduce_sum([tf.nn.l2_loss(g) for g in sums.values()]))
         clipped = mean * c.clip / tf.maximum(norm, c.clip) if c.clip else mean
         finite = tf.math.is_finite(norm)
 
@@ -178,13 +196,17 @@ class AdamW:
 
         rate, updates = learning_rate(c, step, self.schedule), self.counters["updates"] + 1
         t = tf.cast(updates, tf.float32)
-        correction = tf.sqrt(1 - BETA_2**t) / (1 - BETA_1**t)
+        powers = (BETA_1**t, BETA_2**t)
+        correction = tf.sqrt(1 - powers[1]) / (1 - powers[0])
         for name, gradient in sums.items():
             gradient_factor, rate_factor = self._layer_factors(name)
             rows = self._rows(name)
+            g = gradient * (clipped * gradient_factor)
+            if name in self.v and rows is None and not self.scale_loss and np.isscalar(self.rate_factor(name)):
+                self._adam_in_place(name, g, rate * (rate_factor * self.rate_factor(name)), powers)
+                continue
             whole = tf.convert_to_tensor(self.weights[name])
             w = whole if rows is None else tf.gather(whole, rows)
-            g = gradient * (clipped * gradient_factor)
             if name in self.v:
                 m = BETA_1 * self.m[name] + (1 - BETA_1) * g
                 v = BETA_2 * self.v[name] + (1 - BETA_2) * tf.square(g)
