@@ -2,8 +2,8 @@
 
     python -m benchmarks.evidence [--only=permutation,random] [FLAG...]
 
-It prints the table in docs/results.md, and draws its plot. Any other flag, such as --noxla, goes to every training
-run. Run it again to resume. It needs XLNET_TF_TEST_DATA, and about two hours on one core.
+It prints a table of accuracies, and draws a plot. Any other flag goes to every training run.
+Run it again to resume. It needs XLNET_TF_TEST_DATA, and about two hours on one core.
 """
 
 import argparse
@@ -21,17 +21,16 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
+from benchmarks.grid import SEEDS, spread
+from benchmarks.sentiment import Rows, read_split, whole_sentences, write_rows
 from benchmarks.workloads import BOOKS, REVIEWS, SST_2
 
 OBJECTIVES = ("permutation", "causal", "masked")
 STARTS = (*OBJECTIVES, "random")
-SEEDS = (0, 1, 2)
 RATES = (1e-4, 3e-4, 1e-3, 3e-3)
 PENALTIES = (1, 10, 100)  # the baseline's C
 STEPS, LABELLED, TUNING, EPOCHS = 5000, 2000, 1000, 5
 ROWS, LENGTH, WARMUP, PRETRAINING_RATE = 32, 64, 30, 1e-3  # the first two are also what `mini` pretrains with
-
-Rows = list[tuple[str, str]]  # a sentence and its label
 
 
 class Outcome(NamedTuple):
@@ -45,30 +44,8 @@ def command(name: str, *more: str, **flags: Any) -> None:
         sys.exit(f"xlnet-tf {name} failed.")
 
 
-def read_split(split: str) -> Rows:
-    lines = (SST_2 / f"{split}.tsv").read_text(encoding="utf-8").splitlines()[1:]
-    return [(text.strip(), label) for text, label in (line.split("\t") for line in lines)]
-
-
-def whole_sentences(rows: Rows) -> Rows:
-    """Most of SST-2's rows are phrases of other rows. A sentence ends like one, and is the end of no other row."""
-    tails = {" ".join(words[n:]) for words in (text.split() for text, _ in rows) for n in range(1, len(words))}
-    return [(text, label) for text, label in dict(rows).items() if text[-1] in ".!?" and text not in tails]
-
-
 def accuracy(predicted: list[str], rows: Rows) -> float:
     return 100 * statistics.mean(found == label for found, (_, label) in zip(predicted, rows, strict=True))
-
-
-def spread(found: list[float]) -> str:
-    return f"{statistics.mean(found):.1f} ± {statistics.stdev(found):.1f}"
-
-
-def write_rows(path: Path, rows: Rows) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("text", "label"), *rows])
-    return path
 
 
 class Experiment:

@@ -1,6 +1,7 @@
 """Scores for each set, side and seed. Each has a process of its own and is kept, so that a grid resumes."""
 
 import itertools
+import statistics
 import subprocess
 import sys
 import time
@@ -9,7 +10,11 @@ from pathlib import Path
 
 import filelock
 
-from benchmarks.evidence import SEEDS, spread
+SEEDS = (0, 1, 2)
+
+
+def spread(scores: list[float]) -> str:
+    return f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
 
 
 class Grid:

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import xlnet_tf
-from benchmarks import workloads
+from benchmarks import sentiment, workloads
 from benchmarks.turns import Turns
 from benchmarks.workloads import Workload
 from xlnet_tf import hardware
@@ -106,6 +106,24 @@ def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     turns.take(answer, batches, warm_up=3)
 
 
+def serve_encoder(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    rows = {"text": ["Good.", "Bad."], "label": [1, 0]}
+    model = xlnet_tf.fine_tune(rows, init_checkpoint=workloads.ENGLISH, train_steps=1)
+    version = model.export(folder / "minilm", format="onnx", precision="int8")
+    run = FORMATS["onnx"].load(f"{version}/model.onnx")
+    ids = workloads.random_ids(work.rows, work.length, model.config.n_token)
+    inputs = {"input_ids": ids, "segment_ids": ids * 0, "length": np.full(work.rows, work.length, np.int32)}
+    turns.take(lambda x: {"answers": len(run(x)["logits"])}, [inputs] * work.turns, calls=work.calls)
+
+
+def command(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    xlnet_tf.load(workloads.ENGLISH)  # which converts it, if that is yet to be done
+    train_file, eval_file = sentiment.write_splits(folder)
+    flags = [f"--init_checkpoint={workloads.ENGLISH}", f"--train_file={train_file}", f"--eval_file={eval_file}"]
+    flags += ["--do_train", "--do_eval", f"--model_dir={folder}/command-{side}"]
+    turns.run([sys.executable, "-m", "xlnet_tf", "classify", *flags])
+
+
 def document(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     model = xlnet_tf.Model(build(Classification, work, labels=("0", "1"), max_seq_length=512, long_documents=True))
     model.predict(["Traced here."])
@@ -128,7 +146,10 @@ class Stepper(Observer):
 
 
 def train(task: Task, data: Data, work: Workload, folder: Path, stepper: Stepper) -> None:
-    config = TrainConfig(train_steps=10**6, train_batch_size=work.rows, weight_decay=0.01, log_steps=work.calls)
+    xla = hardware.repays_compiling(hardware.default_device_type())
+    config = TrainConfig(
+        train_steps=10**6, train_batch_size=work.rows, weight_decay=0.01, log_steps=work.calls, xla=xla
+    )
     loop = Loop(task, data, config, connect(DeviceConfig(strategy="single")), None, observer=stepper)
     stepper.turns.start()
     loop.run()
@@ -144,7 +165,7 @@ def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 
 
 def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
-    """The first steps of a real run, twice: once to compile their shapes, and once to be timed."""
+    """The first steps of a real run, twice: once to warm up, and once to be timed."""
     task = classifier(work, work.length)
     examples = task.prepare(read_split("sst-2", str(workloads.SST_2), "train", labelled=True), True).examples
     data = training_batches(task, examples, work.rows, 0)

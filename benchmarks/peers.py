@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks import workloads
+from benchmarks import sentiment, workloads
 from benchmarks.turns import Turns
 from benchmarks.workloads import Workload
 
@@ -116,6 +116,18 @@ def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     run, encode = logits(side, work, folder, turns), tokenizer(folder)
     turns.take(lambda batch: run(encode(batch[0])), workloads.sst2("dev", work), warm_up=3)
+
+
+def serve_encoder(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(workloads.ENGLISH)
+    ids = torch.tensor(workloads.random_ids(work.rows, work.length, model.config.vocab_size)).long()
+    with inference(work):
+        turns.take(lambda x: {"answers": len(model(x).logits)}, [ids] * work.turns, calls=work.calls)
+
+
+def command(side: str, work: Workload, folder: Path, turns: Turns) -> None:
+    files = map(str, sentiment.write_splits(folder))
+    turns.run([sys.executable, "-m", "benchmarks.trainer", *files, f"{folder}/command-{side}"])
 
 
 def trainer(model: torch.nn.Module, work: Workload) -> Callable[[dict[str, Any]], Any]:

@@ -1,4 +1,4 @@
-"""Times xlnet-tf beside its peers at Base size: on the CPU in float32, or on a GPU in half precision.
+"""Times xlnet-tf beside its peers, mostly at Base size: on the CPU in float32, or on a GPU in half precision.
 
     python -m benchmarks.speed [--device=gpu] [WORKLOAD...]
 
@@ -65,7 +65,7 @@ def size_on_disk(path: Path) -> int:
 def set_up(work: Workload, folder: Path) -> None:
     """One classifier, in the form that each side loads."""
     exported = work.sides if work.kind in ("serve", "predict") else ()
-    for made in ("ours-for-peers", *exported):
+    for made in () if work.size == "minilm" else ("ours-for-peers", *exported):
         if not made.startswith("transformers") and not (folder / made).exists():
             side = Side(made, work._replace(kind="set_up"), folder)
             if side.process.wait():
@@ -146,7 +146,9 @@ def main() -> None:
     if arguments.size == "tiny":
         print("A rehearsal with the tiny model. Its times say nothing of Base, or of a GPU.\n")
         workloads = {
-            name: work._replace(size="tiny", turns=2, calls=min(work.calls, 2)) for name, work in workloads.items()
+            name: work._replace(size="tiny", turns=2, calls=min(work.calls, 2))
+            for name, work in workloads.items()
+            if work.size == "base"
         }
     over = " | ".join(f"Over {peer}" for peer in PEERS)
     print(f"| Work | Side | Seconds: median (quartiles) | Host's peak GB | Warm-up, s | {over} ", end="")

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -23,14 +25,20 @@ class Turns:
         self.began = time.perf_counter()
 
     def end(self, **facts: Any) -> None:
-        """Reports a turn, and waits for the next. `facts` may be `warm_up`, `flops` and `logits`."""
+        """Reports a turn, and waits for the next. `facts` may be `warm_up`, `flops`, `logits` and `peak`."""
         self.wait_for_device()
         seconds = time.perf_counter() - self.began
         peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-        print(json.dumps(facts | {"seconds": seconds, "peak": peak}), file=self.pipe, flush=True)
+        print(json.dumps({"seconds": seconds, "peak": peak} | facts), file=self.pipe, flush=True)
         if not sys.stdin.readline():
             os._exit(0)
         self.began = time.perf_counter()
+
+    def run(self, command: list[str]) -> None:
+        """One turn, which is a whole process."""
+        self.start()
+        subprocess.run(command, check=True)
+        self.end(peak=resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 
     def take(self, work: Callable[[Any], dict | None], inputs: Sequence[Any], warm_up: int = 1, calls: int = 1) -> None:
         """Works on the first few inputs to warm up, and then on each in turn, `calls` times over."""

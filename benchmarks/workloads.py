@@ -11,6 +11,7 @@ VOCABULARY = DATA / "xlnet_cased_L-12_H-768_A-12/spiece.model"
 SST_2 = DATA / "glue/SST-2"
 BOOKS = DATA / "text_en_books"
 REVIEWS = DATA / "text_en_imdb_unsup"
+ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 
 LAYERS, WIDTH, INNER, PIECES = 12, 768, 3072, 32000
 MEMORY, REUSE, TARGETS, NEW_TOKENS = 384, 256, 85, 64
@@ -53,6 +54,8 @@ WORKLOADS = {
     "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6),
     "pretrain-2x512": Workload("pretrain", 2, 512, 3),
     "generate-256+64": Workload("generate", 1, 256, 3),
+    "minilm-command": Workload("command", 16, 128, 1, ("ours", "transformers"), size="minilm"),
+    "minilm-int8-1x128": Workload("serve_encoder", 1, 128, 41, ("ours-int8", "transformers"), calls=5, size="minilm"),
 }
 GPU_WORKLOADS = {
     "fine-tune-32x128": Workload("fine_tune", 32, 128, 7, calls=50, device="gpu"),
@@ -65,8 +68,8 @@ GPU_WORKLOADS = {
 ALONE = {"fine-tune": Workload("fine_tune", 1, 0, 2, ("ours",)), "document": Workload("document", 1, 0, 2, ("ours",))}
 
 
-def random_ids(rows: int, length: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(20, PIECES, (rows, length), np.int32)
+def random_ids(rows: int, length: int, pieces: int = PIECES) -> np.ndarray:
+    return np.random.default_rng(0).integers(20, pieces, (rows, length), np.int32)
 
 
 def sst2(split: str, work: Workload) -> list[tuple[list[str], list[int]]]:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.controls import descend
 from benchmarks.encoders.tasks import Benchmark, Rows
 
 transformers.logging.set_verbosity_error()
@@ -145,11 +144,15 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
                 yield sum(total for total, _ in parts) / sum(weight for _, weight in parts)
 
     head.model.train()
-    options = {"eps": 1e-8, "weight_decay": 0.0, "fused": True}
-    weights = list(head.model.parameters())
-    descend(
-        weights, losses(), benchmark.learning_rate, int(benchmark.steps * benchmark.warm_up), benchmark.steps, **options
-    )
+    optimizer = torch.optim.AdamW(head.model.parameters(), benchmark.learning_rate, weight_decay=0.0, fused=True)
+    warm_up = int(benchmark.steps * benchmark.warm_up)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, warm_up, benchmark.steps)
+    for loss in losses():
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(head.model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
     head.model.eval()
     with torch.no_grad():
         answers = {n: head.answer(*arguments) for n, arguments in head.read(test)}

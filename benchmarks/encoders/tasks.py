@@ -7,10 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.evidence import read_split, whole_sentences
-from benchmarks.workloads import DATA
+from benchmarks.sentiment import read_split, whole_sentences
+from benchmarks.workloads import DATA, ENGLISH
 
-ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 BASE = "google-bert/bert-base-cased"
 BATCH = 16
