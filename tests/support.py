@@ -12,10 +12,8 @@ from pathlib import Path
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from xlnet_tf import Tokenizer, XLNetConfig, hardware
-from xlnet_tf.training.devices import Devices
+from xlnet_tf import Tokenizer, XLNetConfig
 from xlnet_tf.weights.opening import open_source
 
 ROOT = Path(__file__).parent.parent
@@ -40,10 +38,6 @@ def random_task(cls, seed=0, config=None, precision="float32", recompute=False, 
     keras.utils.set_random_seed(seed)
     config = micro_config(**{"init_std": 0.3} | (config or {}))
     return cls(config, Tokenizer(VOCABULARY), cls.Settings(**settings), precision=precision, recompute=recompute)
-
-
-def one_device():
-    return Devices(tf.distribute.OneDeviceStrategy(f"/{hardware.default_device_type()}:0"))
 
 
 def take_steps(step, batches):

@@ -25,7 +25,7 @@ from xlnet_tf.data.pretraining.rows import CorpusRows
 from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.positions import align_with_keys
 from xlnet_tf.tasks.base import TOKENS, flatten_groups
-from xlnet_tf.training.devices import Devices
+from xlnet_tf.training.devices import Devices, local_device
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.loop import Loop
 from xlnet_tf.training.step import StepResult, TrainStep
@@ -58,7 +58,7 @@ def test_a_gpu_can_train_and_evaluate(name, precision):
         data.packs, data.shapes = True, [Shape(8, 48)]
         batch = tf.nest.map_structure(tf.constant, first_batch(data))
     large = 4 * batch["input_ids"].shape.num_elements()
-    step = TrainStep(task, TrainConfig(train_batch_size=8), support.one_device())
+    step = TrainStep(task, TrainConfig(train_batch_size=8), local_device())
     training = tf.function(step.replica_step, jit_compile=True, autograph=False)
     assert gpu_kernels.function_faults(training.get_concrete_function(batch, tf.constant(0)), large) == []
 
@@ -73,7 +73,7 @@ def test_a_gpu_can_convert_an_encoder(tmp_path):
     task = adapting.unadapted(open_model(str(encoders.write(tmp_path / "bert"))))
     data = AdaptationData(Texts([[50, 51, 52]] * 3, task.tokenizer), task.max_length)
     batch = tf.nest.map_structure(tf.constant, next(data.batches(range(1), range(1))))
-    step = TrainStep(task, TrainConfig(train_batch_size=1), support.one_device(), table_rows=np.array([3, 4]))
+    step = TrainStep(task, TrainConfig(train_batch_size=1), local_device(), table_rows=np.array([3, 4]))
     training = tf.function(step.replica_step, jit_compile=True, autograph=False)
     large = 4 * batch["input_ids"].shape.num_elements()
     assert gpu_kernels.function_faults(training.get_concrete_function(batch, tf.constant(0)), large) == []
@@ -98,7 +98,7 @@ def test_a_step_is_one_compiled_call_and_nothing_is_fetched_between_log_lines(tm
     batches = list(data.batches(range(12), range(8)))
     data.batches = lambda *_: batches
     config = TrainConfig(train_batch_size=8, train_steps=12, log_steps=5)
-    loop = Loop(task, data, config, support.one_device(), str(tmp_path))
+    loop = Loop(task, data, config, local_device(), str(tmp_path))
     step = loop.step.traced(batches[0])
     assert step.function_def.attr["_XlaMustCompile"].b
 

@@ -68,3 +68,10 @@ def test_what_cannot_be_explained_is_refused():
         Model(every_task.make("tagging")).explain(["a"])
     with pytest.raises(XLNetError, match="over the limit"):
         Model(every_task.make("long_documents")).explain(["good " * 3000])
+
+
+@pytest.mark.parametrize("text", ["किताब अच्छी है", "கோயில் பெரியது", "cafe\u0301s ferme\u0301s"])
+def test_a_vowel_sign_or_an_accent_does_not_end_a_word(text):
+    starts = [n for n, character in enumerate(text) if character != " "]  # each is a piece
+    _, offsets = explaining._words(text, starts, [n + 1 for n in starts])
+    assert [text[start:end] for start, end in offsets] == text.split()

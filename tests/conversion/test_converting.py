@@ -167,7 +167,7 @@ def test_a_classifier_trains_resumes_and_serves_raw_text(encoder, command, tmp_p
     flags = {"init_checkpoint": start, "train_file": support.write_csv(tmp_path / "a.csv", support.reviews(300))}
     flags |= {"model_dir": tmp_path / "run", "xla": False, "summary_type": "mean"}
     output = command("classify", "do_train", "do_eval", **flags, train_steps=20)
-    assert "at rate 0.0003." in output
+    assert "at rate 0.001." in output
     shutil.rmtree(start)
     command("classify", "do_train", "do_eval", **flags, train_steps=300, learning_rate=0.01, export_dir=tmp_path / "x")
     assert read_json(tmp_path / "run/eval_results.json")["eval_accuracy"] > 0.9

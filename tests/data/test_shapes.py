@@ -1,10 +1,12 @@
-"""Fitting a step's examples into few shapes."""
+"""Fitting a step's examples into a shape."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from xlnet_tf.data.batching import Examples, Shuffled
+from xlnet_tf.data.shapes import Compiling
 from xlnet_tf.model.packing import Packing
 
 
@@ -28,12 +30,14 @@ def test_every_token_is_packed_once_and_beside_its_neighbours(lengths, parts):
         assert packing.unpack_queries(asked).numpy().ravel().tolist() == ids[:, 0].tolist()
 
 
-def test_short_texts_take_few_shapes_and_little_padding():
+@pytest.mark.parametrize(("compiling", "filled"), [(Compiling(5000, 4, 10_000), 0.75), (None, 0.9)])
+def test_short_texts_take_little_padding_and_few_compiled_shapes(compiling, filled):
     lengths = np.random.default_rng(0).geometric(1 / 12, 5000) + 2
-    batches = list(Shuffled(numbered(lengths), 32, 0).tightened(1, 768, True).batches(range(400), range(32)))
+    data = Shuffled(numbered(lengths), 32, 0).tightened(1, 768, True, compiling)
+    batches = list(data.batches(range(400), range(32)))
     shapes = [(x["packing"].shape[1], x["input_ids"].shape[1]) for x in batches]
-    assert len(set(shapes)) <= 5
-    assert sum(x["length"].sum() for x in batches) > 0.75 * np.prod(shapes, axis=1).sum()
+    assert not compiling or len(set(shapes)) <= compiling.most_shapes
+    assert sum(x["length"].sum() for x in batches) > filled * np.prod(shapes, axis=1).sum()
 
 
 def test_full_rows_are_not_packed():

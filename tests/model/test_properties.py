@@ -13,6 +13,7 @@ from tests.support import close, micro_config
 from xlnet_tf import XLNet
 from xlnet_tf.config.tasks import SUMMARY_TYPES
 from xlnet_tf.data.pretraining.permutation import permutation_mask
+from xlnet_tf.model.block import gelu
 from xlnet_tf.model.dropout import dropout, make_seed, split
 from xlnet_tf.model.heads import Summary
 from xlnet_tf.model.positions import position_scores
@@ -133,3 +134,14 @@ def test_position_scores_of_long_rows_follow_the_distance(length, memory):
     distance = memory + np.arange(length)[:, None] - np.arange(keys)
     expected = np.einsum("bnih,bnijh->bnij", q, r[:, :, keys - distance])  # the table starts at the distance `keys`
     close(position_scores(tf.constant(q), tf.constant(r), None, keys), expected)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 1e-3)])
+def test_gelu_has_the_gradient_of_its_formula(dtype, tolerance):
+    x = tf.cast([-200, -70, *np.linspace(-6, 6, 49), 70, 200], dtype)
+    exact = tf.cast(x, tf.float64)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([x, exact])
+        ours = gelu(x)
+        formula = exact / 2 * (1 + tf.tanh(np.sqrt(2 / np.pi) * (exact + 0.044715 * exact**3)))
+    close(tape.gradient(ours, x), tape.gradient(formula, exact), tolerance)

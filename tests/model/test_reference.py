@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import REFERENCES, close, one_device, reference_case, reference_source, right_padded, take_steps
+from tests.support import REFERENCES, close, reference_case, reference_source, right_padded, take_steps
 from xlnet_tf import XLNet
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.pretraining.permutation import permutation_mask
@@ -16,6 +16,7 @@ from xlnet_tf.model.parts import named_weights
 from xlnet_tf.tasks.labelling.classification import Classification
 from xlnet_tf.tasks.labelling.regression import Regression
 from xlnet_tf.tasks.language.pretraining import Pretraining
+from xlnet_tf.training.devices import local_device
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.names import backbone_names, head_names
@@ -134,7 +135,7 @@ def test_six_training_steps(name, xla):
     task = load(Classification, name, "classification_demo", labels=LABELS)
     settings = {key: x.item() for key, x in case.items() if x.ndim == 0}
     config = TrainConfig(**settings, train_batch_size=4, layer_decay_mode="gradient", xla=xla)
-    step = TrainStep(task, config, one_device())
+    step = TrainStep(task, config, local_device())
     batch = right_padded(examples) | {"label": examples["labels"]}
     results = take_steps(step, [batch] * 6)
     close([x.loss for x in results], case["loss"])

@@ -9,7 +9,7 @@ import xlnet_tf
 from tests import every_task
 from tests.plans import chosen, plan
 from tests.support import MICRO, MICRO_CONFIG, close, prose, reviews, write_csv, write_jsonl
-from xlnet_tf import Model, XLNetConfig, XLNetError
+from xlnet_tf import Model, XLNetConfig, XLNetError, hardware
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.runs import defaults
 from xlnet_tf.runs.start import Start
@@ -54,12 +54,20 @@ def test_every_row_of_a_huge_file_is_read():
 
 
 @pytest.mark.parametrize(
-    ("layers", "width", "rate"), [(6, 384, 1e-4), (12, 384, 7e-5), (12, 768, 4e-5), (24, 1024, 2e-5)]
+    ("layers", "width", "rate"), [(2, 64, 1e-3), (6, 384, 1e-4), (12, 384, 7e-5), (12, 768, 4e-5), (24, 1024, 2e-5)]
 )
 def test_the_rate_falls_with_the_models_size(layers, width, rate):
     source = Source("x", dataclasses.replace(XLNetConfig.of_size("base"), n_layer=layers, d_model=width), {}, {})
     settings = Choices.of({"learning_rate": 1e-5}, {})
     assert defaults.optimizer(settings, Start(None, None, source), defaults._FOR_TEXTS)["learning_rate"] == rate
+
+
+@pytest.mark.parametrize("has_onednn", [False, True])
+def test_a_cpu_compiles_only_without_onednn_or_when_asked(planned, monkeypatch, has_onednn):
+    monkeypatch.setattr(hardware._pywrap_util_port, "IsMklEnabled", lambda: has_onednn)
+    assert planned(reviews(20)).training.config.xla != has_onednn
+    assert planned(reviews(20), xla=has_onednn).training.config.xla == has_onednn
+    assert hardware.repays_compiling("GPU")
 
 
 def test_texts_are_not_cut_below_512_tokens(planned):
@@ -88,7 +96,7 @@ def test_a_resumed_run_keeps_what_it_began_with(start, tmp_path, monkeypatch):
     assert model.evaluate(path)["eval_accuracy"] > 0.8  # after 10 small steps, which only a fitted head can reach
     monkeypatch.setattr(defaults, "_FOR_TEXTS", defaults.Recipe(4, 9, 500, 50, 3))
     config = plan(do_train=True, train_file=path, **flags).training.config
-    assert (config.train_steps, config.train_batch_size, config.learning_rate) == (10, 16, 3e-4)
+    assert (config.train_steps, config.train_batch_size, config.learning_rate) == (10, 16, 1e-3)
 
 
 def test_a_regression_learns_prices_in_their_own_units(start, tmp_path):

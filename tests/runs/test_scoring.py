@@ -16,6 +16,7 @@ from xlnet_tf import Model, XLNetError
 from xlnet_tf.api import evaluating
 from xlnet_tf.config import TableOptions
 from xlnet_tf.config.jobs import TuningOptions
+from xlnet_tf.data.readers import spans
 from xlnet_tf.data.readers.memory import as_input
 from xlnet_tf.runs.scoring import baselines, tuning, verdict
 from xlnet_tf.runs.scoring.scores import compared, score
@@ -91,11 +92,18 @@ def test_a_completion_is_compared_with_the_target_as_written():
 @pytest.mark.parametrize("splits_words", [False, True])
 def test_a_tagger_is_scored_on_the_spans_that_it_serves(splits_words, tmp_path):
     task = every_task.make("tagging", labels=("B-DOSE", "I-DOSE", "O"), splits_words=splits_words)
-    spans = [[5, 8, "DOSE"], [5, 6, "DIGIT"]]
-    data = evaluating.labelled_rows(task, as_input("x", [{"text": "Take 583mg daily", "spans": spans}]), TableOptions())
+    marked = [[5, 8, "DOSE"], [5, 6, "DIGIT"]]
+    data = evaluating.labelled_rows(
+        task, as_input("x", [{"text": "Take 583mg daily", "spans": marked}]), TableOptions()
+    )
     assert task.settings_from(data.records)["splits_words"]
     perfect = [10 * np.eye(3, dtype=np.float32)[data.extra[0].tags - 1]]
     assert task.results(perfect, data)["eval_f1"] == pytest.approx(2 / 3 if splits_words else 0)  # one is nested
+
+
+def test_a_marked_span_has_a_tag_for_each_word_however_its_vowels_are_written():
+    assert spans.as_tags("नई दिल्ली में", [spans.Span(0, 9, "LOC")]) == ([0, 3, 10], ["B-LOC", "I-LOC", "O"])
+    assert spans.splits_a_word("दिल्ली", spans.Span(0, 2, "LOC"))
 
 
 def test_a_word_of_several_parts_is_one_entity_in_any_scheme():

@@ -7,9 +7,10 @@ from safetensors.numpy import load_file
 
 import xlnet_tf
 from tests import every_task
-from tests.support import close, one_device, reviews, take_steps, write_csv
+from tests.support import close, reviews, take_steps, write_csv
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.model import lora
+from xlnet_tf.training.devices import local_device
 from xlnet_tf.training.optimizer import learning_rate, orthogonalized
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import saving
@@ -41,7 +42,7 @@ def steps_taken(accumulation_steps=1, xla=False, **options):
     task = every_task.make("classification", config={"dropout": 0, "dropatt": 0, "n_layer": 1}, **options)
     lora.attach(task.backbone, 2, seed=0)
     config = TrainConfig(lora_rank=2, learning_rate=1e-3, xla=xla, accumulation_steps=accumulation_steps)
-    step, before = TrainStep(task, config, one_device()), saving.values(task)
+    step, before = TrainStep(task, config, local_device()), saving.values(task)
     results = take_steps(step, first_batches(task, 3))
     changed = {name for name, x in saving.values(task).items() if not np.array_equal(x, before[name])}
     assert changed == set(step.optimizer.m) == set(step.optimizer.v)

@@ -8,16 +8,17 @@ import pytest
 import tensorflow as tf
 
 from tests import every_task
-from tests.support import close, micro_config, one_device, take_steps
+from tests.support import close, micro_config, take_steps
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Examples, Shuffled
 from xlnet_tf.data.shapes import Shape
 from xlnet_tf.model.dropout import make_seed
+from xlnet_tf.training.devices import local_device
 from xlnet_tf.training.optimizer import AdamW, learning_rate
 from xlnet_tf.training.step import TrainStep
 
 CONFIG = TrainConfig(train_batch_size=8, learning_rate=1e-3, xla=False)
-ONE_DEVICE = one_device()
+ONE_DEVICE = local_device()
 NO_DROPOUT = {"dropout": 0, "dropatt": 0}
 
 
@@ -141,6 +142,21 @@ def test_layer_decay_in_both_modes():
 )
 def test_weight_decay_keeps_the_bias_correction(name, decayed):
     close(one_update(name, weight_decay=0.25)[0], 1 + 0.25 * decayed)
+
+
+@pytest.mark.parametrize("scale_loss", [False, True])  # the first is one fused op, and the second is spelled out
+def test_the_update_is_adam_with_decoupled_decay(scale_loss):
+    weight = keras.Variable([1.0, -2.0], name="kernel")
+    config = dataclasses.replace(CONFIG, learning_rate=0.1, min_lr_ratio=1, weight_decay=0.2, clip=0, adam_epsilon=1e-3)
+    optimizer = AdamW({"logits/kernel": weight}, micro_config(), config, scale_loss)
+    expected, m, v = np.array([1.0, -2.0]), 0, 0
+    for t, g in enumerate(np.random.default_rng(0).normal(size=(4, 2)), 1):
+        scaled = tf.constant(g, tf.float32) * optimizer.loss_scale()
+        optimizer.apply({"logits/kernel": scaled}, tf.constant(1.0), tf.constant(t - 1))
+        m = 0.9 * m + 0.1 * g
+        v = 0.999 * v + 0.001 * g**2
+        expected -= 0.1 * (np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * m / (np.sqrt(v) + 1e-3) + 0.2 * expected)
+    close(weight, expected)
 
 
 def test_an_overflow_skips_the_step_and_halves_the_scale():

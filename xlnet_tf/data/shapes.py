@@ -96,11 +96,10 @@ def first_fit(lengths: np.ndarray, shapes: list[Shape], packs: bool) -> tuple[Sh
     """The first shape that holds a step's sequences, [parts, sequences]; and their starts, if they are packed."""
     longest = lengths.max()
     tokens = lengths.sum(axis=1).max()
-    for shape in shapes:
-        if shape.width < longest or shape.rows * shape.width < tokens:
-            continue
-        starts = pack(lengths, shape) if packs else None
-        if starts is not None or not packs:
+    for shape in (shape for shape in shapes if shape.width >= longest):
+        if not packs:
+            return shape, None
+        if shape.rows * shape.width >= tokens and (starts := pack(lengths, shape)) is not None:
             return shape, starts
     raise ValueError(f"No shape holds sequences of lengths {lengths}.")
 

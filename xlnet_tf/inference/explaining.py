@@ -10,16 +10,16 @@ import tensorflow as tf
 
 from xlnet_tf import templating
 from xlnet_tf.data.batching import Examples
-from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.data.readers.labels import label_ids
 from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import TEXTS, Engine, Task
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.text import layout
+from xlnet_tf.text.letters import LETTER
 from xlnet_tf.text.tokenizer import as_strings
 
 MAX_TOKENS = 2048  # each word costs a pass over the text
-_WORD = re.compile(rf"(?:(?![{UNSPACED}])\w|(?<=\w)['’](?=\w))+|\S")
+_WORD = re.compile(rf"(?:{LETTER}|(?<=\w)['’](?=\w))+|\S")
 
 
 class Explanation(NamedTuple):

@@ -19,10 +19,11 @@ def gelu(x: tf.Tensor) -> tf.Tensor:
 
     def gradient(upstream: tf.Tensor) -> tf.Tensor:
         with tf.control_dependencies([upstream]):  # so that none of this is done early, and kept
-            late = tf.identity(x)
+            late = tf.cast(tf.identity(x), tf.float32)
         cubic = _CUBIC * tf.square(late)
         gate = tf.sigmoid(late * (_LINEAR + cubic))
-        return upstream * (gate + tf.raw_ops.SigmoidGrad(y=gate, dy=late) * (_LINEAR + 3 * cubic))
+        slope = gate + tf.raw_ops.SigmoidGrad(y=gate, dy=late) * (_LINEAR + 3 * cubic)
+        return upstream * tf.cast(slope, x.dtype)
 
     return with_gradient(lambda: tf.nn.gelu(x, approximate=True), x, gradient)
 

@@ -121,9 +121,9 @@ def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices
     factor = _LORA_RATE_FACTOR if settings["lora_rank"] else 1
     if not (start.source and (recipe or start.source.config.converted_from)):
         return settings.suggest("default", {"learning_rate": settings.usual["learning_rate"] * factor})
-    # 1e-4 for six layers of width 384. It falls with width and depth, to 4e-5 for Base and 2e-5 for Large.
+    # 1e-4 for six layers of width 384. It falls with width and depth: 1e-3 for `tiny`, 4e-5 for Base, 2e-5 for Large.
     model = start.source.config
-    rate = min(1e-4 * (384 / model.d_model) * math.sqrt(6 / model.n_layer), 3e-4)
+    rate = min(1e-4 * (384 / model.d_model) * math.sqrt(6 / model.n_layer), 1e-3)
     return settings.suggest(
         "model", {"learning_rate": float(f"{rate * (recipe.rate_factor if recipe else 1):.1g}") * factor}
     )

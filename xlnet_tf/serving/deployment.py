@@ -55,7 +55,7 @@ pad_variable_length_inputs: true
 """
 
 
-def _compose(device: str, xla: bool, onednn: bool = True) -> str:
+def _compose(device: str, xla: bool) -> str:
     flags = [f"--model_config_file={_HOME}/models.config", "--enable_batching=true"]
     flags.append(f"--batching_parameters_file={_HOME}/{BATCHING}")
     flags.append(REST_TIMEOUT)
@@ -63,7 +63,7 @@ def _compose(device: str, xla: bool, onednn: bool = True) -> str:
         flags.append(XLA_FLAGS[device])
     command = "".join(f"      - {flag}\n" for flag in flags)
     # TensorFlow turns oneDNN on by itself only on some processors, though it is faster on the others too.
-    environment = '    environment:\n      TF_ENABLE_ONEDNN_OPTS: "1"\n' if device == "cpu" and onednn else ""
+    environment = '    environment:\n      TF_ENABLE_ONEDNN_OPTS: "1"\n' if device == "cpu" else ""
     image, reservation = (f"{IMAGE}-gpu", _GPU_RESERVATION) if device == "gpu" else (IMAGE, "")
     return f"""\
 services:
@@ -91,7 +91,6 @@ def _write_server_files(export_dir: str, config: ExportConfig) -> None:
     ours = {
         text.encode() for device in XLA_FLAGS for xla in (False, True) for text in _server_files(device, xla).values()
     }
-    ours |= {_compose("cpu", xla, onednn=False).encode() for xla in (False, True)}  # as earlier releases wrote it
     for name, text in _server_files(config.export_device, config.compiled or had_xla).items():
         path = os.path.join(export_dir, name)
         if not files.gfile.exists(path) or files.read_bytes(path) in ours:

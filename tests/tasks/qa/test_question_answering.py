@@ -209,6 +209,7 @@ def test_every_kind_of_file(tmp_path, capfd):
         ("7", ["good"], (2, 6)),
         ("8", [], None),
     ]
+    assert questions_in(tmp_path, f"```json\n{lines}\n```\n") == questions_in(tmp_path, lines)
     assert [x.answers for x in questions_in(tmp_path, nested({"id": "a"}, answer("b")))] == [None, None]
 
 

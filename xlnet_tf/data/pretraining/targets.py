@@ -6,10 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import PretrainConfig
+from xlnet_tf.text.letters import UNSPACED
 
 MAX_SPAN = 5
-# Chinese, Japanese, Thai, Lao, Burmese and Khmer put no spaces between words, so there a piece counts as one.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _WORD_START = re.compile(rf"[▁<{UNSPACED}]|[!-&(-/:;?@\[-`{{-~]$")
 
 

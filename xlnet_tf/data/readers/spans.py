@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.data.readers import cells
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import XLNetError, counted
+from xlnet_tf.text.letters import LETTER
 
 log = logging.getLogger(__name__)
 
-_WORD = re.compile(rf"(?:(?![{UNSPACED}])\w)+|\S")
+_WORD = re.compile(rf"{LETTER}+|\S")
 _OFFSETS = (("start", "end"), ("start_offset", "end_offset"), ("start_idx", "end_idx"), ("begin", "end"))
 _KINDS = ("label", "labels", "type", "entity", "entity_group", "entity_type", "tag")
 

@@ -81,7 +81,7 @@ def _objects(source: Input, options: TableOptions) -> list[Any]:
         return source.rows()
     file = File(source, options, True, set(), False)
     if next(form for form in FORMS if form.recognises(file)) is json_rows:
-        values = [value for _, value in json_rows.parse_json(source, file.text)]
+        values = [value for _, value in json_rows.parse_json(source, json_rows.without_fences(file.text))]
         if len(values) > 1 and isinstance(values[0], dict) and list(values[0]) == ["header"]:  # as in MRQA
             log.info(f"{source}: skipped its first line, which holds notes on the file.")
             return values[1:]

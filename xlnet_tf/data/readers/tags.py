@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.data.readers import cells, records, spans
 from xlnet_tf.data.readers.columns import Wanted, find_column, pick_column, require_columns
 from xlnet_tf.data.readers.forms import read_table
@@ -16,6 +15,7 @@ from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import TAG_NAMES, TEXT_NAMES, WORD_NAMES, Table
 from xlnet_tf.errors import require
+from xlnet_tf.text.letters import UNSPACED
 
 log = logging.getLogger(__name__)
 
@@ -53,13 +53,13 @@ def word_and_tag_columns(table: Table, options: TableOptions, wanted: Wanted) ->
 
 def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | None:
     """In a table with a word a row, where each sentence starts: by an id on each or on its first word, or by gaps."""
-    cells = [row[column] for row in table.rows for column in (words, tags) if column is not None]
-    if table.has_own_columns or not all(isinstance(cell, str) for cell in cells):
+    of_both = (row[column] for row in table.rows for column in (words, tags) if column is not None)
+    if table.has_own_columns or not all(isinstance(cell, str) for cell in of_both):
         return None
     # A word may hold a space, as in Vietnamese, and a tag may not.
     for column, share in ((words, 0.5), (tags, 0.01)):
-        cells = [] if column is None else table.column(column)
-        if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in cells) > share * len(cells):
+        values = [] if column is None else table.column(column)
+        if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in values) > share * len(values):
             return None
     others = [n for n in range(len(table.names)) if n not in (words, tags)]
     for column in sorted(others, key=lambda n: "sent" not in table.keys[n]):

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xlnet_tf.data import seen
-from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import listing, require
@@ -20,6 +19,7 @@ from xlnet_tf.tasks.base import Engine, Task, with_settings
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.tasks.tally import Tally
+from xlnet_tf.text.letters import UNSPACED
 from xlnet_tf.weights.source import Source
 
 TF_IDF = "tfidf"

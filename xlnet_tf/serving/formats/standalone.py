@@ -22,7 +22,8 @@ import numpy as np
 import sentencepiece
 
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-_LETTER = re.compile(rf"(?![{_UNSPACED}])\w")
+_MARKS = "".join(x for x in map(chr, range(0xFE00)) if unicodedata.category(x) in ("Mn", "Mc"))  # as Hindi's vowels
+_LETTER = re.compile(rf"(?![{_UNSPACED}])[\w{_MARKS}]")
 _TAG = re.compile(r"([BIMESLU])[-_](.+)", re.IGNORECASE)
 
 Answer = dict[str, Any]

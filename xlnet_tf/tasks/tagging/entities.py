@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from xlnet_tf.data.pretraining.targets import UNSPACED
 from xlnet_tf.text import layout, normalize
+from xlnet_tf.text.letters import LETTER
 from xlnet_tf.text.normalize import row_numbers
 from xlnet_tf.text.tokenizer import WORD_START, Pieces
 
@@ -87,7 +87,7 @@ def decode(
         return tf.gather(np.array(table), indices)
 
     # A piece that carries on a word takes the tag of the word's first piece.
-    letter = re.compile(rf"(?![{UNSPACED}])\w")
+    letter = re.compile(LETTER)
     gap = first | (starts.values > before(ends.values))
     joins, open_ended = ([bool(letter.match(piece.strip(WORD_START)[at:])) for piece in vocabulary] for at in (0, -1))
     new_word = gap | splits_words | ~(of(joins, ids.values) & before(of(open_ended, ids.values)))

@@ -19,6 +19,10 @@ TOOLS = (label_studio, prodigy)
 _FENCE = re.compile(r"^```\w*[ \t]*(?=\r?$)", re.MULTILINE)  # Markdown's, around what a chat program wrote
 
 
+def without_fences(text: str) -> str:
+    return _FENCE.sub("", text)
+
+
 def parse_json(path: str, text: str, first_line: int = 1, **options: Any) -> list[tuple[int, Any]]:
     """The values in a JSON or JSON Lines file, each with its line."""
     decoder = json.JSONDecoder(strict=False, **options)
@@ -93,7 +97,7 @@ def _rows_inside(whole: dict[str, Any], file: File) -> tuple[str, list[Any]]:
 
 
 def read(file: File) -> Table:
-    text = _FENCE.sub("", file.text)
+    text = without_fences(file.text)
     values = parse_json(file.path, text, file.first_line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
     unit = "line"
     form = "JSON Lines"
