@@ -48,8 +48,10 @@ def align_with_keys(scores: tf.Tensor, rows: tf.Tensor | None, keys: tf.Tensor) 
     if rows is None:
         # Reading the matrix with rows one entry shorter moves each row one step further than the last.
         # `tf.slice` of a matrix copies whole runs. Indexing, and above all its gradient, goes value by value.
-        flat = tf.slice(tf.reshape(scores, [-1, queries * distances]), [0, queries], [-1, -1])
-        by_key = tf.slice(tf.reshape(flat, [-1, distances - 1]), [0, 0], [-1, keys])
+        count = batch * heads
+        flat = tf.reshape(scores, [count, queries * distances])
+        flat = tf.slice(flat, [0, queries], [count, queries * (distances - 1)])
+        by_key = tf.slice(tf.reshape(flat, [count * queries, distances - 1]), [0, 0], [count * queries, keys])
         return tf.reshape(by_key, [batch, heads, queries, keys])
     by_key = _windows(tf.transpose(scores, [0, 2, 3, 1]), distances - keys - rows, keys)
     return tf.transpose(by_key, [0, 3, 1, 2])
