@@ -68,7 +68,7 @@ SETS = {
     "mrpc": Benchmark("classification", ENGLISH, tasks.mrpc, 500, **_TRAINER),
     "sts-b": Benchmark("regression", ENGLISH, sts_b, 500, **_TRAINER),
     "chnsenticorp": Benchmark("classification", MULTILINGUAL, short_chinese_reviews, 200, **_TRAINER),
-    "squad": Benchmark("question_answering", ENGLISH, squad, 400, **_TRAINER),
+    "squad": Benchmark("question_answering", ENGLISH, squad, 120, **_TRAINER),
 }
 _FEW_LABELS = ("sst-2-16", "sst-2-200", "goemotions-40", "goemotions-320")
 

@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 import xlnet_tf
-from benchmarks.encoders import tasks
 from benchmarks.grid import SEEDS
 from benchmarks.sentiment import Rows, read_split, training_sentences
 from benchmarks.workloads import BOOKS, ENGLISH, VOCABULARY
@@ -117,14 +116,6 @@ def new_label() -> None:
     print(f"dev: {dev_accuracy(sentiment()):.1f} before, {dev_accuracy(model):.1f} after; the new class: {new:.1f}")
 
 
-def entities() -> None:
-    training, test = tasks.wnut_17()
-    trained("wnut", random.Random(0).sample(training, 1000), init_checkpoint=ENGLISH)
-    for valid in (False, True):
-        f1 = xlnet_tf.load(FOLDER / "wnut", valid_tags_only=valid).evaluate(test)["eval_f1"]
-        print(f"{'Viterbi' if valid else 'each word apart'}: F1 {100 * f1:.1f}")
-
-
 def int8() -> None:
     model = sentiment()
     with tempfile.TemporaryDirectory() as folder:
@@ -160,9 +151,7 @@ def muon() -> None:
         print(f"{name}: held-out loss {pretrained(name, **settings).results['eval_loss']:.3f}")
 
 
-CHECKS = {
-    x.__name__: x for x in (confidence, explanations, label_errors, new_label, entities, int8, distillation, muon)
-}
+CHECKS = {x.__name__: x for x in (confidence, explanations, label_errors, new_label, int8, distillation, muon)}
 
 if __name__ == "__main__":
     if not (sys.argv[1:] and set(sys.argv[1:]) <= CHECKS.keys() and VOCABULARY.exists()):

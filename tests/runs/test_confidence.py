@@ -129,6 +129,14 @@ def test_python_the_files_and_the_export_abstain_alike(own_run, command, tmp_pat
     assert (stored["calibration_temperature"], stored["min_probability"]) == (temperature, 0)
 
 
+def test_a_run_that_calibrates_stores_the_threshold_that_it_is_given(own_run, command, tmp_path):
+    run = own_run["model_dir"]
+    path, _ = noisy_reviews(tmp_path / "noisy.csv")
+    command("classify", "do_eval", "calibrate", model_dir=run, eval_file=path, min_probability=0.8)
+    assert read_json(run / "model/config.json")["task"]["min_probability"] == 0.8
+    assert "is_stored_model" not in read_json(run / "eval_results.json")
+
+
 def test_every_mistake_is_listed_with_its_line_and_the_report_explains_them(own_run, command, tmp_path):
     run, (path, rows) = own_run["model_dir"], noisy_reviews(tmp_path / "noisy.csv", 250)
     command("classify", "do_eval", model_dir=run, eval_file=path)

@@ -13,6 +13,7 @@ from xlnet_tf import Model, XLNetConfig, XLNetError, hardware
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.runs import defaults
 from xlnet_tf.runs.start import Start
+from xlnet_tf.tasks.language import completion
 from xlnet_tf.text.vocabulary import train_vocabulary
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.source import Source
@@ -75,6 +76,42 @@ def test_texts_are_not_cut_below_512_tokens(planned):
     made = planned([*reviews(8), ("the day " * 100, "pos")])
     assert made.training.rows[0].examples.lengths.max() == 202 <= made.task.max_length == 256
     assert planned([*reviews(8), ("the day " * 900, "pos")]).task.max_length == 512
+
+
+def test_long_completions_get_room_and_are_taken_a_few_rows_at_a_time(planned, monkeypatch):
+    made = planned([("the film", "was good")] * 9, task_type="completion", max_completion_length=600)
+    assert chosen(made, "max_seq_length", "keep") == [(640, "data"), ("head", "default")]
+    monkeypatch.setattr(completion, "_MOST_LOGITS", 2 * 32 * made.task.config.n_token)
+    assert planned([("the film", "was good")] * 9, task_type="completion").settings["accumulation_steps"] == 4
+
+
+def test_a_long_chat_keeps_the_turn_that_is_answered(start, tmp_path):
+    turns = [("user", "the film " * 600), ("assistant", "good"), ("user", "it was awful"), ("assistant", "bad")]
+    chats = write_jsonl(tmp_path / "a.jsonl", [{"messages": [{"role": x, "content": y} for x, y in turns]}])
+    made = plan(do_train=True, train_file=chats, init_checkpoint=start)
+    [prompt] = made.task.prompt_ids(made.training.rows[0].records.inputs["text"][1:])
+    [question] = made.task.tokenizer.encode(["it was awful"])
+    assert len(prompt) < 512 and prompt[-2 - len(question) : -2] == question
+
+
+def test_named_options_make_multiple_choice_and_a_long_question_is_read_whole(start, tmp_path):
+    rows = [("the film " * 90, "good", "bad", "A"), ("it was", "good", "bad", "B")]
+    columns = {"option_columns": "x,y", "label_column": "answer"}
+    path = write_csv(tmp_path / "a.csv", rows, ("question", "x", "y", "answer"))
+    made = plan(do_train=True, train_file=path, init_checkpoint=start, **columns)
+    [asked] = made.task.tokenizer.encode([rows[0][0] + " good"])
+    assert made.training.rows[0].examples.lengths[0] == len(asked) + 3 > 140
+
+
+def test_no_setting_about_the_labels_is_ignored(planned, start, tmp_path):
+    rows = [("good", 4.5), ("fine", -1), ("bad", 0.5)]
+    assert planned(rows, task_type="regression", skip_labels="-1").training.rows[0].records.labels == ["4.5", "0.5"]
+    for name in ("skip_labels", "option_columns"):
+        with pytest.raises(XLNetError, match=f"{name}=` is for"):
+            planned([("good", "a,b"), ("bad", "b")], task_type="multi_label", **{name: "text,label"})
+    path = write_csv(tmp_path / "b.csv", [("good", "fine", 1), ("bad", "fine", 0)], ("query", "document", "relevance"))
+    with pytest.raises(XLNetError, match="needs scores"):
+        plan(do_train=True, train_file=path, init_checkpoint=start, task_type="contrastive", min_score=1)
 
 
 def test_what_is_given_wins_and_the_2019_way_keeps_the_2019_defaults(planned, tmp_path):

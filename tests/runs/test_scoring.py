@@ -17,9 +17,13 @@ from xlnet_tf.api import evaluating
 from xlnet_tf.config import TableOptions
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.data.readers import spans
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import as_input
+from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.runs.scoring import baselines, tuning, verdict
 from xlnet_tf.runs.scoring.scores import compared, score
+from xlnet_tf.serving.formats import standalone
+from xlnet_tf.tasks.labelling import multiple_choice
 from xlnet_tf.tasks.qa import squad_metrics
 from xlnet_tf.tasks.tally import mean_of
 from xlnet_tf.weights import saving
@@ -104,6 +108,46 @@ def test_a_tagger_is_scored_on_the_spans_that_it_serves(splits_words, tmp_path):
 def test_a_marked_span_has_a_tag_for_each_word_however_its_vowels_are_written():
     assert spans.as_tags("नई दिल्ली में", [spans.Span(0, 9, "LOC")]) == ([0, 3, 10], ["B-LOC", "I-LOC", "O"])
     assert spans.splits_a_word("दिल्ली", spans.Span(0, 2, "LOC"))
+
+
+def test_a_tagger_predicts_a_file_from_its_texts_as_they_are():
+    task = every_task.make("tagging")
+    texts = ["他于2019年was good加入", "สมชาย ใจดี"]
+    data = task.prepare(READERS["tags"](as_input("x", {"text": texts}), TableOptions(), Wanted(False)))
+    assert (
+        data.examples.tokens["input_ids"].tolist()
+        == task.windows(tf.constant(texts)).row.input_ids.values.numpy().tolist()
+    )
+
+
+def test_a_completion_must_beat_the_commonest_one_and_gets_credit_in_any_script():
+    task = every_task.make("completion")
+    data = prepared(task, ["yes", "yes", "yes", "no"])
+    assert task.review({"texts": ["yes", "no", "no", "no"], "log_probability": np.zeros(4)}, data).tally.chance == 0.75
+    outputs = {"texts": ["ありがと", "hello , world ."], "loss": 0.0}
+    found = task.results(outputs, prepared(task, ["ありがとう", "Hello, world."]))
+    assert found["eval_f1"] == pytest.approx((8 / 9 + 3 / 4) / 2)
+
+
+def test_a_search_must_beat_a_random_order():
+    task = every_task.make("contrastive")
+    rows = {"query": ["a", "b", "c"], "document": ["x", "y", "z"]}
+    data = evaluating.labelled_rows(task, as_input("rows", rows), TableOptions())
+    assert task.review(np.ones((3, 2, 4)), data).tally.chance == pytest.approx((1 + 1 / 2 + 1 / 3) / 3)
+
+
+@pytest.mark.parametrize(
+    ("question", "read"),
+    [
+        ("He ____ home", "He is home"),
+        ("_ it_?", "is itis?"),
+        ("他_学生", "他is学生"),
+        ("The user_id", "The user_id is"),
+    ],
+)
+def test_an_option_fills_each_blank_once(question, read):
+    assert multiple_choice._with_option(tf.constant([question]), tf.constant(["is"]))[0].numpy().decode() == read
+    assert len(standalone._BLANK.split(question)) - 1 == read.removesuffix(" is").count("is")
 
 
 def test_a_word_of_several_parts_is_one_entity_in_any_scheme():

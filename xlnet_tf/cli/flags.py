@@ -40,7 +40,7 @@ def _described(setting: Setting) -> str:
         head = f"--[no]{setting.name}"
     elif setting.kind is not bool and setting.default is not None:
         head += f"={setting.default}"
-    if setting.default is True:
+    if setting.default is True and "by default" not in text.lower():
         text += " On by default."
     if setting.kind is tuple:
         text += " With commas between."

@@ -35,12 +35,19 @@ class Row(NamedTuple):
     others: dict[str, Any]  # the input's other columns
 
 
+def _warn_of_empty(path: str, count: int) -> None:
+    if count:
+        log.warning(f"{path}: skipped {counted(count, 'empty text')}, for which the output has no row.")
+
+
 def _file_rows(flags: Flags) -> Iterator[Row]:
     """Text files and JSON Lines are streamed. Other tables are read whole."""
     path, form = flags.input_file, documents.form_of(flags.input_file)
     if form in ("a table", "Parquet") or decoding.suffix(path) == "json":
         found = read_records(path, from_mapping(TableOptions, flags.values), Wanted(labelled=False, pair=False))
-        found = found.without([n for n, row in enumerate(found.table.rows) if not any(row)], "with nothing in it")
+        blank = [n for n, row in enumerate(found.table.rows) if not any(row)]
+        found = found.without(blank, "with nothing in it")
+        _warn_of_empty(path, len(blank))
         for n, text in enumerate(found.inputs["text"]):
             require(text.strip(), f"{found.table.where(n)}: the text is empty.")
         names = distinct_names(found.table.names[: found.table.saved_width])
@@ -57,8 +64,7 @@ def _file_rows(flags: Flags) -> Iterator[Row]:
             if line.strip():
                 yield Row(line.rstrip("\n"), others)
     require(count > empty, f"{path} is empty.")
-    if empty:
-        log.warning(f"{path}: skipped {counted(empty, 'empty text')}, for which the output has no row.")
+    _warn_of_empty(path, empty)
 
 
 def _row_batches(flags: Flags, size: int) -> Iterator[list[Row]]:

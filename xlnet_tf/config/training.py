@@ -68,7 +68,7 @@ class TrainConfig(Settings):
     xla: bool = setting(
         True,
         "Use XLA to compile the training step and, on an accelerator, evaluation and prediction. "
-        "By default it is off on a CPU with oneDNN.",
+        "On by default, except on a CPU with oneDNN.",
     )
     iterations: int = setting(1000, "The most steps in one call to a TPU.", least=1)
 

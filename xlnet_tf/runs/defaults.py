@@ -16,7 +16,7 @@ import numpy as np
 from xlnet_tf import hardware
 from xlnet_tf.config import SIZES, PretrainConfig, TrainConfig, XLNetConfig
 from xlnet_tf.config.choices import Choices
-from xlnet_tf.config.fields import field_names
+from xlnet_tf.config.fields import field_names, split_list
 from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.pretraining.legacy_records import read_shape
 from xlnet_tf.data.readers.labels import label_numbers
@@ -26,6 +26,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.runs.start import Start
 from xlnet_tf.tasks.base import Embeds, Task
 from xlnet_tf.tasks.labelling.base import Labelling
+from xlnet_tf.tasks.language.completion import Completion
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.text.tokenizer import Tokenizer
@@ -145,6 +146,20 @@ def _most_tokens(tokenizer: Tokenizer, rows: Iterable[Sequence[str]]) -> int:
     return max(map(len, tokenizer.encode(" ".join(texts)[: 20 * _LONGEST] for texts in longest)))
 
 
+def completion_room(settings: Choices) -> Choices:
+    """A given length of completions leaves room for a prompt, until the data or the model says how much."""
+    if "max_completion_length" not in settings.given or follows_2019(settings):
+        return settings
+    return settings.suggest("default", {"max_seq_length": settings["max_completion_length"] + _SHORTEST})
+
+
+def kept_part(settings: Choices, rows: Records) -> Choices:
+    """A chat, or a prompt of several columns, has its instructions first and what must be answered last."""
+    has_parts = any(rows.extras.get("chat", ())) or len(split_list(rows.columns.get("text", ""))) > 1
+    is_open = rows.labels_are_texts and settings.origins["keep"] == "default"
+    return settings.suggest("data", {"keep": "both"}) if is_open and has_parts else settings
+
+
 def lengths(settings: Choices, task: type[Task], tokenizer: Tokenizer, rows: Records) -> Choices:
     """Long enough for every training text, up to 512 tokens. Short texts are packed, so they pay nothing for it."""
     reads_in_windows = task.per_token or "doc_stride" in settings.values or settings["long_documents"]
@@ -154,13 +169,19 @@ def lengths(settings: Choices, task: type[Task], tokenizer: Tokenizer, rows: Rec
     columns = [[x if isinstance(x, str) else max(x, key=len) for x in texts] for texts in rows.inputs.values()]
     sequences = zip(itertools.chain(*columns)) if issubclass(task, Embeds) else zip(*columns, strict=True)
     needed = _most_tokens(tokenizer, sequences) + 3
+    longest = _LONGEST
+    if "options" in rows.inputs:
+        by_input = dict(zip(rows.inputs, columns, strict=True))
+        asked = _most_tokens(tokenizer, zip(by_input["question"], by_input["options"], strict=True))
+        settings = settings.suggest("data", {"max_qa_length": min(max(asked, _SHORTEST), _LONGEST - _SHORTEST)})
     if rows.labels_are_texts and rows.labels:
         room = min(settings.given.get("max_seq_length", _LONGEST) // 2, _most_tokens(tokenizer, zip(rows.labels)) + 1)
         settings = settings.suggest(
             "data", {"max_completion_length": max(room, settings.usual["max_completion_length"])}
         )
         needed += settings["max_completion_length"]
-    return settings.suggest("data", {"max_seq_length": min(max(math.ceil(needed / 64) * 64, _SHORTEST), _LONGEST)})
+        longest = max(longest, settings["max_completion_length"] + _SHORTEST)
+    return settings.suggest("data", {"max_seq_length": min(max(math.ceil(needed / 64) * 64, _SHORTEST), longest)})
 
 
 def stride(settings: Choices, start: Start) -> Choices:
@@ -279,6 +300,8 @@ def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Task
     if recipe:
         tokens = share * (examples.group or 1) * min(np.percentile(examples.lengths, 90), task.max_length)
         least = max(least, math.ceil(tokens * task.config.n_layer * task.config.d_model / _MOST_ACTIVATIONS))
+        if isinstance(task, Completion):
+            least = max(least, math.ceil(share / task.most_rows))
     if least > 1 and not left:
         parts = next(n for n in range(min(least, share), share + 1) if share % n == 0)
         settings = settings.suggest("data", {"accumulation_steps": parts})

@@ -24,6 +24,11 @@ from xlnet_tf.weights.source import Source
 log = logging.getLogger(__name__)
 
 _ABOUT_THE_LABELS = ("class_weights", "positive_label", "predict_threshold")
+_FOR_SOME_READERS = {
+    "negative_column": (("pairs",), '`task_type="contrastive"`'),
+    "option_columns": (("choices",), '`task_type="multiple_choice"`'),
+    "skip_labels": (("classes", "texts"), "classification and regression"),
+}
 
 
 def _without_other_tasks(settings: Choices, task: type[Supervised]) -> Choices:
@@ -33,8 +38,8 @@ def _without_other_tasks(settings: Choices, task: type[Supervised]) -> Choices:
     misfits = [name for name, value in settings.given.items() if others.get(name, value) != value]
     misfits += set(settings.section(TuningOptions).requested) - set(tuned_settings(task.Settings).values())
     require(not misfits, f"{listing(f'`{name}=`' for name in misfits)} does not go with the task {task.name}.")
-    fits = task.reader == "pairs" or not settings["negative_column"]
-    require(fits, f'`negative_column=` is for `task_type="contrastive"`, not for {task.name}.')
+    for name, (readers, purpose) in _FOR_SOME_READERS.items():
+        require(task.reader in readers or not settings[name], f"`{name}=` is for {purpose}, not for {task.name}.")
     return settings.without(*others)
 
 
@@ -84,6 +89,10 @@ def task_settings(settings: Choices, start: Start, splits: Splits) -> Choices:
     trains_on = start.source if splits.whole and not start.progress else None  # a model that gets new weights
     from_data: dict[str, Any] = {}
     if splits.whole:
+        require(
+            splits.whole.labels is not None or settings.given.get("min_score") is None,
+            f"`min_score=` needs scores, and {splits.whole.title} has none that is recognised. See `label_column=`.",
+        )
         from_data = task.settings_from(splits.whole)
         kept = _kept_for_training(trains_on, kept, from_data) if trains_on else kept
         if "labels" in from_data and are_among(from_data["labels"], kept.get("labels", ())):

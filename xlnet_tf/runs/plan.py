@@ -159,6 +159,7 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
 
 
 def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) -> Plan:
+    settings = defaults.completion_room(settings)
     settings = inheriting.task_settings(settings, start, splits)
     tokenizer = find_tokenizer(spec, start, splits.training_texts)
     recipe = defaults.recipe(settings, splits.task)
@@ -169,6 +170,7 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
         settings = defaults.target_units(settings, splits.whole)
         if recipe:
             settings = defaults.pooling(settings, start)
+            settings = defaults.kept_part(settings, splits.whole)
             settings = defaults.lengths(settings, splits.task, tokenizer, splits.whole)
     # Dropout belongs to a new run, not to the model that it starts from.
     own = ("dropout", "dropatt") if spec.job.do_train and not start.progress else ()

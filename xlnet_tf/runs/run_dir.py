@@ -102,7 +102,7 @@ class RunDir:
     ) -> str | None:
         """Stores the weights with their tuned settings, and then their scores. Returns the model's path, if stored.
 
-        Of a model that was not trained, only the `tuned` settings change. Any others were for this run alone.
+        Of a model that was not trained, only the settings that can be `tuned` change. Others were for this run alone.
         The earlier scores go first, so that not even a kill leaves them beside a model that they are not about.
         """
         if not (self.devices.is_chief and (is_trained or tuned or results)):
@@ -112,7 +112,7 @@ class RunDir:
         stored_settings = stored and from_mapping(task.Settings, stored.task)
         kept = task
         if stored and tuned and not is_trained:
-            names = tuned if has_weights else tuned_settings(task.settings)
+            names = tuned_settings(task.settings)
             kept = with_settings(task, vars(stored_settings) | {name: getattr(task.settings, name) for name in names})
 
         def store(path: str) -> None:

@@ -61,7 +61,8 @@ class Engine(Protocol):
     """Runs a task over the devices, without dropout."""
 
     task: "Task"
-    batch_size: int  # a multiple of the number of devices
+    replicas: int
+    batch_size: int  # a multiple of that
 
     def outputs(self, examples: Examples) -> dict[str, np.ndarray]:
         """`Task.outputs` for every sequence, in order."""

@@ -138,8 +138,10 @@ class Contrastive(Supervised, Encoder):
         """How far a pair's rank by cosine is from its rank by score; or how many wrong passages rank above its own."""
         if not _has_scores(data):
             found = _search(numbers, data.records)
-            tally = retrieval.reciprocal_ranks(data.records.inputs["text"], found.rank)
-            passages = data.records.inputs["text_pair"]
+            inputs = data.records.inputs
+            passages = inputs["text_pair"]
+            chance = retrieval.random_mrr([*passages, *filter(str.strip, inputs.get("negative", ()))])
+            tally = retrieval.reciprocal_ranks(inputs["text"], found.rank, chance)
             return Review(tally, passages, found.wrong_above, is_distance=True, predicted=found.top)
         by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (_cosines(numbers), data.extra))
         by_rank = Correlation("eval_spearmanr", np.stack([_cosines(numbers), data.extra], axis=1), by_rank=True)

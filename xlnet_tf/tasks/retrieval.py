@@ -38,12 +38,17 @@ def search(queries: Sequence[str], query_vectors: np.ndarray, passages: Sequence
     return Search(np.array(ranks), np.array(wrong_above), top)
 
 
-def reciprocal_ranks(queries: Sequence[str], ranks: np.ndarray) -> Share:
+def random_mrr(passages: Sequence[str]) -> float:
+    """What a random order of the passages scores."""
+    return float(np.mean(1 / np.arange(1, len(set(passages)) + 1)))
+
+
+def reciprocal_ranks(queries: Sequence[str], ranks: np.ndarray, chance: float = 0.0) -> Share:
     """A query counts once, by its best passage, so its rows share its points."""
     _, query, rows = np.unique(np.array(queries, object), return_inverse=True, return_counts=True)
     best = np.zeros(len(rows))
     np.maximum.at(best, query, 1 / ranks)
-    return Share("eval_mrr", np.stack([best[query], np.ones(len(query))], axis=1) / rows[query, None])
+    return Share("eval_mrr", np.stack([best[query], np.ones(len(query))], axis=1) / rows[query, None], chance)
 
 
 def scores(queries: Sequence[str], passages: Sequence[str], ranks: np.ndarray) -> dict[str, float]:

@@ -43,11 +43,11 @@ class Devices:
             return f"{self.replicas} {self.kind} devices"
         return f"{self.replicas} {self.kind} devices of {self.workers} workers"
 
-    def call(self, function: Callable, *arguments: Any) -> Any:
+    def call(self, function: Callable, *arguments: Any, compiles_each_shape: bool = True) -> Any:
         """Launches a tf.function that uses the devices. The host's data goes to them as a part of the call."""
         with tf.device(hardware.HOST):
             arguments = tf.nest.map_structure(tf.convert_to_tensor, arguments)
-        shapes = (id(function), *(tuple(x.shape) for x in tf.nest.flatten(arguments)))
+        shapes = (id(function), *(tuple(x.shape) for x in tf.nest.flatten(arguments) if compiles_each_shape))
         # A first call compiles, which may rightly take longer than the timeout.
         waiting = self._waiting() if shapes in self._called else contextlib.nullcontext()
         self._called.add(shapes)

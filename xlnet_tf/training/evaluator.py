@@ -42,6 +42,7 @@ class Evaluator:
         """Compiled batches are at least `least_width` wide, so that several sets of rows can share one shape."""
         self.least_width = least_width
         self.task, self.devices, self.progress = task, devices, progress
+        self.replicas = devices.replicas
         self.batch_size = math.ceil(batch_size / devices.replicas) * devices.replicas
         self.compiled = devices.static_shapes or (devices.is_accelerator and xla)
         outputs = self._for_a_replica(task.outputs)
@@ -64,8 +65,7 @@ class Evaluator:
             )
         else:
             rows, width = min(self.batch_size, left), longest
-        replicas = self.devices.replicas
-        return replicas * min(math.ceil(rows / replicas), max(1, _MOST_TOKENS // width)), width
+        return self.replicas * min(math.ceil(rows / self.replicas), max(1, _MOST_TOKENS // width)), width
 
     def batch_outputs(self, batch: Batch) -> dict[str, np.ndarray]:
         return self.devices.fetch(self.devices.call(self._outputs, batch))
@@ -106,7 +106,7 @@ class Evaluator:
 
     def sums(self, data: Data, steps: int, batch_size: int, state: Callable[[int], Tensors]) -> dict[str, float]:
         if batch_size not in self._summers:
-            self._summers[batch_size] = self._summer(state(batch_size // self.devices.replicas))
+            self._summers[batch_size] = self._summer(state(batch_size // self.replicas))
         carried, function = self._summers[batch_size]
         carried.restore({name: x.numpy() for name, x in state(batch_size).items()})
         launched = []

@@ -199,7 +199,8 @@ class TrainStep:
     def launch(self, batches: list[Batch], first: int) -> tf.Tensor:
         """Starts a step for each batch, in one call, and does not wait. The batches must have equal shapes."""
         stacked = {name: np.stack([batch[name] for batch in batches]) for name in batches[0]}
-        return self.devices.call(self.traced(batches[0]), stacked, first)
+        compiles = self.config.xla or self.devices.static_shapes
+        return self.devices.call(self.traced(batches[0]), stacked, first, compiles_each_shape=compiles)
 
     def fetch(self, launched: list[tf.Tensor]) -> list[StepResult]:
         """Waits for those calls, and returns a result for each of their steps."""

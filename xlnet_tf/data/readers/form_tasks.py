@@ -27,6 +27,8 @@ def _has_a_tag_for_each_word(table: Table, options: TableOptions) -> bool:
 
 def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
     """The task's name, and what in the data says so."""
+    if options.option_columns:
+        return "multiple_choice", "options"
     if label_lists.marked_columns(table, options, Wanted(labelled=True)):
         return "multi_label", "a column for each label"
     if tags.span_column(table, options) is not None:
@@ -38,7 +40,7 @@ def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
     if not (options.text_column or options.label_column):
         listed = option_columns(table)
         has_options = len(listed) > 1 or (listed and isinstance(cells.parsed(table.rows[0][listed[0]]), list))
-        if options.option_columns or (has_options and table.named(choices.ANSWERS) and table.named(choices.QUESTIONS)):
+        if has_options and table.named(choices.ANSWERS) and table.named(choices.QUESTIONS):
             return "multiple_choice", "options"
         if (
             table.named(pairs.PROMPT_NAMES[:2])

@@ -192,4 +192,7 @@ def read_records(source: Input | Table, options: TableOptions, wanted: Wanted) -
     table = read_table(source, options, wanted.labelled, wanted.columns.values())
     found = from_columns(table, choose_columns(table, options, wanted))
     name_labels(found, options, wanted)
+    if marks := set(map(label_key, options.skip_labels or wanted.skipped)):
+        marked = [n for n, label in enumerate(found.labels or ()) if label_key(str(label)) in marks]
+        found = found.without(marked, "with one of the `skip_labels=`")
     return found.announce()

@@ -24,6 +24,7 @@ import sentencepiece
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _MARKS = "".join(x for x in map(chr, range(0xFE00)) if unicodedata.category(x) in ("Mn", "Mc"))  # as Hindi's vowels
 _LETTER = re.compile(rf"(?![{_UNSPACED}])[\w{_MARKS}]")
+_BLANK = re.compile(r"__+|\b_|_\b|\0", re.ASCII)
 _TAG = re.compile(r"([BIMESLU])[-_](.+)", re.IGNORECASE)
 
 Answer = dict[str, Any]
@@ -186,11 +187,12 @@ class Predictor:
 
     def _choice(self, context: str, question: str, *options: str) -> Answer:
         passage = self.tokenize(context)
+        parts = _BLANK.split(question)
         room = self.length - 3
         scores = []
         truncated = False
         for option in options:
-            whole = self.tokenize(question.replace("_", option) if "_" in question else f"{question} {option}")
+            whole = self.tokenize(option.join(parts) if len(parts) > 1 else f"{question} {option}")
             asked = self._cut(whole, min(self.settings["max_qa_length"], room), "tail")
             kept = self._cut(passage, room - len(asked))
             truncated |= len(kept) + len(asked) < len(passage) + len(whole)

@@ -19,6 +19,7 @@ from xlnet_tf.text import layout
 from xlnet_tf.text.normalize import row_numbers
 
 _TAIL_BYTES = 8192
+_BLANK = r"__+|\b_|_\b"  # underscores, but for a single one inside a name
 _ABSENT = -1e9  # the logit of an option that a question lacks
 _NAMES = (*string.ascii_uppercase, *map(str, range(27, MAX_OPTIONS + 1)))
 
@@ -30,8 +31,8 @@ def _tail(texts: tf.Tensor) -> tf.Tensor:
 
 
 def _with_option(question: tf.Tensor, option: tf.Tensor) -> tf.Tensor:
-    """The option in place of every `_`, or else after the question."""
-    parts = tf.strings.split(question, "_")
+    """The option in place of every blank, or else after the question."""
+    parts = tf.strings.split(tf.strings.regex_replace(question, _BLANK, "\0"), "\0")
     filling = tf.where(layout.positions(parts) > 0, tf.gather(option, row_numbers(parts)), "")
     filled = tf.strings.reduce_join(parts.with_values(filling + parts.values), axis=1)
     return tf.where(layout.lengths(parts) > 1, filled, question + " " + option)

@@ -1,5 +1,7 @@
 """Prompt to completion: summaries, replies, translation. The prompt is read two-way, and bears no loss."""
 
+import collections
+import re
 from typing import Any, ClassVar
 
 import keras
@@ -19,13 +21,17 @@ from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
 from xlnet_tf.tasks.tally import mean_of
 from xlnet_tf.text import layout
+from xlnet_tf.text.letters import LETTER
 from xlnet_tf.text.tokenizer import as_strings
+
+_MOST_LOGITS = 2**26
+_TOKEN = re.compile(rf"{LETTER}+|\S")  # a word, a punctuation mark, or a character of a script without spaces
 
 
 def _f1(found: str, wanted: str) -> float:
     if squad_metrics.is_chinese(wanted):
         return squad_metrics.longest_match_f1(*map(squad_metrics.chinese_tokens, (found, wanted)))
-    return squad_metrics.overlap_f1(found.split(), wanted.split())
+    return squad_metrics.overlap_f1(_TOKEN.findall(found), _TOKEN.findall(wanted))
 
 
 class Completion(Supervised, LanguageModel):
@@ -37,6 +43,11 @@ class Completion(Supervised, LanguageModel):
     Settings: ClassVar[type] = CompletionSettings
     reader = "completions"
     is_one_pass = False
+
+    @property
+    def most_rows(self) -> int:
+        """That one device should take the loss of at once. Each token of a completion has a logit for every piece."""
+        return max(1, _MOST_LOGITS // (self.settings.max_completion_length * self.config.n_token))
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.lm = LanguageModelHead(self.config)
@@ -117,8 +128,9 @@ class Completion(Supervised, LanguageModel):
         outputs: dict[str, Any] = engine.outputs(data.examples)
         outputs["texts"] = [x.decode() for x in self._texts(tf.constant(outputs["completion_ids"])).numpy()]
         if data.extra:
-            rows = InOrder(data.extra, engine.batch_size)
-            sums = engine.sums(rows, rows.steps, engine.batch_size, self.initial_state)
+            size = min(engine.batch_size, engine.replicas * self.most_rows)
+            rows = InOrder(data.extra, size)
+            sums = engine.sums(rows, rows.steps, size, self.initial_state)
             outputs["loss"] = sums["total"] / sums["weight"]
         return outputs
 
@@ -144,8 +156,10 @@ class Completion(Supervised, LanguageModel):
     def review(self, numbers: Any, data: Prepared) -> Review:
         truth = self._truth(data)
         is_wrong = np.array(truth, object) != numbers["texts"]
+        [(commonest, _)] = collections.Counter(truth).most_common(1)
+        chance = float(np.mean([_f1(commonest, wanted) for wanted in truth])) if len(set(truth)) > 1 else 0.0
         return Review(
-            mean_of("eval_f1", np.array(list(map(_f1, numbers["texts"], truth)))),
+            mean_of("eval_f1", np.array(list(map(_f1, numbers["texts"], truth))), chance),
             truth,
             np.where(is_wrong, np.exp(numbers["log_probability"], dtype=float), 0),
             flaw="writes the same for every prompt" if len(set(numbers["texts"])) == 1 < len(set(truth)) else "",

@@ -52,13 +52,20 @@ class Alignment(NamedTuple):
         return (self.piece >= 0) & ~self.began
 
 
-def _non_spaces(text: str) -> list[int]:
-    return [n for n, character in enumerate(text) if not character.isspace()]
+def _starts_in(text: str, words: list[str]) -> np.ndarray:
+    starts = []
+    end = 0
+    for word in words:
+        starts.append(text.index(word, end))
+        end = starts[-1] + len(word)
+    return np.array(starts, int)
 
 
 def _texts_and_word_starts(records: Records) -> tuple[Sequence[str], Sequence[np.ndarray]]:
     if "spans" in records.extras:
         return records.inputs["text"], [np.array(starts, int) for starts in records.extras["starts"]]
+    if records.labels is None:  # with its own spaces, as the export would read it
+        return records.extras["text"], list(map(_starts_in, records.extras["text"], records.inputs["words"]))
     texts, starts = zip(*map(join_words, records.inputs["words"]), strict=True)
     return texts, starts
 
@@ -314,20 +321,11 @@ class Tagging(distillation.Distillable):
         return gold
 
     def _listed(self, logits: list[np.ndarray], records: Records) -> Iterator[list[dict[str, Any]]]:
-        """With offsets into the text as the file has it."""
-        texts, _ = _texts_and_word_starts(records)
-        for text, given, found in zip(texts, records.extras["text"], self._served(logits, records), strict=True):
-            # The model's text is the words joined up again, so only the spaces differ.
-            ours = _non_spaces(text)
-            theirs = _non_spaces(given)
-            listed = []
-            for span, score in found.items():
-                start = theirs[bisect.bisect_left(ours, span.start)]
-                end = theirs[bisect.bisect_left(ours, span.end) - 1] + 1
-                listed.append(
-                    {"text": given[start:end], "label": span.kind, "start": start, "end": end, "score": score}
-                )
-            yield listed
+        for text, found in zip(records.extras["text"], self._served(logits, records), strict=True):
+            yield [
+                {"text": text[x.start : x.end], "label": x.kind, "start": x.start, "end": x.end, "score": score}
+                for x, score in found.items()
+            ]
 
     def predictions(self, numbers: list[np.ndarray], data: Prepared) -> Predictions:
         chosen, confidence = self._chosen(numbers, data)
