@@ -63,10 +63,10 @@ SETS = {
     "goemotions-40": Benchmark("classification", ENGLISH, goemotions, 40, **_TRAINER),
     "sst-2-2000": Benchmark("classification", ENGLISH, tasks.sst_2, 2000, **_TRAINER),
     "wnut-17": Benchmark("tagging", ENGLISH, tasks.wnut_17, 1000, **_TRAINER),
-    # These played no part in that.
-    "goemotions-320": Benchmark("classification", ENGLISH, goemotions, 320, **_TRAINER),
     "mrpc": Benchmark("classification", ENGLISH, tasks.mrpc, 500, **_TRAINER),
     "sts-b": Benchmark("regression", ENGLISH, sts_b, 500, **_TRAINER),
+    # These played no part in that.
+    "goemotions-320": Benchmark("classification", ENGLISH, goemotions, 320, **_TRAINER),
     "chnsenticorp": Benchmark("classification", MULTILINGUAL, short_chinese_reviews, 200, **_TRAINER),
     "squad": Benchmark("question_answering", ENGLISH, squad, 120, **_TRAINER),
 }

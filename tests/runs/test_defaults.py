@@ -114,6 +114,14 @@ def test_no_setting_about_the_labels_is_ignored(planned, start, tmp_path):
         plan(do_train=True, train_file=path, init_checkpoint=start, task_type="contrastive", min_score=1)
 
 
+def test_a_pair_is_read_at_cls_by_a_new_head(planned, start, tmp_path):
+    path = write_csv(tmp_path / "b.csv", [(text, "good", y) for text, y in reviews(20)], ("text", "text_pair", "label"))
+    pairs = plan(do_train=True, train_file=path, init_checkpoint=start)
+    texts = planned(reviews(20))
+    assert (pairs.settings["summary_type"], pairs.training.probe) == ("last", None)
+    assert (texts.settings["summary_type"], len(texts.training.probe)) == ("mean", 20)
+
+
 def test_what_is_given_wins_and_the_2019_way_keeps_the_2019_defaults(planned, tmp_path):
     given = {"train_steps": 7, "learning_rate": 0.5, "warmup_steps": 0, "summary_type": "last", "max_seq_length": 9}
     assert chosen(planned(reviews(40), **given), *given) == [(value, "given") for value in given.values()]

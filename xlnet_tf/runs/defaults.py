@@ -130,13 +130,20 @@ def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices
     )
 
 
+def _compares_texts(settings: Choices) -> bool:
+    """A pair's label, or an option's, is about how two texts relate, which a frozen backbone's mean does not show."""
+    return bool(settings["pair"]) or "max_qa_length" in settings.values
+
+
 def pooling(settings: Choices, start: Start) -> Choices:
-    """The mean, which means something before any training; unless the model has learned to use <cls>."""
+    """The mean, which means something before any training; unless the model has learned to use <cls>, or must."""
     stored = start.source.task if start.source else {}
     if "summary_type" not in settings.values or settings.origins["summary_type"] != "default":
         return settings
     if start.source and any(name.startswith("summary/") for name in start.source.tensors):
         return settings.suggest("model", {"summary_type": stored.get("summary_type", "last")})
+    if start.source and _compares_texts(settings):
+        return settings.suggest("data", {"summary_type": "last"})
     return settings.suggest("model", {"summary_type": "last" if stored.get("pooling") == "cls" else "mean"})
 
 
@@ -211,7 +218,7 @@ def starts_from_probe(settings: Choices, start: Start, task: Task) -> bool:
     if not (start.source and isinstance(task, Labelling)) or start.progress or follows_2019(settings):
         return False
     is_plain = settings["use_summ_proj"] and settings["summary_type"] != "attn" and not settings["long_documents"]
-    return is_plain and task.can_be_distilled and not saving.keeps_outputs(task, start.source)
+    return is_plain and not _compares_texts(settings) and not saving.keeps_outputs(task, start.source)
 
 
 def compiling(settings: Choices, devices: Devices, model: XLNetConfig) -> Compiling | None:
