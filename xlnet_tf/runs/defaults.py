@@ -218,7 +218,8 @@ def starts_from_probe(settings: Choices, start: Start, task: Task) -> bool:
     if not (start.source and isinstance(task, Labelling)) or start.progress or follows_2019(settings):
         return False
     is_plain = settings["use_summ_proj"] and settings["summary_type"] != "attn" and not settings["long_documents"]
-    return is_plain and not _compares_texts(settings) and not saving.keeps_outputs(task, start.source)
+    suits = is_plain and task.can_be_distilled and not _compares_texts(settings)
+    return suits and not saving.keeps_outputs(task, start.source)
 
 
 def compiling(settings: Choices, devices: Devices, model: XLNetConfig) -> Compiling | None:
