@@ -122,6 +122,10 @@ def test_a_pair_is_read_at_cls_by_a_new_head(planned, start, tmp_path):
     assert (texts.settings["summary_type"], len(texts.training.probe)) == ("mean", 20)
 
 
+def test_a_short_run_logs_ten_times(planned):
+    assert [planned(reviews(40), train_steps=n).training.config.log_steps for n in (3, 70, 5000)] == [1, 7, 100]
+
+
 def test_what_is_given_wins_and_the_2019_way_keeps_the_2019_defaults(planned, tmp_path):
     given = {"train_steps": 7, "learning_rate": 0.5, "warmup_steps": 0, "summary_type": "last", "max_seq_length": 9}
     assert chosen(planned(reviews(40), **given), *given) == [(value, "given") for value in given.values()]

@@ -270,6 +270,20 @@ def test_the_verdict_follows_the_gains_interval(theirs, outcome):
     assert verdict.of_scores(found, None).text.startswith(f"Verdict: {outcome} TF-IDF (eval_accuracy 0.9 against")
 
 
+def test_few_rows_neither_flatter_a_model_nor_blame_its_labels():
+    task = every_task.make("classification")
+    data = prepared(task, ["neg"] * 7 + ["pos"] * 5)
+    tf_idf = baselines.Baseline("TF-IDF", data.records)
+    below_chance = mean_of("eval_accuracy", np.arange(12) < 4, chance=7 / 12)
+
+    def text(chosen):
+        return verdict.of_scores(compared(scored(task, np.eye(2)[chosen], data), tf_idf, below_chance), None).text
+
+    assert "not distinguishable from a constant answer" in text([0] * 11 + [1])
+    assert "few rows say little" in text([0] * 12)
+    assert "no signal" not in text([0] * 12)
+
+
 def test_a_useless_model_gets_the_likely_cause_and_a_rare_class_model_is_not_useless(tmp_path):
     task = every_task.make("classification")
     saving.save(every_task.make("encoder"), tmp_path / "start")

@@ -40,7 +40,7 @@ def run(flags: Flags) -> None:
             log.info(f"Starting {shlex.join(command)}")
             os.execv(program, command)
         reason = "listens on every interface, which takes --host=0.0.0.0" if program else "is not on the PATH"
-        log.info(f"tensorflow_model_server {reason}, so this is the built-in server, meant for development.")
+        log.info(f"Starting the built-in server, meant for development. (tensorflow_model_server {reason}.)")
     limit = int(flags.max_request_mb * 2**20)
     with Server(flags.export_dir, flags.model_name, flags.host, flags.port, flags.rest_port, limit) as server:
         stopped = threading.Event()

@@ -332,6 +332,8 @@ def schedule(
     if settings["epochs"]:
         settings = settings.settle("data", {"train_steps": math.ceil(settings["epochs"] * steps_per_epoch)})
     steps = settings["train_steps"]
+    if recipe:  # so that a short run has a curve too
+        settings = settings.suggest("data", {"log_steps": min(settings.usual["log_steps"], max(steps // 10, 1))})
     if recipe or settings["model_size"] or model.converted_from:
         settings = settings.suggest("data", {"warmup_steps": min(steps // 10, 10000)})
     if settings.section(TrainConfig).keeps_best:

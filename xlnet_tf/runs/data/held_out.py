@@ -164,7 +164,7 @@ def split(
         f"{records.title}: no group of `group_column=` can be held out without taking all the rows of a label. "
         "Choose a column with more groups, or give `eval_file=`.",
     )
-    require(held, f"{records.title} has too few different rows to hold any out. Give `eval_file=`.")
+    require(held, f"{records.title} has too few different rows to hold any out. Add rows, or give `eval_file=`.")
     return records.split(sorted(held))
 
 

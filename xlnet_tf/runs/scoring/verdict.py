@@ -9,6 +9,7 @@ from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.tally import Tally, interval
 
 _FEW_ROWS = 200
+_TOO_FEW_ROWS = 30  # for a poor score to be blamed on the labels
 
 
 class Verdict(NamedTuple):
@@ -22,7 +23,7 @@ def is_useless(review: Review, tally: Tally) -> bool:
 
 def _finds_no_signal(comparison: Comparison | None) -> bool:
     """Whether TF-IDF cannot be told from a constant either."""
-    if not (comparison and comparison.baseline.rows):
+    if not (comparison and comparison.baseline.rows) or len(comparison.theirs.rows) < _TOO_FEW_ROWS:
         return False
     return interval(comparison.theirs, comparison.groups)[0] <= comparison.theirs.chance
 
@@ -57,6 +58,8 @@ def of_useless(scores: Scores, tally: Tally, settings: Choices | None, rows: str
     assert scores.review is not None
     flaw = scores.review.flaw or f"does no better than a constant answer ({_scored(tally)}, against {tally.chance:.4g})"
     causes = _causes(settings, _finds_no_signal(scores.comparison))
+    if len(tally.rows) < _TOO_FEW_ROWS:
+        causes.insert(0, "So few rows say little: label more, or give more as `eval_file=`.")
     advice = " ".join(causes) or "docs/troubleshooting.md lists the causes."
     return Verdict(f"Verdict: on {rows}, the model {flaw}. {advice}", is_bad=True)
 
@@ -71,7 +74,9 @@ def of_scores(scores: Scores, settings: Choices | None) -> Verdict:
     if scores.is_seen.all():
         return Verdict("Verdict: none, since the model has learned from every evaluation row. Give it others.", True)
 
-    if comparison := scores.comparison:
+    comparison = scores.comparison
+    # To beat a TF-IDF that is below a constant would mean nothing.
+    if comparison and not (comparison.baseline.rows and comparison.theirs.value < comparison.theirs.chance):
         tally = comparison.ours
         title = comparison.baseline.title
         other = comparison.theirs.value
