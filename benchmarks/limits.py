@@ -53,7 +53,7 @@ def labelled(name: str, rows: int, words: int, classes: int = 2) -> Path:
 def memory(sizes: tuple[str, ...] = ("base", "large")) -> None:
     """One fine-tuning step of 8 x 512, with its checkpoint."""
     flags = {"train_file": labelled("long.csv", 8, 600), "spiece_model_file": VOCABULARY, "max_seq_length": 512}
-    flags |= {"do_train": True, "train_steps": 1, "train_batch_size": 8, "recompute": True}
+    flags |= {"do_train": True, "train_steps": 1, "train_batch_size": 8, "recompute": True, "xla": True}
     for size in sizes:
         run(f"{size}, 8 x 512, --recompute", "classify", **flags, model_size=size, model_dir=WORK / size)
         shutil.rmtree(WORK / size)
@@ -62,7 +62,7 @@ def memory(sizes: tuple[str, ...] = ("base", "large")) -> None:
 def lora() -> None:
     """Two fine-tuning steps of Large at 8 x 128, with the checkpoint and the saved model."""
     flags = {"train_file": labelled("long.csv", 8, 200), "spiece_model_file": VOCABULARY, "max_seq_length": 128}
-    flags |= {"do_train": True, "train_steps": 2, "train_batch_size": 8, "model_size": "large"}
+    flags |= {"do_train": True, "train_steps": 2, "train_batch_size": 8, "model_size": "large", "xla": True}
     for rank in (8, 0):
         run(f"large, 8 x 128, --lora_rank={rank}", "classify", **flags, lora_rank=rank, model_dir=WORK / "large")
         shutil.rmtree(WORK / "large")
@@ -104,9 +104,8 @@ def corpus() -> None:
 def rows() -> None:
     """To the end of the first step on a million rows, and long documents of two lengths."""
     flags = {"model_size": "tiny", "spiece_model_file": VOCABULARY, "do_train": True, "train_steps": 1}
-    run(
-        "a million rows", "classify", **flags, train_file=labelled("million.csv", 10**6, 20), model_dir=WORK / "million"
-    )
+    million = labelled("million.csv", 10**6, 20)
+    run("a million rows", "classify", **flags, train_file=million, xla=True, model_dir=WORK / "million")
     run(
         "long documents, training",
         "classify",
@@ -177,7 +176,13 @@ def repeated() -> None:
     import xlnet_tf
 
     data = labelled("ten.csv", 200, 20)
-    settings = {"model_size": "mini", "spiece_model_file": VOCABULARY, "train_steps": 5, "eval_fraction": 0.1}
+    settings = {
+        "model_size": "mini",
+        "spiece_model_file": VOCABULARY,
+        "train_steps": 5,
+        "eval_fraction": 0.1,
+        "xla": True,
+    }
     for number in range(1, 11):
         began = time.perf_counter()
         xlnet_tf.fine_tune(data, **settings, seed=number, verbose=False).predict(["The ferry left."])

@@ -131,14 +131,13 @@ def main() -> None:
     parser.add_argument(
         "--size", choices=["base", "tiny"], default="base", help="tiny is a rehearsal, and needs no GPU"
     )
-    parser.add_argument("--no_compile", action="store_true", help="leave out torch.compile, whose warm-up is long")
+    parser.add_argument("--without", default="", help="sides to leave out, such as transformers-compiled,onnxruntime")
     arguments = parser.parse_args()
     workloads = GPU_WORKLOADS if arguments.device == "gpu" else WORKLOADS
-    if arguments.no_compile:
-        workloads = {
-            name: work._replace(sides=tuple(x for x in work.sides if x != "transformers-compiled"))
-            for name, work in workloads.items()
-        }
+    left_out = arguments.without.split(",")
+    workloads = {
+        name: work._replace(sides=tuple(x for x in work.sides if x not in left_out)) for name, work in workloads.items()
+    }
     if unknown := set(arguments.names) - {*workloads, "lengths"}:
         parser.error(f"no workload {', '.join(sorted(unknown))}")
     if not VOCABULARY.exists():

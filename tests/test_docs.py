@@ -21,7 +21,7 @@ CONTRIBUTING = ROOT / "docs/contributing.md"
 OTHER_PROGRAMS_FLAGS = {
     "rest_api_timeout_in_ms",
     "logdir",
-    "no_compile",
+    "without",
     "glue_dir",
     "squad_dir",
     "model_config_file",
