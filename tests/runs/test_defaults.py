@@ -12,6 +12,7 @@ from tests.support import MICRO, MICRO_CONFIG, close, prose, reviews, write_csv,
 from xlnet_tf import Model, XLNetConfig, XLNetError, hardware
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.runs import defaults
+from xlnet_tf.runs.execute import _build
 from xlnet_tf.runs.start import Start
 from xlnet_tf.tasks.language import completion
 from xlnet_tf.text.vocabulary import train_vocabulary
@@ -124,6 +125,22 @@ def test_a_pair_is_read_at_cls_by_a_new_head(planned, start, tmp_path):
 
 def test_a_short_run_logs_ten_times(planned):
     assert [planned(reviews(40), train_steps=n).training.config.log_steps for n in (3, 70, 5000)] == [1, 7, 100]
+
+
+@pytest.mark.parametrize(
+    ("task_type", "labels", "bias"),
+    [
+        ("regression", [1, 2, 6], [3]),
+        ("classification", ["a", "a", "b"], np.log([3 / 2.5, 2 / 2.5])),  # each count is one more
+        ("multi_label", ["a,b", "a", "a"], np.log([4 / 1, 2 / 3])),
+    ],
+)
+def test_a_head_for_pairs_starts_at_the_best_constant(start, tmp_path, task_type, labels, bias):
+    rows = [(f"the film {n}", "was good", label) for n, label in enumerate(labels)]
+    path = write_csv(tmp_path / "a.csv", rows, ("text", "text_pair", "label"))
+    made = plan(do_train=True, train_file=path, init_checkpoint=start, task_type=task_type)
+    close(_build(made).linear.bias, bias)
+    assert made.settings["train_batch_size"] == 8
 
 
 def test_what_is_given_wins_and_the_2019_way_keeps_the_2019_defaults(planned, tmp_path):

@@ -75,6 +75,7 @@ class Recipe(NamedTuple):
 
 
 _FOR_TEXTS = Recipe(batch_size=16, epochs=3, least_steps=100, most_epochs=10, rate_factor=1)
+_FOR_PAIRS = Recipe(batch_size=8, epochs=3, least_steps=200, most_epochs=10, rate_factor=0.7)
 _FOR_TOKENS = Recipe(batch_size=8, epochs=3, least_steps=500, most_epochs=20, rate_factor=2)
 _FOR_EMBEDDINGS = Recipe(batch_size=32, epochs=2, least_steps=50, most_epochs=5, rate_factor=0.5)
 _FROM_RANDOM_WEIGHTS = Recipe(batch_size=32, epochs=5, least_steps=1000, most_epochs=100, rate_factor=1)
@@ -106,7 +107,9 @@ def recipe(settings: Choices, task: type[Task]) -> Recipe | None:
         return _FROM_RANDOM_WEIGHTS
     if issubclass(task, Embeds):
         return _FOR_EMBEDDINGS
-    return _FOR_TEXTS if issubclass(task, Labelling) else _FOR_TOKENS
+    if not issubclass(task, Labelling):
+        return _FOR_TOKENS
+    return _FOR_PAIRS if _compares_texts(settings) else _FOR_TEXTS
 
 
 def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices:
@@ -213,13 +216,17 @@ def target_units(settings: Choices, rows: Records) -> Choices:
     return settings.suggest("data", {"target_mean": float(targets.mean()), "target_scale": float(targets.std()) or 1.0})
 
 
-def starts_from_probe(settings: Choices, start: Start, task: Task) -> bool:
-    """Whether a new head on a pretrained backbone starts as a linear model of its pooled states."""
+def starts_from_prior(settings: Choices, start: Start, task: Task) -> bool:
+    """Whether a new head on a pretrained backbone starts at the best constant answer."""
     if not (start.source and isinstance(task, Labelling)) or start.progress or follows_2019(settings):
         return False
+    return task.can_be_distilled and not saving.keeps_outputs(task, start.source)
+
+
+def starts_from_probe(settings: Choices, start: Start, task: Task) -> bool:
+    """Whether it goes further, to a linear model of the pooled states."""
     is_plain = settings["use_summ_proj"] and settings["summary_type"] != "attn" and not settings["long_documents"]
-    suits = is_plain and task.can_be_distilled and not _compares_texts(settings)
-    return suits and not saving.keeps_outputs(task, start.source)
+    return is_plain and not _compares_texts(settings) and starts_from_prior(settings, start, task)
 
 
 def compiling(settings: Choices, devices: Devices, model: XLNetConfig) -> Compiling | None:

@@ -147,6 +147,8 @@ def _build(plan: Plan) -> Task:
         # Too few batches to repay compiling.
         evaluator = Evaluator(probe.pooling_only(task), start.devices, plan.settings["eval_batch_size"], xla=False)
         probe.fit_head(task, evaluator.outputs(plan.training.probe)["logits"], plan.training.probe.fields)
+    elif plan.training and plan.training.prior and isinstance(task, Labelling):
+        probe.fit_bias(task, plan.training.prior)
     return task
 
 

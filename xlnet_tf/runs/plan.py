@@ -59,6 +59,7 @@ class Training:
     head_data: Any = None  # what a fresh head starts from, if anything
     probe: Examples | None = None  # those to fit the head to, before the backbone is trained
     rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
+    prior: dict[str, np.ndarray] | None = None  # the labels that a new head's bias starts from
     table_rows: np.ndarray | None = None  # the only rows of the embedding table to train. None is all
     has_recipe: bool = False  # whether the defaults came from the data and the model, and so can be advised
     callbacks: tuple[Any, ...] = ()
@@ -289,6 +290,7 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
         batches.steps_per_epoch,
         head_data=rows[0],
         probe=_sample(task, rows[0], _PROBE_ROWS)[0].examples if probes else None,
+        prior=rows[0].examples.fields if defaults.starts_from_prior(settings, plan.start, task) else None,
         rows=rows,
         table_rows=trained_table_rows(task, examples),
         has_recipe=recipe is not None,

@@ -35,6 +35,26 @@ def _logistic(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> 
     return model.coef_.T, model.intercept_
 
 
+def _row_weights(fields: dict[str, np.ndarray]) -> np.ndarray:
+    """With the labels' shape."""
+    labels = fields["label"]
+    return (fields.get("class_weight", np.ones(labels.shape)).T * fields.get("row_weight", np.ones(len(labels)))).T
+
+
+def fit_bias(task: Labelling, fields: dict[str, np.ndarray]) -> None:
+    """The best constant answer. Otherwise the layers learn that first, by giving all texts one state."""
+    labels = fields["label"]
+    weights = _row_weights(fields)
+    if labels.dtype.kind == "f":
+        bias = [(np.average(labels, weights=weights) - task.settings.target_mean) / task.settings.target_scale]
+    elif labels.ndim == 2:
+        bias = np.log((1 + (weights * labels).sum(axis=0)) / (1 + (weights * (labels == 0)).sum(axis=0)))
+    else:
+        counts = 1 + np.bincount(labels, weights, minlength=task.linear.bias.shape[0])
+        bias = np.log(counts / counts.mean())
+    task.linear.bias.assign(bias)
+
+
 def fit_head(task: Labelling, states: np.ndarray, fields: dict[str, np.ndarray]) -> None:
     """`states` are those of `pooling_only`, for the examples that have these fields."""
     from sklearn.linear_model import Ridge  # slow to import
@@ -50,8 +70,7 @@ def fit_head(task: Labelling, states: np.ndarray, fields: dict[str, np.ndarray])
     features = np.tanh((states - centre) * _SPREAD / spread) / length
 
     labels = fields["label"]
-    by_row = fields.get("row_weight", np.ones(len(labels)))
-    weights = (fields.get("class_weight", np.ones(labels.shape)).T * by_row).T
+    weights = _row_weights(fields)
     kernel = np.zeros(task.linear.kernel.shape)
     bias = task.linear.bias.numpy()
     if labels.dtype.kind == "f":
