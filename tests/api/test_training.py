@@ -18,6 +18,7 @@ from tests import every_task, support
 from tests.support import FIXTURES, MICRO, close, read_json, read_jsonl, reviews
 from xlnet_tf import XLNetError
 from xlnet_tf.cli.console import as_flags
+from xlnet_tf.data.shapes import Shape
 from xlnet_tf.tasks.tagging.task import Tagging
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
@@ -38,11 +39,19 @@ def same_weights(model, other):
     return found.keys() == expected.keys() and all((found[name] == x).all() for name, x in expected.items())
 
 
+def released_shapes(name):
+    """Those of the release's batches, and whether it packed them. Dropout's masks follow the shape."""
+    padded = {"multiple_choice": [24], "completion": [8]}
+    packed = {"regression": [6, 7], "question_answering": [7, 8], "contrastive": [8, 9]}
+    return [Shape(rows, 16) for rows in (padded | packed).get(name, [4, 5])], name not in padded
+
+
 @pytest.mark.parametrize(
     "name", [x if x == "classification" else pytest.param(x, marks=pytest.mark.slow) for x in every_task.TRAINABLE]
 )
 def test_python_trains_as_the_command_does_and_did(command, name, tmp_path, monkeypatch):
     monkeypatch.setattr(Tagging, "initialize_head", lambda *_: None)  # the release started its tags' biases at 0
+    monkeypatch.setattr("xlnet_tf.data.shapes.plan", lambda *_: released_shapes(name))
     script, flags = every_task.command_line(name, tmp_path)
     flags |= {"train_steps": 4, "log_steps": 1, "learning_rate": 0.01}
     command(script, **flags, model_dir=tmp_path / "run")

@@ -31,7 +31,7 @@ TEXTS = [
     b"",
     b"bad \xff\xfe day \xe4\xb8",
     "明天 <mask> Zoë 🙂".encode(),
-    b"old river " * 60,
+    support.prose(40)[:600].encode(),  # not a repetition, whose windows would tie
     b"a",
 ]
 QUICK_TASKS = ("classification", "question_answering")

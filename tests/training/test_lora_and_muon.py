@@ -61,7 +61,7 @@ def test_a_run_resumes_exactly_and_leaves_a_plain_model(command, tmp_path):
     saving.save(every_task.make("pretraining", config={"n_layer": 1}), tmp_path / "start")
     flags = {"init_checkpoint": tmp_path / "start", "train_file": write_csv(tmp_path / "a.csv", reviews(40))}
     flags |= {"model_dir": tmp_path / "run", "lora_rank": 2, "train_steps": 4, "save_steps": 2, "xla": False}
-    assert "at rate 0.003" in command("classify", "do_train", **flags)
+    assert "at rate 0.01" in command("classify", "do_train", **flags)
     whole, start = (load_file(tmp_path / x / "model.safetensors") for x in ("run/model", "start"))
     assert not [name for name in whole if "lora" in name]
     assert np.array_equal(whole["xlnet/embedding/table"], start["xlnet/embedding/table"])
