@@ -330,7 +330,7 @@ def test_a_fine_tuning_run_on_an_accelerator_compiles_three_programs_at_most(ste
     call = Devices.call
     build = Evaluator.__init__
 
-    def counted_call(devices, function, batch, *more):
+    def counted_call(devices, function, batch, *more, **_):
         if more or id(function) in compiled:  # a step, or a compiled evaluation
             programs.add((id(function), *(np.shape(x) for x in batch.values())))
         return tf.zeros([1, 6]) + 1 if more else call(devices, function, batch)
@@ -340,6 +340,7 @@ def test_a_fine_tuning_run_on_an_accelerator_compiles_three_programs_at_most(ste
         compiled.update([id(evaluator._outputs)] * evaluator.compiled)
 
     monkeypatch.setattr(Devices, "is_accelerator", True)
+    monkeypatch.setattr(hardware, "repays_compiling", lambda _: True)
     monkeypatch.setattr(Devices, "call", counted_call)
     monkeypatch.setattr(Evaluator, "__init__", noted_build)
     stops = keras.callbacks.LambdaCallback(on_epoch_end=lambda n, _: setattr(stops.model, "stop_training", n == 5))

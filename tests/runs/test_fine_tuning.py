@@ -1,6 +1,5 @@
 import csv
 import html.parser
-import json
 import shutil
 
 import numpy as np
@@ -254,10 +253,10 @@ def test_every_task_trains_evaluates_and_predicts(command, tmp_path, name, metri
 def test_tensorflow_says_nothing_and_a_tiny_file_trains(tmp_path):
     flags = {"train_file": write_csv(tmp_path / "a.csv", reviews(4)), "model_dir": tmp_path / "run", "train_steps": 2}
     output = support.finish(support.start("classify", "do_train", **flags, model_size="tiny"))
-    starts = ("Read ", "Training ", "The text is small", "step 2/2 ", "The model is in")
+    starts = ("Read ", "Training ", "The text is small", "step ", "The model is in")
     starts += ("The first examples", "  ", "Labels: ", "Chosen for", "Verdict: ")
     if tf.__version__.startswith("2.20."):  # which ignores TF_CPP_MIN_LOG_LEVEL in this one message
         starts += ("WARNING: All log messages before absl", "I0000")
     assert [line for line in output.splitlines() if not line.startswith(starts)] == []
     assert "steps of 32" in output
-    assert np.isfinite(json.loads((tmp_path / "run/train_log.jsonl").read_text())["loss"])
+    assert [np.isfinite(line["loss"]) for line in support.read_jsonl(tmp_path / "run/train_log.jsonl")] == [True, True]
