@@ -39,7 +39,8 @@ def _without_other_tasks(settings: Choices, task: type[Supervised]) -> Choices:
     misfits += set(settings.section(TuningOptions).requested) - set(tuned_settings(task.Settings).values())
     require(not misfits, f"{listing(f'`{name}=`' for name in misfits)} does not go with the task {task.name}.")
     for name, (readers, purpose) in _FOR_SOME_READERS.items():
-        require(task.reader in readers or not settings[name], f"`{name}=` is for {purpose}, not for {task.name}.")
+        is_used = settings[name] and settings[name] not in ("none", ("none",))
+        require(task.reader in readers or not is_used, f"`{name}=` is for {purpose}, not for {task.name}.")
     return settings.without(*others)
 
 
