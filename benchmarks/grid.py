@@ -23,7 +23,7 @@ class Grid:
     def __init__(self, module: str, cells: Iterable[tuple[str, str]], with_one_seed: Container[str] = ()) -> None:
         self.module = module
         self.cells = list(cells)
-        self.with_one_seed = with_one_seed  # sides that would take too long with all
+        self.with_one_seed = with_one_seed  # sides that run with the first seed only
         self.folder = Path("runs", module.rpartition(".")[2])
 
     def _path(self, name: str, side: str, seed: object) -> Path:
@@ -32,6 +32,9 @@ class Grid:
     def store(self, name: str, side: str, seed: str, score: float) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._path(name, side, seed).write_text(str(score))
+
+    def stored(self, name: str, side: str, seed: object) -> float:
+        return float(self._path(name, side, seed).read_text())
 
     def train(self, *wanted: str) -> None:
         """`wanted` may name sets and sides. By default it is all of either."""
@@ -48,7 +51,7 @@ class Grid:
                     start = time.perf_counter()
                     subprocess.run([sys.executable, "-m", self.module, "one", name, side, str(seed)], check=True)
                     seconds = time.perf_counter() - start
-                    print(f"{path.stem}: {float(path.read_text()):.1f}, in {seconds:.0f} s", flush=True)
+                    print(f"{path.stem}: {self.stored(name, side, seed):.1f}, in {seconds:.0f} s", flush=True)
             except filelock.Timeout:  # another process has taken it
                 continue
 

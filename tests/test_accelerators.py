@@ -1,6 +1,8 @@
 """What a GPU and a TPU ask of the code, as far as a CPU can show it. tests/test_gpu.py needs the real thing."""
 
 import json
+import os
+import platform
 import re
 import shutil
 import subprocess
@@ -159,7 +161,7 @@ def test_the_position_scores_gradient_is_the_gathers():
     ],
 )
 def test_the_automatic_precision(device, capability, expected, monkeypatch):
-    monkeypatch.setattr(hardware, "compute_capability", lambda: capability)
+    monkeypatch.setattr(hardware, "compute_capabilities", lambda: [(12, 0), capability])
     assert hardware.choose_precision("auto", device) == expected
 
 
@@ -352,7 +354,7 @@ def test_a_fine_tuning_run_on_an_accelerator_compiles_three_programs_at_most(ste
 def test_a_gpu_newer_than_tensorflows_kernels_is_warned_of(monkeypatch, capfd):
     monkeypatch.setattr(tf.sysconfig, "get_build_info", lambda: {"cuda_compute_capabilities": ["sm_89", "compute_90"]})
     for capability, warns in (((9, 0), False), ((12, 0), True)):
-        monkeypatch.setattr(hardware, "compute_capability", lambda x=capability: x)
+        monkeypatch.setattr(hardware, "compute_capabilities", lambda x=capability: [(8, 9), x])
         hardware.warn_of_gpu_trouble.__wrapped__()
         assert ("no kernels for a GPU of compute capability" in capfd.readouterr().err) == warns
 
@@ -364,3 +366,10 @@ def test_what_tensorflow_says_as_it_loads_is_shown_only_if_it_aborts(end, is_sho
     code = "from xlnet_tf import startup; startup.import_tensorflow()"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (bool(done.returncode), "a missing symbol" in done.stderr) == (is_shown, is_shown)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is the default on x86 only")
+def test_onednn_is_on_for_a_program_that_imports_tensorflow_next():
+    code = "import os, xlnet_tf; print(os.environ['TF_ENABLE_ONEDNN_OPTS'])"
+    env = {name: value for name, value in os.environ.items() if name != "TF_ENABLE_ONEDNN_OPTS"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "1\n"

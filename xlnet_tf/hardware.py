@@ -36,7 +36,7 @@ def warn_of_gpu_trouble() -> None:
         )
     built_for = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
     newest = max((int(name.rpartition("_")[2].rstrip("af")) // 10 for name in built_for), default=None)
-    major, minor = compute_capability()
+    major, minor = max(compute_capabilities())
     if newest and major > newest:
         log.warning(
             f"This TensorFlow has no kernels for a GPU of compute capability {major}.{minor}. The driver compiles them "
@@ -45,16 +45,16 @@ def warn_of_gpu_trouble() -> None:
         )
 
 
-def compute_capability() -> tuple[int, int]:
-    """That of the oldest GPU in use."""
+def compute_capabilities() -> list[tuple[int, int]]:
+    """Of the GPUs in use."""
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    return min((found.get("compute_capability", (0, 0)) for found in details), default=(0, 0))
+    return [found.get("compute_capability", (0, 0)) for found in details] or [(0, 0)]
 
 
 def choose_precision(precision: str, device_type: str) -> str:
     """Settles `auto`: bfloat16 on a TPU and from Ampere on, float16 on Volta and Turing, and otherwise float32."""
     require(precision in PRECISIONS, f"precision must be one of {listing(PRECISIONS)}, not {precision!r}.")
-    capability = compute_capability() if device_type == "GPU" else (0, 0)
+    capability = min(compute_capabilities()) if device_type == "GPU" else (0, 0)
     has_bfloat16 = device_type == "TPU" or capability >= (8, 0)
     if precision == "auto":
         if has_bfloat16:

@@ -42,14 +42,18 @@ def _held_stderr() -> Iterator[None]:
         holder.wait()
 
 
+def prefer_onednn() -> None:
+    """TensorFlow turns it on only for some x86 processors, though it is faster on the others too."""
+    if platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
 def import_tensorflow() -> None:
     """A program that has imported it already keeps its own settings."""
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if platform.machine() == "x86_64":  # TensorFlow turns it on only for some, though it is faster on the others too
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if is_quiet():
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     with _held_stderr() if is_quiet() else contextlib.nullcontext():

@@ -79,6 +79,13 @@ def test_texts_are_not_cut_below_512_tokens(planned):
     assert planned([*reviews(8), ("the day " * 900, "pos")]).task.max_length == 512
 
 
+@pytest.mark.parametrize(("stored", "length"), [(128, 256), (320, 320), (32, 32)])
+def test_a_model_that_is_trained_on_reads_longer_texts_unless_it_was_made_short(stored, length, tmp_path):
+    saving.save(every_task.make("classification", labels=("neg", "pos"), max_seq_length=stored), tmp_path / "start")
+    path = write_csv(tmp_path / "a.csv", [*reviews(8), ("the day " * 100, "pos")])
+    assert plan(do_train=True, train_file=path, init_checkpoint=tmp_path / "start").task.max_length == length
+
+
 def test_long_completions_get_room_and_are_taken_a_few_rows_at_a_time(planned, monkeypatch):
     made = planned([("the film", "was good")] * 9, task_type="completion", max_completion_length=600)
     assert chosen(made, "max_seq_length", "keep") == [(640, "data"), ("head", "default")]
@@ -187,7 +194,8 @@ def test_a_new_vocabulary_tells_marked_words_apart_wherever_it_is_used(tmp_path)
 
 
 def test_a_new_vocabulary_can_write_the_completions(tmp_path):
-    path = write_jsonl(tmp_path / "a.jsonl", [{"prompt": "yes please", "completion": "OK"}] * 8)
+    prompts = [f"yes please, the film was good and the day was fine, number {n}" for n in range(1000)]
+    path = write_jsonl(tmp_path / "a.jsonl", [{"prompt": x, "completion": "OK"} for x in prompts])
     tokenizer = plan(do_train=True, train_file=path, task_type="completion", model_size="tiny").task.tokenizer
     assert tokenizer.decode(*tokenizer.encode(["OK"])) == "OK"
 

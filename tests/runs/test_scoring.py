@@ -296,6 +296,10 @@ def test_a_useless_model_gets_the_likely_cause_and_a_rare_class_model_is_not_use
         assert "predicts a single class, 'neg'" in text
         assert cause in text
         assert text.count(" may be ") == 1
+    as_in_2019 = plan(**flags, model_config_path=MICRO["model_config_path"], model_dir=tmp_path / "run").settings
+    text = verdict.of_scores(balanced, as_in_2019).text
+    assert "1,000 steps at rate 1e-05 may not suit" in text
+    assert "`overwrite=True`" in text
     tf_idf = baselines.Baseline("TF-IDF", balanced.data.records)
     no_signal = compared(balanced, tf_idf, mean_of("eval_accuracy", np.arange(40) % 2, chance=0.5))
     assert "finds no signal in the labels" in verdict.of_scores(no_signal, plan(**flags).settings).text

@@ -67,9 +67,12 @@ def test_any_batch_and_length_gives_the_models_numbers(name, form, tmp_path):
         found, expected = run(**batch), {key: x.numpy() for key, x in task.outputs(batch).items()}
         if name == "tagging":
             expected["logits"] *= (np.arange(shape[1]) < batch["length"][:, None])[..., None]
+        assert not found.pop("invalid").any()
         assert found.keys() == expected.keys()
         for key in expected:
             close(found[key], expected[key])
+    batch["input_ids"][1, 2] = task.config.n_token
+    assert run(**batch)["invalid"].tolist() == [False, True]
     description = read_json(tmp_path / "1/assets.extra/model.json")
     assert (description["format"], description["task"]) == (form, name)
     assert not (tmp_path / "compose.yaml").exists()

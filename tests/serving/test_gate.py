@@ -79,6 +79,13 @@ def test_a_model_that_has_learned_nothing_is_kept_but_not_published(tmp_path):
     assert not any(hashes in path.read_bytes() for path in (tmp_path / "export").rglob("*") if path.is_file())
 
 
+def test_a_run_with_no_evaluation_is_judged_on_its_training_rows(tmp_path):
+    flags = MICRO | {"train_steps": 1, "predict_threshold": 9, "verbose": False}
+    with pytest.raises(XLNetError, match="has learned nothing"):
+        xlnet_tf.fine_tune(ROWS[:30], **flags, export_dir=tmp_path / "export")
+    assert not (tmp_path / "export").exists()
+
+
 @pytest.mark.parametrize(("wrong", "is_refused"), [(1, False), (12, True)])
 def test_an_export_must_not_score_clearly_below_its_model(wrong, is_refused):
     task = every_task.make("classification", config={"n_layer": 1})

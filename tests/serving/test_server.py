@@ -289,11 +289,12 @@ def test_a_bad_row_is_flagged_and_spoils_no_other(export_dir):
     ids[2, 1] = 10**6
     ids[4, 5] = -1  # which is padding
     length = [5, 20_000, 5, 0, 5]
-    found = signatures["tokens"](input_ids=tf.constant(ids), segment_ids=tf.zeros_like(ids), length=tf.constant(length))
-    assert found["invalid"].numpy().tolist() == [False, True, True, True, False]
+    request = {"input_ids": ids, "segment_ids": ids * 0, "length": np.array(length, np.int32)}
+    found = Servable(str(export_dir / "1")).predict("tokens", request)
+    assert found["invalid"].tolist() == [False, True, True, True, False]
     row = tf.constant(ids[:1, :5])
     alone = signatures["tokens"](input_ids=row, segment_ids=tf.zeros_like(row), length=tf.constant([5]))["logits"]
-    support.close(found["logits"].numpy()[[0, 4]], [alone[0]] * 2)
+    support.close(found["logits"][[0, 4]], [alone[0]] * 2)
 
 
 def test_each_version_has_its_own_labels(export_dir, tmp_path):

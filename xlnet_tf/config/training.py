@@ -23,7 +23,7 @@ class TrainConfig(Settings):
     )
     learning_rate: float = setting(1e-5, "The peak learning rate. The starting model decides the default.", least=0)
     warmup_steps: int = setting(
-        0, "Steps over which the learning rate rises from 0. By default a tenth of the run.", least=0
+        0, "Steps over which the learning rate rises from 0. A tenth of the run, where that is chosen for you.", least=0
     )
     decay_method: str = setting(
         "poly",

@@ -19,7 +19,7 @@ from xlnet_tf.text.letters import LETTER
 from xlnet_tf.text.tokenizer import as_strings
 
 MAX_TOKENS = 2048  # each word costs a pass over the text
-_WORD = re.compile(rf"(?:{LETTER}|(?<=\w)['’](?=\w))+|\S")
+_WORD = re.compile(rf"(?:{LETTER}|(?<={LETTER})['’](?={LETTER}))+|\S")
 
 
 class Explanation(NamedTuple):

@@ -170,10 +170,17 @@ def kept_part(settings: Choices, rows: Records) -> Choices:
     return settings.suggest("data", {"keep": "both"}) if is_open and has_parts else settings
 
 
+def _lengthened(settings: Choices, name: str, length: int) -> Choices:
+    """A length that the starting model was trained with only grows."""
+    is_enough = settings.origins[name] == "model" and settings[name] >= length
+    return settings if is_enough else settings.suggest("data", {name: length})
+
+
 def lengths(settings: Choices, task: type[Task], tokenizer: Tokenizer, rows: Records) -> Choices:
     """Long enough for every training text, up to 512 tokens. Short texts are packed, so they pay nothing for it."""
     reads_in_windows = task.per_token or "doc_stride" in settings.values or settings["long_documents"]
-    if reads_in_windows or settings.origins["max_seq_length"] == "model":
+    was_made_short = settings.origins["max_seq_length"] == "model" and settings["max_seq_length"] < _SHORTEST
+    if reads_in_windows or was_made_short:
         return settings
     # A multiple-choice question is read with one option at a time, and each text of a pair to embed alone.
     columns = [[x if isinstance(x, str) else max(x, key=len) for x in texts] for texts in rows.inputs.values()]
@@ -183,15 +190,13 @@ def lengths(settings: Choices, task: type[Task], tokenizer: Tokenizer, rows: Rec
     if "options" in rows.inputs:
         by_input = dict(zip(rows.inputs, columns, strict=True))
         asked = _most_tokens(tokenizer, zip(by_input["question"], by_input["options"], strict=True))
-        settings = settings.suggest("data", {"max_qa_length": min(max(asked, _SHORTEST), _LONGEST - _SHORTEST)})
+        settings = _lengthened(settings, "max_qa_length", min(max(asked, _SHORTEST), _LONGEST - _SHORTEST))
     if rows.labels_are_texts and rows.labels:
         room = min(settings.given.get("max_seq_length", _LONGEST) // 2, _most_tokens(tokenizer, zip(rows.labels)) + 1)
-        settings = settings.suggest(
-            "data", {"max_completion_length": max(room, settings.usual["max_completion_length"])}
-        )
+        settings = _lengthened(settings, "max_completion_length", max(room, settings.usual["max_completion_length"]))
         needed += settings["max_completion_length"]
         longest = max(longest, settings["max_completion_length"] + _SHORTEST)
-    return settings.suggest("data", {"max_seq_length": min(max(math.ceil(needed / 64) * 64, _SHORTEST), longest)})
+    return _lengthened(settings, "max_seq_length", min(max(math.ceil(needed / 64) * 64, _SHORTEST), longest))
 
 
 def stride(settings: Choices, start: Start) -> Choices:

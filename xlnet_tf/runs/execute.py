@@ -24,7 +24,7 @@ from xlnet_tf.runs.scoring import baselines, tuning, verdict
 from xlnet_tf.runs.scoring.scores import Scores, compared, score
 from xlnet_tf.runs.scoring.verdict import Verdict
 from xlnet_tf.runs.start import check_resumable
-from xlnet_tf.serving import export
+from xlnet_tf.serving import export, gate
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task, rebuilt
 from xlnet_tf.tasks.labelling import probe
@@ -96,10 +96,10 @@ def execute(plan: Plan, run_dir: RunDir, display: Display) -> Outcome:
         _find_label_errors(plan, run_dir, display)
     try:
         if plan.export and is_chief:
-            results = _export(plan, task, results, scores, run_dir, display)
+            results = _export(plan, task, results, scores, judged, run_dir, display)
     finally:
         if judged and is_chief:
-            display.verdict(*judged)
+            display.verdict(judged.text, judged.is_bad)
     return Outcome(task, results, history.training, train_step)
 
 
@@ -242,7 +242,7 @@ def _tune_and_score(
 
 def _judge(plan: Plan, evaluators: _Evaluators, task: Task, scores: Scores | None) -> Verdict | None:
     """A run with no evaluation has a verdict only if it has not even learned its training rows."""
-    settings = plan.settings if plan.training and plan.training.has_recipe else None
+    settings = plan.settings if plan.training else None
     if scores:
         return verdict.of_scores(scores, settings) if scores.review else None
     check = plan.sanity_check
@@ -259,12 +259,20 @@ def _judge(plan: Plan, evaluators: _Evaluators, task: Task, scores: Scores | Non
 
 
 def _export(
-    plan: Plan, task: Task, results: dict[str, Any], scores: Scores | None, run_dir: RunDir, display: Display
+    plan: Plan,
+    task: Task,
+    results: dict[str, Any],
+    scores: Scores | None,
+    judged: Verdict | None,
+    run_dir: RunDir,
+    display: Display,
 ) -> dict[str, Any]:
     """Returns the results, with the export's own."""
     assert plan.export is not None
     export_dir = plan.settings["export_dir"]
     known = results or (stored_results(plan.scored_in) if plan.scored_in else {})
+    if judged and judged.learned_nothing:  # which its training rows can show too
+        known = known | {gate.LEARNED_NOTHING: True}
     rows = scores.data if scores else plan.sanity_check.data if plan.sanity_check else None
     try:
         published = exporting.publish(

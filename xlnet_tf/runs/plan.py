@@ -61,7 +61,6 @@ class Training:
     rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
     prior: dict[str, np.ndarray] | None = None  # the labels that a new head's bias starts from
     table_rows: np.ndarray | None = None  # the only rows of the embedding table to train. None is all
-    has_recipe: bool = False  # whether the defaults came from the data and the model, and so can be advised
     callbacks: tuple[Any, ...] = ()
 
 
@@ -293,7 +292,6 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
         prior=rows[0].examples.fields if defaults.starts_from_prior(settings, plan.start, task) else None,
         rows=rows,
         table_rows=trained_table_rows(task, examples),
-        has_recipe=recipe is not None,
     )
     return dataclasses.replace(plan, settings=settings, training=training)
 

@@ -11,7 +11,7 @@ BUCKETS = {"cpu": buckets.CPU, "gpu": buckets.ACCELERATOR}
 _PADDING_PER_CHUNK = {"cpu": 48, "gpu": 4096}
 
 
-def clean_tokens(task: Task, batch: Batch) -> Batch:
+def _clean_tokens(task: Task, batch: Batch) -> Batch:
     """No request may fail, since that would fail all that the server has merged with it."""
     ids, segments = batch["input_ids"], batch["segment_ids"]
     width = tf.maximum(tf.shape(ids)[1], 1)
@@ -23,7 +23,7 @@ def clean_tokens(task: Task, batch: Batch) -> Batch:
     return clean | {"input_ids": tf.where(known, ids, unknown), "segment_ids": tf.where(real, segments, 0)}
 
 
-def guarded(task: Task, core: Core, batch: Batch) -> Tensors:
+def guarded(task: Task, core: Core, batch: Batch, any_length: bool = False) -> Tensors:
     """For ids from outside. A row that is too long or malformed is mended and flagged `invalid`, and spoils no other.
 
     Attention takes memory by the square of a row's length, so no more is read than the model's own. A model for long
@@ -31,8 +31,8 @@ def guarded(task: Task, core: Core, batch: Batch) -> Tensors:
     """
     ids = batch["input_ids"]
     width = tf.shape(ids)[1]
-    most = width if task.long_documents else tf.minimum(width, task.max_length)
-    clean = clean_tokens(task, batch | {"input_ids": ids[:, :most]})
+    most = width if any_length or task.long_documents else tf.minimum(width, task.max_length)
+    clean = _clean_tokens(task, batch | {"input_ids": ids[:, :most]})
     is_changed = tf.not_equal(clean["input_ids"][:, :most], ids[:, :most]) & padding_mask(clean)[:, :most]
     outputs = core(clean)
     for name in task.per_token:

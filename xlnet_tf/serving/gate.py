@@ -19,7 +19,7 @@ BELOW_BASELINE = "below_baseline"
 BELOW_FLOAT32 = "export_below_float32"
 
 _REASONS = {
-    LEARNED_NOTHING: "it has learned nothing, as its evaluation gave every row the same answer or none",
+    LEARNED_NOTHING: "it has learned nothing, as it gave every row the same answer or none",
     BELOW_BASELINE: "it scores clearly below its `baseline=`",
     BELOW_FLOAT32: "it scores clearly below its own float32 model, so try a higher `export_precision=`",
 }

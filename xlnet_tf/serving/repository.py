@@ -66,7 +66,9 @@ class Servable:
         for name, value in inputs.items():
             if value.ndim != (rank := len(definition.inputs[name].tensor_shape.dim)):
                 raise BadRequest(f"{name} must have {rank} axes, with the batch first, and has {value.ndim}.")
-            if len(value) > MAX_ROWS or max(value.shape[1:], default=0) > MAX_WIDTH:
+            # A signature that flags long rows cuts them too, so fewer of them may be wider.
+            most_width = MAX_WIDTH * MAX_ROWS // max(len(value), 1) if "invalid" in definition.outputs else MAX_WIDTH
+            if len(value) > MAX_ROWS or max(value.shape[1:], default=0) > most_width:
                 raise BadRequest(f"{name} has shape {value.shape}. The limit is {MAX_ROWS} rows of {MAX_WIDTH}.")
         if len({len(value) for value in inputs.values()}) > 1:
             raise BadRequest("All inputs must have the same number of rows.")

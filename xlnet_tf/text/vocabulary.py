@@ -1,10 +1,12 @@
 """Training a SentencePiece vocabulary with XLNet's special symbols, and whether one fits a text."""
 
+import collections
 import io
 import itertools
 import logging
 import random
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -14,7 +16,7 @@ from sentencepiece import sentencepiece_model_pb2 as spm
 
 from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.text import normalize
-from xlnet_tf.text.tokenizer import KEEPS_ACCENTS, UNKNOWN_PIECES, Tokenizer, as_strings
+from xlnet_tf.text.tokenizer import KEEPS_ACCENTS, UNKNOWN_PIECES, WORD_START, Tokenizer, as_strings
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 _SAMPLE = 200_000  # stretches of text; bounds the trainer's memory, whatever the corpus
 _MOST_UNKNOWN = 0.02  # of the tokens, before a warning
 _CHECKED_TEXTS = 500
+_SYMBOLS = '.()"-–£€'  # each is always a piece of its own
 _STRETCH = re.compile(r".{1,400}(?:\s|$)|.{1,400}", re.DOTALL)
 
 
@@ -38,7 +41,7 @@ def reservoir_sample(items: Iterable[T], size: int, rng: random.Random) -> list[
 def _sample(texts: Iterable[str]) -> list[str]:
     stretches = (match[0] for text in texts for match in _STRETCH.finditer(text))
     kept = reservoir_sample(stretches, _SAMPLE, random.Random(0))
-    return list(dict.fromkeys(stretch for stretch in kept if stretch.strip()))
+    return [stretch for stretch in kept if stretch.strip()]
 
 
 def _normalized(texts: list[str], uncased: bool, keep_accents: bool) -> Iterator[bytes]:
@@ -47,23 +50,33 @@ def _normalized(texts: list[str], uncased: bool, keep_accents: bool) -> Iterator
     return itertools.chain.from_iterable(chunk.numpy() for chunk in clean)
 
 
+def _commonest_characters(texts: Iterable[bytes], most: int) -> str:
+    """Those that may be pieces. The trainer sees each text once, so to it a completion of many rows is rare."""
+    counts: collections.Counter[str] = collections.Counter()
+    for text in texts:
+        counts.update(unicodedata.normalize("NFKC", text.decode()))
+    return "".join(x for x, _ in counts.most_common(most) if x.isprintable() and x not in f" {WORD_START}{_SYMBOLS}")
+
+
 def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, keep_accents: bool = True) -> Tokenizer:
     """A unigram vocabulary of `size` pieces, or fewer if the text cannot fill it."""
     require(size >= 32, f"vocab_size must be at least 32, not {size}.")
     sample = _sample(texts)
     require(sample, "There is no text to train a vocabulary from.")
-    log.info(f"Training a vocabulary of {size:,} pieces on {sum(map(len, sample)):,} characters.")
+    distinct = list(dict.fromkeys(sample))
+    log.info(f"Training a vocabulary of {size:,} pieces on {sum(map(len, distinct)):,} characters.")
     model = io.BytesIO()
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=_normalized(sample, uncased, keep_accents),
+            sentence_iterator=_normalized(distinct, uncased, keep_accents),
             model_writer=model,
             model_type="unigram",
             vocab_size=size,
             hard_vocab_limit=False,
             character_coverage=0.99995,
+            required_chars=_commonest_characters(_normalized(sample, uncased, keep_accents), size // 8),
             control_symbols=["<cls>", "<sep>", "<pad>", "<mask>", "<eod>"],
-            user_defined_symbols=["<eop>", *'.()"-–£€'],
+            user_defined_symbols=["<eop>", *_SYMBOLS],
             num_threads=4,  # the result depends on the count, and all workers must agree
             minloglevel=2,
         )

@@ -241,6 +241,7 @@ def write_folder(
         pipeline=_PIPELINES.get(task["name"]),
         labels=json.dumps(task.get("labels", ()), ensure_ascii=False),
         lost=lost,
+        hashes_key=seen.KEY if hashes else None,
         **provenance(config),
     )
     files.write_text(os.path.join(path, folder.CARD), card)

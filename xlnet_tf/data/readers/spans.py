@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 from xlnet_tf.data.readers import cells
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import XLNetError, counted
-from xlnet_tf.text.letters import LETTER
+from xlnet_tf.text.letters import WORD
 
 log = logging.getLogger(__name__)
 
-_WORD = re.compile(rf"{LETTER}+|\S")
 _OFFSETS = (("start", "end"), ("start_offset", "end_offset"), ("start_idx", "end_idx"), ("begin", "end"))
 _KINDS = ("label", "labels", "type", "entity", "entity_group", "entity_type", "tag")
 
@@ -87,7 +86,7 @@ def _outermost(spans: Iterable[Span]) -> list[Span]:
 
 
 def splits_a_word(text: str, span: Span) -> bool:
-    return any(edge and _WORD.fullmatch(text, edge - 1, edge + 1) for edge in {span.start, span.end} - {len(text)})
+    return any(edge and WORD.fullmatch(text, edge - 1, edge + 1) for edge in {span.start, span.end} - {len(text)})
 
 
 def read_spans(table: Table, column: int, texts: list[str]) -> list[list[Span]]:
@@ -123,7 +122,7 @@ def as_tags(text: str, spans: list[Span]) -> tuple[list[int], list[str]]:
     """Where each word starts, and its tag. A span that starts or ends inside a word splits it."""
     spans = _outermost(spans)
     edges = {edge for span in spans for edge in (span.start, span.end) if text[edge : edge + 1].strip()}
-    starts = sorted({match.start() for match in _WORD.finditer(text)} | edges)
+    starts = sorted({match.start() for match in WORD.finditer(text)} | edges)
     tags = dict.fromkeys(starts, "O")
     for span in spans:
         tags |= {at: f"I-{span.kind}" for at in range(span.start, span.end) if at in tags}

@@ -56,7 +56,7 @@ def report_label_errors(folds: list[tuple[Records, Any]], run_dir: RunDir, displ
     if not is_distance and share > _MOST_DISAGREEING:
         log.warning(
             f"The folds' models disagree with {share:.0%} of the labels, so most of these may be the "
-            "models' own mistakes. Train for longer, or start from a pretrained model."
+            "models' own mistakes. More rows, or a larger pretrained `init_checkpoint=`, would make fewer."
         )
     if path := run_dir.write(LABEL_ERRORS, lambda path: write(path, errors, is_distance)):
         display.say(f"{path} ranks the {counted(len(errors), 'training row')} whose labels the models disagree with.")

@@ -11,7 +11,15 @@ from xlnet_tf.text.tokenizer import WORD_START
 
 _ROWS = 3
 _WIDTH = 110
-_CHOSEN = ("train_steps", "train_batch_size", "learning_rate", "warmup_steps", "max_seq_length", "summary_type")
+_CHOSEN = (
+    "train_steps",
+    "train_batch_size",
+    "accumulation_steps",
+    "learning_rate",
+    "warmup_steps",
+    "max_seq_length",
+    "summary_type",
+)
 
 
 def _shortened(text: str, width: int) -> str:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.errors import counted
+from xlnet_tf.runs.defaults import follows_2019
 from xlnet_tf.runs.scoring.scores import Comparison, Scores, unseen_rows
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.tally import Tally, interval
@@ -15,6 +16,7 @@ _TOO_FEW_ROWS = 30  # for a poor score to be blamed on the labels
 class Verdict(NamedTuple):
     text: str
     is_bad: bool
+    learned_nothing: bool = False  # whether it gives every row one answer, or none
 
 
 def is_useless(review: Review, tally: Tally) -> bool:
@@ -28,21 +30,31 @@ def _finds_no_signal(comparison: Comparison | None) -> bool:
     return interval(comparison.theirs, comparison.groups)[0] <= comparison.theirs.chance
 
 
-def _causes(settings: Choices | None, lacks_signal: bool) -> list[str]:
-    """`settings` are those of a run that trained, and whose defaults came from its data and its model."""
+def _schedule_causes(settings: Choices) -> list[str]:
+    rate = settings["learning_rate"]
+    steps = settings["train_steps"]
+    if follows_2019(settings):
+        return [
+            f"{counted(steps, 'step')} at rate {rate:g} may not suit this model: with `task_name=` or "
+            "`model_config_path=`, neither is chosen for it."
+        ]
     causes = []
-    if settings:
-        rate = settings["learning_rate"]
-        usual_rate = settings.usual["learning_rate"]
-        if not usual_rate / 4 <= rate <= usual_rate * 2.5:
-            how = "high" if rate > usual_rate else "low"
-            causes.append(f"The rate may be too {how}: without `learning_rate=` it is {usual_rate:g}, not {rate:g}.")
-        steps = settings["train_steps"]
-        if steps * 2 <= (usual_steps := settings.usual["train_steps"]):
-            causes.append(
-                f"{counted(steps, 'step')} may be too few: without `train_steps=` or `epochs=` there are "
-                f"{usual_steps:,}."
-            )
+    usual_rate = settings.usual["learning_rate"]
+    if not usual_rate / 4 <= rate <= usual_rate * 2.5:
+        how = "high" if rate > usual_rate else "low"
+        causes.append(f"The rate may be too {how}: without `learning_rate=` it is {usual_rate:g}, not {rate:g}.")
+    if steps * 2 <= (usual_steps := settings.usual["train_steps"]):
+        causes.append(
+            f"{counted(steps, 'step')} may be too few: without `train_steps=` or `epochs=` there are {usual_steps:,}."
+        )
+    return causes
+
+
+def _causes(settings: Choices | None, lacks_signal: bool) -> list[str]:
+    """`settings` are those of the run, if it trained."""
+    causes = _schedule_causes(settings) if settings else []
+    if causes and settings and settings["model_dir"]:  # or the run would be resumed, with what it began with
+        causes.append("Train again with `overwrite=True`, or in a new `model_dir=`.")
     if lacks_signal:
         causes.append("TF-IDF finds no signal in the labels either: check them, and the columns that were read.")
     if settings and settings["model_size"]:
@@ -61,7 +73,7 @@ def of_useless(scores: Scores, tally: Tally, settings: Choices | None, rows: str
     if len(tally.rows) < _TOO_FEW_ROWS:
         causes.insert(0, "So few rows say little: label more, or give more as `eval_file=`.")
     advice = " ".join(causes) or "docs/troubleshooting.md lists the causes."
-    return Verdict(f"Verdict: on {rows}, the model {flaw}. {advice}", is_bad=True)
+    return Verdict(f"Verdict: on {rows}, the model {flaw}. {advice}", True, bool(scores.review.flaw))
 
 
 def of_scores(scores: Scores, settings: Choices | None) -> Verdict:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import listing, require
-from xlnet_tf.serving.core import clean_tokens, zero_padding
+from xlnet_tf.serving.core import guarded, zero_padding
 from xlnet_tf.tasks.base import TOKENS, Task, Tensors
 
 Runner = Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]  # an export's `tokens` signature
@@ -16,12 +17,16 @@ SPECS = [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in TOKENS.it
 
 
 def one_pass(task: Task) -> Any:
-    """The `tokens` signature, without the loop over chunks."""
+    """The `tokens` signature, without the loop over chunks. It runs in its caller's process, so it takes any length."""
 
-    def tokens(input_ids: tf.Tensor, segment_ids: tf.Tensor, length: tf.Tensor) -> Tensors:
-        batch = clean_tokens(task, {"input_ids": input_ids, "segment_ids": segment_ids, "length": length})
+    def core(batch: Batch) -> Tensors:
         outputs = task.outputs(batch)
         return outputs | {name: zero_padding(outputs[name], batch) for name in task.per_token}
+
+    def tokens(input_ids: tf.Tensor, segment_ids: tf.Tensor, length: tf.Tensor) -> Tensors:
+        return guarded(
+            task, core, {"input_ids": input_ids, "segment_ids": segment_ids, "length": length}, any_length=True
+        )
 
     return tf.function(tokens, SPECS, autograph=False)
 

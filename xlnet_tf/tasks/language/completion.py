@@ -1,7 +1,6 @@
 """Prompt to completion: summaries, replies, translation. The prompt is read two-way, and bears no loss."""
 
 import collections
-import re
 from typing import Any, ClassVar
 
 import keras
@@ -21,17 +20,16 @@ from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
 from xlnet_tf.tasks.tally import mean_of
 from xlnet_tf.text import layout
-from xlnet_tf.text.letters import LETTER
+from xlnet_tf.text.letters import WORD
 from xlnet_tf.text.tokenizer import as_strings
 
 _MOST_LOGITS = 2**26
-_TOKEN = re.compile(rf"{LETTER}+|\S")  # a word, a punctuation mark, or a character of a script without spaces
 
 
 def _f1(found: str, wanted: str) -> float:
     if squad_metrics.is_chinese(wanted):
         return squad_metrics.longest_match_f1(*map(squad_metrics.chinese_tokens, (found, wanted)))
-    return squad_metrics.overlap_f1(_TOKEN.findall(found), _TOKEN.findall(wanted))
+    return squad_metrics.overlap_f1(WORD.findall(found), WORD.findall(wanted))
 
 
 class Completion(Supervised, LanguageModel):

@@ -162,7 +162,7 @@ class QuestionAnswering(Supervised):
             parts.append(examples.with_fields(start=start, end=end))
         if lost := [question.id for question, is_held in zip(usable, fits, strict=True) if not is_held]:
             log.warning(
-                f"No window holds the whole answer of {counted(len(lost), 'question')}, so none is learned for them: "
+                f"No window holds the whole answer of {counted(len(lost), 'question')}, so they count as unanswerable: "
                 f"{listing(lost)}. Raise `max_seq_length=`, or lower `doc_stride=`."
             )
         return Examples.join(parts)
