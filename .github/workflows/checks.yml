@@ -19,6 +19,7 @@ jobs:
         python: ["3.11", "3.13"]
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      PYTHON: python
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
