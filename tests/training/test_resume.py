@@ -122,6 +122,7 @@ def test_a_model_dir_that_is_no_local_path(command, classify, monkeypatch):
     monkeypatch.setattr(files.gfile, "copy", lambda source, to, overwrite=False: files.remove(to) or copy(source, to))
     command("classify", **classify)
     remote = classify | {"model_dir": "ram://bucket/run", "export_dir": "ram://bucket/export", "export_inputs": "ids"}
+    remote["force_export"] = True  # it learns nothing in four steps
     command("classify", **remote)
     files.remove("ram://bucket/run/checkpoints/step-4/progress.json")  # as if the upload were cut short
     assert "Resuming from step 2" in command("classify", **remote)

@@ -251,9 +251,7 @@ class XLNet(keras.Model):
             holds = keys <= reach
             if may_change:
                 holds &= tf.reduce_all(tf.equal(sample(), original))
-            start = [0, 0, reach - keys, 0]
-            size = [1, self.config.n_head, keys + length, self.config.d_head]
-            return tf.cond(holds, lambda: [tf.slice(r, start, size) for r in tables], project)
+            return tf.cond(holds, lambda: [r[:, :, reach - keys : reach + length] for r in tables], project)
 
         self._stored_positions = look_up
         try:
