@@ -67,6 +67,7 @@ def test_any_batch_and_length_gives_the_models_numbers(name, form, tmp_path):
         found, expected = run(**batch), {key: x.numpy() for key, x in task.outputs(batch).items()}
         if name == "tagging":
             expected["logits"] *= (np.arange(shape[1]) < batch["length"][:, None])[..., None]
+        assert form == "litert" or list(found)[-1] == "invalid"
         assert not found.pop("invalid").any()
         assert found.keys() == expected.keys()
         for key in expected:
@@ -77,7 +78,9 @@ def test_any_batch_and_length_gives_the_models_numbers(name, form, tmp_path):
     assert (description["format"], description["task"]) == (form, name)
     assert not (tmp_path / "compose.yaml").exists()
     if form == "onnx":
-        assert {node.domain for node in onnx.load(tmp_path / "1/model.onnx").graph.node} == {""}
+        nodes = onnx.load(tmp_path / "1/model.onnx").graph.node
+        assert {node.domain for node in nodes} == {""}
+        assert sum(node.op_type == "LayerNormalization" for node in nodes) >= 2 * task.config.n_layer
     else:
         assert b"Flex" not in (tmp_path / "1/model.tflite").read_bytes()
 
@@ -177,6 +180,7 @@ def test_the_script_answers_as_the_saved_model_does(name, tmp_path, monkeypatch)
     wanted = Model(task).predict(**inputs)
     for n, row in enumerate(zip(*inputs.values(), strict=True)):
         found = predictor.predict(*(row[:2] + tuple(row[2]) if name == "multiple_choice" else row))
+        assert "invalid" not in found
         for key in wanted.keys() - ({"truncated"} if name == "tagging" else set()):
             value = wanted[key][n][: wanted["count"][n]] if name == "tagging" and key != "count" else wanted[key][n]
             if np.asarray(value).dtype.kind == "f":

@@ -149,7 +149,7 @@ class Predictor:
         return self._row(*map(self._cut, parts, sizes))
 
     def _numbers(self, row: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: values[0] for name, values in self.run(**row).items()}
+        return {name: values[0] for name, values in self.run(**row).items() if name != "invalid"}
 
     # From numbers to an answer
 
