@@ -36,7 +36,7 @@ def _schedule_causes(settings: Choices) -> list[str]:
     if follows_2019(settings):
         return [
             f"{counted(steps, 'step')} at rate {rate:g} may not suit this model: with `task_name=` or "
-            "`model_config_path=`, neither is chosen for it."
+            "`model_config_path=`, the data does not choose them."
         ]
     causes = []
     usual_rate = settings.usual["learning_rate"]
