@@ -57,7 +57,7 @@ class Grid:
 
     def report(self) -> None:
         for name, side in self.cells:
-            paths = (self._path(name, side, seed) for seed in SEEDS)
-            if scores := [float(path.read_text()) for path in paths if path.exists()]:
+            seeds = (seed for seed in SEEDS if self._path(name, side, seed).exists())
+            if scores := [self.stored(name, side, seed) for seed in seeds]:
                 mean = spread(scores) if len(scores) > 1 else "one seed"
                 print(f"{name:<16}{side:<11}{mean}  ({', '.join(f'{x:.1f}' for x in scores)})")

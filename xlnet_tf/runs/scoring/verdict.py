@@ -6,6 +6,7 @@ from xlnet_tf.config.choices import Choices
 from xlnet_tf.errors import counted
 from xlnet_tf.runs.defaults import follows_2019
 from xlnet_tf.runs.scoring.scores import Comparison, Scores, unseen_rows
+from xlnet_tf.serving import gate
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.tally import Tally, interval
 
@@ -73,7 +74,8 @@ def of_useless(scores: Scores, tally: Tally, settings: Choices | None, rows: str
     if len(tally.rows) < _TOO_FEW_ROWS:
         causes.insert(0, "So few rows say little: label more, or give more as `eval_file=`.")
     advice = " ".join(causes) or "docs/troubleshooting.md lists the causes."
-    return Verdict(f"Verdict: on {rows}, the model {flaw}. {advice}", True, bool(scores.review.flaw))
+    text = f"Verdict: on {rows}, the model {flaw}. {advice}"
+    return Verdict(text, is_bad=True, learned_nothing=gate.LEARNED_NOTHING in scores.results)
 
 
 def of_scores(scores: Scores, settings: Choices | None) -> Verdict:
