@@ -1,10 +1,11 @@
 import os
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from xlnet_tf import cli
+from xlnet_tf import XLNetError, cli
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core's share, and idle threads spin
@@ -70,3 +71,21 @@ def command(capfd):
         return output
 
     return run
+
+
+@pytest.fixture(scope="session")
+def gate_passes():
+    """Tells whether a call that exports gets past the gate, without the seconds that writing an export takes."""
+
+    def passes(call):
+        with mock.patch("xlnet_tf.serving.deployment.last_version", side_effect=InterruptedError):
+            try:
+                call()
+            except InterruptedError:
+                return True
+            except XLNetError as error:
+                assert "was not published" in str(error)
+                return False
+        raise AssertionError("It did not export.")
+
+    return passes

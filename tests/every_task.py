@@ -67,9 +67,9 @@ def write_data(name, folder, count=22):
     return write_jsonl(path, [record(n, *row) for n, row in enumerate(rows)])
 
 
-def command_line(name, folder):
+def command_line(name, folder, start=MICRO):
     """The command, and the flags with which it trains and evaluates this task."""
-    path, flags = write_data(name, folder, 23), MICRO | {"train_batch_size": 8}  # an epoch's last batch is uneven
+    path, flags = write_data(name, folder, 23), start | {"train_batch_size": 8}  # an epoch's last batch is uneven
     from_the_data = ("labels", "valid_tags_only")
     flags |= {key: value for key, value in SETTINGS[name].items() if key not in from_the_data}
     if name == "pretraining":
@@ -89,7 +89,7 @@ def training_data(name, task, batch_size, count=22, parts=None):
         text = corpus.prepare([path], f"{_scratch().name}/corpus", task.tokenizer, TextOptions())
         rows = CorpusRows(text, task.settings, task.tokenizer.special, batch_size, 0)
         return PretrainingData(rows, task.settings, task.tokenizer, task.config.n_token, 0)
-    examples = task.prepare(READERS[task.reader](path, TableOptions(), Wanted(labelled=True)), True).examples
+    examples = task.prepare(READERS[task.facts.reader](path, TableOptions(), Wanted(labelled=True)), True).examples
     return training_batches(task, examples, batch_size, 0, parts)
 
 

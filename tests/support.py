@@ -2,18 +2,22 @@
 
 import contextlib
 import csv
+import functools
 import json
 import os
 import random
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import keras
 import numpy as np
 
 from xlnet_tf import Tokenizer, XLNetConfig
+from xlnet_tf.tasks.encoder import Encoder
+from xlnet_tf.weights import saving
 from xlnet_tf.weights.opening import open_source
 
 ROOT = Path(__file__).parent.parent
@@ -21,8 +25,10 @@ FIXTURES = ROOT / "tests/fixtures"
 VOCABULARY = FIXTURES / "spiece.model"
 MICRO_CONFIG = FIXTURES / "micro_config.json"
 REFERENCES = ["gelu_untied", "relu_tied"]
-# From random weights, with the test vocabulary, and without the seconds that compiling or a second layer takes.
-MICRO = {"model_config_path": FIXTURES / "one_layer_config.json", "spiece_model_file": VOCABULARY, "xla": False}
+# From a stored backbone, as most users start, and without the seconds that compiling or a second layer takes.
+MICRO = {"init_checkpoint": FIXTURES / "micro_encoder", "xla": False}
+# The same shape, named as the 2019 scripts did, which turns their defaults on.
+AS_IN_2019 = {"model_config_path": FIXTURES / "one_layer_config.json", "spiece_model_file": VOCABULARY, "xla": False}
 QUICK = MICRO | {"do_train": True, "train_batch_size": 16, "learning_rate": 0.005, "train_steps": 80}
 
 GOOD, BAD = ["good", "fine", "great"], ["bad", "poor", "awful"]
@@ -33,11 +39,24 @@ def micro_config(**changes):
     return XLNetConfig(**json.loads(MICRO_CONFIG.read_text()) | changes)
 
 
-def random_task(cls, seed=0, config=None, precision="float32", recompute=False, **settings):
+def random_task(cls, seed=0, config=None, precision="float32", recompute=False, build=True, **settings):
     """With weights large enough that every term of the model matters."""
     keras.utils.set_random_seed(seed)
     config = micro_config(**{"init_std": 0.3} | (config or {}))
-    return cls(config, Tokenizer(VOCABULARY), cls.Settings(**settings), precision=precision, recompute=recompute)
+    settings = cls.Settings(**settings)
+    return cls(config, Tokenizer(VOCABULARY), settings, precision=precision, recompute=recompute, build=build)
+
+
+@functools.cache
+def _lively_encoder():
+    home = tempfile.TemporaryDirectory()
+    saving.save(random_task(Encoder, config={"n_layer": 1, "init_std": 0.15}), home.name)
+    return home
+
+
+def lively():
+    """As MICRO, with weights large enough that attention tells positions apart from the first step."""
+    return MICRO | {"init_checkpoint": _lively_encoder().name}
 
 
 def take_steps(step, batches):

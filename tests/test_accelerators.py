@@ -55,7 +55,7 @@ def test_a_gpu_can_train_and_evaluate(name, precision):
     task = every_task.make(name, precision=precision, config=ONE_LAYER)
     batch = tf.nest.map_structure(tf.constant, first_batch(every_task.training_data(name, task, 8)))
     tokens = flatten_groups(batch) if batch["input_ids"].shape.rank == 3 else batch
-    if name not in ("pretraining", "long_documents") and task.packs and precision == "mixed_bfloat16":
+    if name not in ("pretraining", "long_documents") and task.facts.packs and precision == "mixed_bfloat16":
         data = every_task.training_data(name, task, 8)
         data.packs, data.shapes = True, [Shape(8, 48)]
         batch = tf.nest.map_structure(tf.constant, first_batch(data))

@@ -101,7 +101,7 @@ def test_a_task_takes_one_file_and_one_line(tmp_path, monkeypatch):
     (tasks / "registry.py").write_text(registry.replace("_CLASSES = [", '_CLASSES = [\n    "count:Count",'))
     rows = [(text, 3 * (label == "pos")) for text, label in support.reviews(200)]
     flags = {"train_file": support.write_csv(tmp_path / "a.csv", rows), "model_dir": "run", "export_dir": "export"}
-    flags |= support.MICRO | {"learning_rate": 0.01, "train_steps": 200, "train_batch_size": 16, "init_std": 0.1}
+    flags |= support.MICRO | {"learning_rate": 0.01, "train_steps": 200, "train_batch_size": 16}
     support.finish(
         support.start(
             "classify", "do_train", "do_eval", task_type="count", summary_type="mean", least_count=0.01, **flags

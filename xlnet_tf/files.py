@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import glob
 import io
 import json
 import os
@@ -106,6 +107,13 @@ def read_versioned(path: str, version: int) -> dict[str, Any]:
 
 def list_folder(folder: str) -> list[str]:
     return sorted(name.rstrip("/") for name in gfile.listdir(folder)) if gfile.isdir(folder) else []
+
+
+def matching(pattern: str) -> list[str]:
+    """Returns the paths that match a glob, in order. A path that exists is taken as it is, whatever signs it holds."""
+    if gfile.exists(pattern):
+        return [pattern]
+    return sorted(gfile.glob(pattern) if is_remote(pattern) else glob.glob(pattern, recursive=True))
 
 
 def scratch_folder() -> str:

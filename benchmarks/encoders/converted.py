@@ -36,7 +36,7 @@ def fine_tune_and_predict(benchmark: Benchmark, training: Rows, test: Rows, seed
         settings["summary_type"] = "last"
     fine_tune = xlnet_tf.fine_tune  # which imports TensorFlow quietly
     # A random head, as on the other side. `benchmarks.defaults` measures what a fitted one adds.
-    with mock.patch("xlnet_tf.runs.defaults.starts_from_prior", return_value=False):
+    with mock.patch("xlnet_tf.runs.defaults.fits_head", return_value=False):
         return predict(fine_tune(training, init_checkpoint=benchmark.encoder, **settings), test)
 
 

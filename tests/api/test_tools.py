@@ -163,7 +163,7 @@ def test_a_fit_of_the_same_shape_reuses_the_step_and_gets_the_same_model(tmp_pat
     [step] = reuse._spare
     traced = dict(step._functions)
     between = xlnet_tf.fine_tune(frame.rename(columns={"text": "review"}), model_dir=tmp_path, **LEARNS)
-    assert xlnet_tf.load(tmp_path / "checkpoints/step-60")._task.trained_on["columns"]["text"] == "review"
+    assert xlnet_tf.load(tmp_path / "checkpoints/step-60")._task.lineage.reading.columns["text"] == "review"
     again = xlnet_tf.fine_tune(frame, **other)
     assert reuse._spare == [step]
     assert step._functions == traced

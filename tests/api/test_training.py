@@ -23,7 +23,7 @@ from xlnet_tf.tasks.tagging.task import Tagging
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
 
-FRAME = pd.DataFrame(reviews(40), columns=["body", "mood"], index=range(100, 140)).assign(text="not this one")
+FRAME = pd.DataFrame(reviews(80), columns=["body", "mood"], index=range(100, 180)).assign(text="not this one")
 QUICK = MICRO | {"text_column": "body", "label_column": "mood", "learning_rate": 0.01, "verbose": False}
 
 
@@ -50,9 +50,9 @@ def released_shapes(name):
     "name", [x if x == "classification" else pytest.param(x, marks=pytest.mark.slow) for x in every_task.TRAINABLE]
 )
 def test_python_trains_as_the_command_does_and_did(command, name, tmp_path, monkeypatch):
-    monkeypatch.setattr(Tagging, "initialize_head", lambda *_: None)  # the release started its tags' biases at 0
+    monkeypatch.setattr(Tagging, "start_head", lambda *_: None)  # the release started its tags' biases at 0
     monkeypatch.setattr("xlnet_tf.data.shapes.plan", lambda *_: released_shapes(name))
-    script, flags = every_task.command_line(name, tmp_path)
+    script, flags = every_task.command_line(name, tmp_path, support.AS_IN_2019)
     flags |= {"train_steps": 4, "log_steps": 1, "learning_rate": 0.01}
     command(script, **flags, model_dir=tmp_path / "run")
     expected = xlnet_tf.load(tmp_path / "run")
@@ -78,7 +78,7 @@ def test_python_trains_as_the_command_does_and_did(command, name, tmp_path, monk
 
 @pytest.fixture(scope="module")
 def model():
-    return xlnet_tf.fine_tune(FRAME, **QUICK, train_steps=60, train_batch_size=16, eval_fraction=0.25, keep_best=True)
+    return xlnet_tf.fine_tune(FRAME, **QUICK, train_steps=60, eval_fraction=0.25, best_metric="eval_loss")
 
 
 def test_any_table_or_column_gives_a_row_for_each_row(model, tmp_path):
@@ -90,7 +90,7 @@ def test_any_table_or_column_gives_a_row_for_each_row(model, tmp_path):
     for data in [*tables, tmp_path / "a.csv", FRAME.body, np.array(texts), iter(texts), tf.constant(texts)]:
         close(model.predict(data)["logits"], expected)
     close(model.predict(texts, batch_size=7)["logits"], expected)
-    assert model.embed(FRAME[["body"]]).shape == (40, 32)
+    assert model.embed(FRAME[["body"]]).shape == (80, 32)
     frame = model.predict(FRAME).to_pandas()
     assert (frame.label == FRAME.mood).all()
     close(frame[["probability_neg", "probability_pos"]].sum(axis=1), 1)

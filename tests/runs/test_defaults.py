@@ -8,12 +8,15 @@ import pytest
 import xlnet_tf
 from tests import every_task
 from tests.plans import chosen, plan
-from tests.support import MICRO, MICRO_CONFIG, close, prose, reviews, write_csv, write_jsonl
+from tests.support import AS_IN_2019, MICRO_CONFIG, close, prose, reviews, write_csv, write_jsonl
 from xlnet_tf import Model, XLNetConfig, XLNetError, hardware
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.runs import defaults
-from xlnet_tf.runs.execute import _build
-from xlnet_tf.runs.start import Start
+from xlnet_tf.runs.start import Fresh
+from xlnet_tf.runs.train import build
+from xlnet_tf.tasks import facts, registry
+from xlnet_tf.tasks.labelling.classification import Classification
+from xlnet_tf.tasks.labelling.regression import Regression
 from xlnet_tf.tasks.language import completion
 from xlnet_tf.text.vocabulary import train_vocabulary
 from xlnet_tf.weights import saving
@@ -27,6 +30,11 @@ def start(tmp_path_factory):
     path = tmp_path_factory.mktemp("start") / "model"
     saving.save(every_task.make("encoder", config={"n_layer": 1}), path)
     return path
+
+
+def is_fitted(task):
+    """A linear start puts a multiple of the identity in the projection."""
+    return not np.triu(task.summary.projection.kernel, 1).any()
 
 
 @pytest.fixture
@@ -51,7 +59,7 @@ def test_a_runs_length_follows_its_rows(planned, rows, steps):
 def test_every_row_of_a_huge_file_is_read():
     settings = Choices.of({"train_steps": 1000, "epochs": None, "log_steps": 100}, {})
     for steps_per_epoch, epochs in ((5000, 3), (9000, 2), (300_000, 1)):
-        found = defaults.schedule(settings, defaults._FOR_TEXTS, XLNetConfig.of_size("base"), steps_per_epoch, "")
+        found = defaults.schedule(settings, facts.FOR_TEXTS, XLNetConfig.of_size("base"), steps_per_epoch, "")
         assert found["train_steps"] == epochs * steps_per_epoch
 
 
@@ -61,7 +69,10 @@ def test_every_row_of_a_huge_file_is_read():
 def test_the_rate_falls_with_the_models_size(layers, width, rate):
     source = Source("x", dataclasses.replace(XLNetConfig.of_size("base"), n_layer=layers, d_model=width), {}, {})
     settings = Choices.of({"learning_rate": 1e-5}, {})
-    assert defaults.optimizer(settings, Start(None, None, source), defaults._FOR_TEXTS)["learning_rate"] == rate
+    assert (
+        defaults.optimizer(settings, Fresh(devices=None, open=None, source=source), facts.FOR_TEXTS)["learning_rate"]
+        == rate
+    )
 
 
 @pytest.mark.parametrize("has_onednn", [False, True])
@@ -127,8 +138,22 @@ def test_a_pair_is_read_at_cls_by_a_new_head(planned, start, tmp_path):
     path = write_csv(tmp_path / "b.csv", [(text, "good", y) for text, y in reviews(20)], ("text", "text_pair", "label"))
     pairs = plan(do_train=True, train_file=path, init_checkpoint=start)
     texts = planned(reviews(20))
-    assert (pairs.settings["summary_type"], pairs.training.probe) == ("last", None)
-    assert (texts.settings["summary_type"], len(texts.training.probe)) == ("mean", 20)
+    assert (pairs.settings["summary_type"], is_fitted(build(pairs))) == ("last", False)
+    assert (texts.settings["summary_type"], is_fitted(build(texts))) == ("mean", True)
+
+
+def test_a_task_with_a_loss_of_its_own_gets_neither_the_linear_start_nor_a_teacher(planned, monkeypatch):
+    class Absolute(Regression):
+        name = "absolute"
+
+        def losses(self, logits, batch):
+            return abs(logits[:, 0] - batch["label"])
+
+    monkeypatch.setitem(registry.SUPERVISED, "absolute", Absolute)
+    rows = [(text, n % 3) for n, (text, _) in enumerate(reviews(12))]
+    assert is_fitted(build(planned(rows, task_type="regression")))
+    own = build(planned(rows, task_type="absolute"))
+    assert not (is_fitted(own) or own.linear.bias.numpy().any() or own.facts.can_be_distilled)
 
 
 def test_a_short_run_logs_ten_times(planned):
@@ -147,19 +172,24 @@ def test_a_head_for_pairs_starts_at_the_best_constant(start, tmp_path, task_type
     rows = [(f"the film {n}", "was good", label) for n, label in enumerate(labels)]
     path = write_csv(tmp_path / "a.csv", rows, ("text", "text_pair", "label"))
     made = plan(do_train=True, train_file=path, init_checkpoint=start, task_type=task_type)
-    close(_build(made).linear.bias, bias)
+    close(build(made).linear.bias, bias)
     assert made.settings["train_batch_size"] == 8
 
 
 def test_what_is_given_wins_and_the_2019_way_keeps_the_2019_defaults(planned, tmp_path):
     given = {"train_steps": 7, "learning_rate": 0.5, "warmup_steps": 0, "summary_type": "last", "max_seq_length": 9}
     assert chosen(planned(reviews(40), **given), *given) == [(value, "given") for value in given.values()]
-    made = planned(reviews(40), model_config_path=MICRO["model_config_path"])
+    made = planned(reviews(40), model_config_path=AS_IN_2019["model_config_path"])
     assert [value for value, _ in chosen(made, *given, "train_batch_size")] == [1000, 1e-5, 0, "last", 128, 8]
-    assert made.training.probe is None
+    assert not is_fitted(build(made))
     questions = every_task.write_data("question_answering", tmp_path)
     names = ("train_steps", "train_batch_size", "lr_layer_decay_rate", "layer_decay_mode")
-    assert [x for x, _ in chosen(plan("squad", **MICRO, train_file=questions), *names)] == [8000, 48, 0.75, "gradient"]
+    assert [x for x, _ in chosen(plan("squad", **AS_IN_2019, train_file=questions), *names)] == [
+        8000,
+        48,
+        0.75,
+        "gradient",
+    ]
     assert planned(reviews(40), lr_layer_decay_rate=0.5).training.config.layer_decay_mode == "rate"
 
 
@@ -168,7 +198,9 @@ def test_a_resumed_run_keeps_what_it_began_with(start, tmp_path, monkeypatch):
     path = write_csv(tmp_path / "a.csv", reviews(16))
     model = xlnet_tf.fine_tune(path, **flags, verbose=False)
     assert model.evaluate(path)["eval_accuracy"] > 0.8  # after 10 small steps, which only a fitted head can reach
-    monkeypatch.setattr(defaults, "_FOR_TEXTS", defaults.Recipe(4, 9, 500, 50, 3))
+    monkeypatch.setattr(
+        Classification, "facts", dataclasses.replace(Classification.facts, recipe=facts.Recipe(4, 9, 500, 50, 3))
+    )
     config = plan(do_train=True, train_file=path, **flags).training.config
     assert (config.train_steps, config.train_batch_size, config.learning_rate) == (10, 16, 1e-3)
 

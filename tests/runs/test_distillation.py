@@ -87,10 +87,10 @@ def test_a_student_starts_from_evenly_spaced_layers_of_its_teacher():
         ("classification", {"task_type": "regression"}, "is for classification, not for regression"),
         ("classification", {}, "The teacher lacks the labels other"),
         (None, {"unlabelled_file": ["a day"]}, "needs a `teacher=`"),
-        (None, {"keep_layers": 1}, "needs an `init_checkpoint=`"),
+        (None, {"keep_layers": 1, "init_checkpoint": None}, "needs an `init_checkpoint=`"),
     ],
 )
 def test_a_teacher_that_does_not_fit_is_refused(teacher, settings, message):
     rows = [{"text": text, "label": label} for text, label in [*reviews(4), ("a day", "other")]]
     with pytest.raises(xlnet_tf.XLNetError, match=message):
-        xlnet_tf.fine_tune(rows, teacher=teacher and Model(every_task.make(teacher)), **MICRO, **settings)
+        xlnet_tf.fine_tune(rows, teacher=teacher and Model(every_task.make(teacher)), **MICRO | settings)

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import xlnet_tf
 from tests import every_task, support
-from tests.support import MICRO, QUICK, VOCABULARY, read_json, reviews, write_csv
+from tests.support import QUICK, VOCABULARY, read_json, reviews, write_csv
 from xlnet_tf import XLNetError, cli
 from xlnet_tf.text.vocabulary import train_vocabulary
 from xlnet_tf.weights.model_dir import checkpoint_steps
@@ -80,7 +80,7 @@ def test_nothing_is_written_into_the_middle_of_something_else(own_run, refused, 
     assert "which this run replaces" in refused("classify", **new, export_dir=tmp_path / "new/run/model")
     assert "cannot write in" in refused("classify", **new, export_dir=tmp_path / "train.csv/export")
     assert "read as data" in refused("classify", **new | {"train_file": tmp_path})
-    assert "no such file" in refused("classify", **new, init_checkpoint="./typo")
+    assert "no such file" in refused("classify", **new | {"init_checkpoint": "./typo"})
     assert "no column" in refused("classify", **new, text_column="absent")
     assert "a weight of 0" in refused("classify", **new, class_weights="pos=0,neg=0")
     assert "at least 0" in refused("classify", **new, seed=-1)
@@ -104,8 +104,8 @@ def test_overwrite_starts_afresh_and_removes_only_its_own(own_run, command, refu
     assert "--overwrite" in refused("classify", **own_run | {"learning_rate": 0.001})
     assert "no column" in refused("classify", "overwrite", **own_run, text_column="absent")
     for start in (run, run / "model", run / "checkpoints/step-80"):
-        assert "would remove" in refused("classify", "overwrite", **own_run, init_checkpoint=start)
-    command("classify", "overwrite", **own_run | {"train_steps": 2, "do_eval": False, "seed": 5})
+        assert "would remove" in refused("classify", "overwrite", **own_run | {"init_checkpoint": start})
+    command("classify", "overwrite", **own_run | {"train_steps": 2, "log_steps": 2, "do_eval": False, "seed": 5})
     assert checkpoint_steps(str(run)) == [line["step"] for line in support.read_jsonl(run / "train_log.jsonl")] == [2]
     assert not (run / "eval_results.json").exists()
     assert (run / "notes.txt").read_text() == "mine"
@@ -132,7 +132,8 @@ def test_a_corpus_among_its_texts_and_one_that_a_run_depends_on(command, refused
     preparing = {"input_glob": text, "save_dir": text / "corpus", "vocab_size": 200}
     command("prepare", **preparing)
     assert "from 1 file (already prepared)" in command("prepare", **preparing)
-    flags = MICRO | {"spiece_model_file": text / "corpus/spiece.model", "corpus_dir": text / "corpus", "seq_len": 16}
+    flags = {"model_size": "tiny", "n_layer": 1, "xla": False, "corpus_dir": text / "corpus", "seq_len": 16}
+    flags |= {"spiece_model_file": text / "corpus/spiece.model"}
     flags |= {"train_steps": 1, "train_batch_size": 2, "do_eval": False, "model_dir": text / "run"}
     command("pretrain", **flags)
     (tmp_path / "other.txt").write_text(support.prose(300, seed=1))

@@ -79,7 +79,7 @@ def test_a_fold_is_the_same_run_on_other_rows(training, tmp_path):
     for fold in made.folds:
         assert set(fold.training.rows[0].records.table.lines).isdisjoint(fold.evaluation.data.records.table.lines)
         assert (fold.settings["model_dir"], fold.training.config.keeps_best) == (None, False)
-        assert fold.training.config.train_steps == 3
+        assert fold.training.config.train_steps == 2  # of 16 rows, for its 20
 
 
 def test_a_threshold_is_tuned_by_a_run_that_trains_or_is_asked_to(tmp_path):
@@ -117,7 +117,7 @@ def test_a_model_remembers_its_column_for_each_label(tmp_path):
     path = write_csv(tmp_path / "a.csv", rows, ("text", "a", "b"))
     first = plan(**MICRO, do_train=True, do_eval=True, train_file=path, label_column="a,b")
     task = every_task.make("multi_label", labels=("a", "b"))
-    task.trained_on = first.task.trained_on
+    task.lineage = first.task.lineage
     saving.save(task, tmp_path / "run/model")
     again = plan(do_eval=True, train_file=path, model_dir=tmp_path / "run")
     assert again.evaluation.data.records.labels == first.evaluation.data.records.labels

@@ -68,7 +68,8 @@ def test_a_run_that_does_not_tune_leaves_the_threshold(own_run, flipped, command
     command("classify", "do_eval", model_dir=run, eval_file=own_run["train_file"], target_precision=0.9)
     before = contents(run / "model")
     assert read_json(run / "model/config.json")["task"]["min_probability"] == 0
-    command("classify", "do_predict", model_dir=run, predict_file=flipped, min_probability=1)
+    unsure = write_csv(run.parent / "unsure.csv", [("the day", "pos"), ("a good and bad day", "neg")])
+    command("classify", "do_predict", model_dir=run, predict_file=unsure, min_probability=1)
     assert "true" not in (run / "predictions.csv").read_text()
     output = command("classify", "do_eval", model_dir=run, eval_file=flipped, target_precision=0.9)
     assert "No threshold reaches" in output

@@ -27,7 +27,7 @@ def test_the_held_out_rows_are_found_again_in_a_changed_file(own_run, command, t
     assert again == pytest.approx({name: results[name] for name in again}, abs=1e-7)
 
     config = read_json(run / "model/config.json")
-    del config["task"]["trained_on"]["held_out_rows"]  # as the first release stored it
+    config["lineage"]["held_out"] = None
     (run / "model/config.json").write_text(json.dumps(config))
     assert "needs an --eval_file" in command("classify", "do_eval", model_dir=run, train_file=path, fails=True)
 

@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 import xlnet_tf
 from tests import every_task
 from tests.plans import plan
-from tests.support import MICRO, read_json, read_jsonl, reviews, write_csv
+from tests.support import AS_IN_2019, MICRO, lively, read_json, read_jsonl, reviews, write_csv
 from xlnet_tf import Model, XLNetError
 from xlnet_tf.api import evaluating
 from xlnet_tf.config import TableOptions
@@ -20,7 +20,7 @@ from xlnet_tf.data.readers import spans
 from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import as_input
 from xlnet_tf.data.readers.registry import READERS
-from xlnet_tf.runs.scoring import baselines, tuning, verdict
+from xlnet_tf.runs.scoring import baselines, checks, tuning, verdict
 from xlnet_tf.runs.scoring.scores import compared, score
 from xlnet_tf.serving.formats import standalone
 from xlnet_tf.tasks.labelling import multiple_choice
@@ -214,7 +214,7 @@ def test_the_reported_score_is_that_of_the_exports_answers(name, tmp_path):
     path = every_task.write_data(name, tmp_path, 100)
     labelled = [{"text": text, "label": label} for text, label in reviews(100)]
     rows = list({str(row): row for row in (read_jsonl(path) if path.suffix == ".jsonl" else labelled)}.values())
-    flags = MICRO | {"train_steps": 25, "learning_rate": 0.01, "init_std": 0.15, "task_type": name, "verbose": False}
+    flags = lively() | {"train_steps": 25, "learning_rate": 0.01, "task_type": name, "verbose": False}
     model = xlnet_tf.fine_tune(rows[:50], rows[50:70], **flags, train_batch_size=8)
     results = model.evaluate(rows[70:])
     served = tf.saved_model.load(model.export(tmp_path / "export", force=True, tokens=False))
@@ -274,7 +274,7 @@ def test_few_rows_neither_flatter_a_model_nor_blame_its_labels():
     task = every_task.make("classification")
     data = prepared(task, ["neg"] * 7 + ["pos"] * 5)
     tf_idf = baselines.Baseline("TF-IDF", data.records)
-    below_chance = mean_of("eval_accuracy", np.arange(12) < 4, chance=7 / 12)
+    below_chance = mean_of("eval_accuracy", np.arange(12) < 4, lambda _: 7 / 12)
 
     def text(chosen):
         return verdict.of_scores(compared(scored(task, np.eye(2)[chosen], data), tf_idf, below_chance), None).text
@@ -290,24 +290,25 @@ def test_a_useless_model_gets_the_likely_cause_and_a_rare_class_model_is_not_use
     flags = {"do_train": True, "init_checkpoint": tmp_path / "start"}
     flags["train_file"] = write_csv(tmp_path / "a.csv", reviews(40))
     balanced = scored(task, [[1, 0]] * 40, prepared(task, ["neg", "pos"] * 20))
-    assert balanced.results["learned_nothing"]
+    assert not checks.of_evaluation(balanced)[0].passed
     for given, cause in (({"learning_rate": 0.01}, "rate may be too high"), ({"epochs": 1}, "3 steps may be too few")):
         text = verdict.of_scores(balanced, plan(**flags, **given).settings).text
         assert "predicts a single class, 'neg'" in text
         assert cause in text
         assert text.count(" may be ") == 1
-    as_in_2019 = plan(**flags, model_config_path=MICRO["model_config_path"], model_dir=tmp_path / "run").settings
+    as_in_2019 = plan(**flags, model_config_path=AS_IN_2019["model_config_path"], model_dir=tmp_path / "run").settings
     text = verdict.of_scores(balanced, as_in_2019).text
     assert "1,000 steps at rate 1e-05 may not suit" in text
     assert "`overwrite=True`" in text
     tf_idf = baselines.Baseline("TF-IDF", balanced.data.records)
-    no_signal = compared(balanced, tf_idf, mean_of("eval_accuracy", np.arange(40) % 2, chance=0.5))
+    no_signal = compared(balanced, tf_idf, mean_of("eval_accuracy", np.arange(40) % 2, lambda _: 0.5))
     assert "finds no signal in the labels" in verdict.of_scores(no_signal, plan(**flags).settings).text
 
-    rare = prepared(task, ["pos"] * 4 + ["neg"] * 96)
+    rare = prepared(task, ["pos"] * 5 + ["neg"] * 95)
     for first, is_useless in ((0.4, False), (0.001, True)):
-        lead = special.logit([first] * 4 + np.linspace(0.01, 0.2, 96).tolist())
-        assert ("learned_nothing" in scored(task, np.stack([0 * lead, lead], axis=1), rare).results) == is_useless
+        lead = special.logit([first] * 5 + np.linspace(0.01, 0.2, 95).tolist())
+        [finding] = checks.of_evaluation(scored(task, np.stack([0 * lead, lead], axis=1), rare))
+        assert finding.passed != is_useless
 
 
 def test_a_run_ends_with_its_verdict_and_the_report_opens_with_it(trained, command, tmp_path):
@@ -327,7 +328,7 @@ def test_a_model_that_was_only_tuned_keeps_its_other_settings(own_run, command):
     flags = {"model_dir": run, "do_eval": True, "eval_file": own_run["train_file"]}
     command("classify", **flags, calibrate=True, max_seq_length=8)
     after = read_json(run / "model/config.json")["task"]
-    assert {name for name in before if before[name] != after[name]} == {"calibration_temperature", "trained_on"}
+    assert {name for name in before if before[name] != after[name]} == {"calibration_temperature"}
     assert xlnet_tf.load(run).results == {}
     command("classify", **flags, uncased=True)
     assert xlnet_tf.load(run).results == {}

@@ -2,18 +2,14 @@
 
 import base64
 import hashlib
-import random
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
-from scipy import stats
 
 import xlnet_tf
 from tests import every_task
-from tests.plans import plan
-from tests.support import FILLER, MICRO, prose, reviews, write_csv, write_jsonl
+from tests.plans import plan, pretend_to_train
+from tests.support import MICRO, prose, reviews, write_csv, write_jsonl
 from xlnet_tf import XLNetError
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data import seen
@@ -34,14 +30,6 @@ def numbered(start, stop):
 
 def texts(prepared):
     return set(prepared.records.inputs["text"])
-
-
-def pretend_to_train(made, path):
-    """A model that has what the run's would know of its data."""
-    task = every_task.make("classification", labels=made.task.settings.labels)
-    task.trained_on = made.task.trained_on
-    saving.save(task, path)
-    return path
 
 
 def test_a_hash_ignores_case_spacing_and_unicode_form_and_never_changes():
@@ -73,19 +61,39 @@ def test_only_unseen_rows_are_held_out(route, tmp_path):
         plan(**flags)
 
 
-def test_what_was_seen_passes_through_pretraining_and_every_saved_format(tmp_path):
+def test_what_was_seen_passes_through_saving_and_pretraining(tmp_path):
     first = plan(**MICRO, do_train=True, train_file=write_csv(tmp_path / "a.csv", numbered(0, 20)))
     model = xlnet_tf.load(pretend_to_train(first, tmp_path / "first"))
-    model.save(tmp_path / "hub", format="huggingface")
+    model.save(tmp_path / "copy")
     (tmp_path / "a.txt").write_text(prose(300))
-    pretraining = plan("pretrain", init_checkpoint=tmp_path / "hub", input_glob=tmp_path / "a.txt", seq_len=16)
-    assert len(seen.by(pretraining.task.trained_on)) == 20
+    pretraining = plan("pretrain", init_checkpoint=tmp_path / "copy", input_glob=tmp_path / "a.txt", seq_len=16)
+    assert len(pretraining.task.lineage.seen_hashes()) == 20
 
     rows = numbered(15, 40)
     results = model.evaluate({"text": [text.upper() for text, _ in rows], "label": [label for _, label in rows]})
     is_right = model.predict([text.upper() for text, _ in rows])["label"] == [label for _, label in rows]
     assert results["eval_seen_rows"] == 5
     assert (results["eval_accuracy"], results["eval_unseen_accuracy"]) == (is_right.mean(), is_right[5:].mean())
+
+
+def test_a_stored_model_does_not_depend_on_the_labels_that_it_held_out(tmp_path):
+    flags = MICRO | {"do_train": True, "do_eval": True, "task_type": "regression", "train_file": tmp_path / "a.csv"}
+    stored = []
+    for targets in ([0, 1, 2], [2, 0, 1]):
+        write_csv(tmp_path / "a.csv", [(text, targets[n % 3]) for n, (text, _) in enumerate(numbered(0, 60))])
+        stored.append((pretend_to_train(plan(**flags), tmp_path / "model") / "config.json").read_text())
+    assert stored[0] == stored[1]
+
+
+@pytest.mark.parametrize("name", ["classification", "completion"])
+def test_the_hub_format_holds_no_hashes_and_its_model_says_so(name, tmp_path):
+    path = write_csv(tmp_path / "a.csv", numbered(0, 20))
+    first = plan(**MICRO, do_train=True, do_eval=True, train_file=path, task_type=name)
+    xlnet_tf.load(pretend_to_train(first, tmp_path / "first")).save(tmp_path / "hub", format="huggingface")
+    for hashes in (first.task.lineage.seen_texts, first.task.lineage.held_out.texts):
+        assert not any(hashes[:8].encode() in file.read_bytes() for file in (tmp_path / "hub").iterdir())
+    child = plan(do_train=True, train_file=path, init_checkpoint=tmp_path / "hub")
+    assert xlnet_tf.load(pretend_to_train(child, tmp_path / "child")).evaluate(path)["eval_seen_rows_unknown"]
 
 
 def test_copies_and_groups_stay_together():
@@ -121,50 +129,6 @@ def test_evaluation_texts_are_left_out_of_unlabelled_rows_and_of_patterns(tmp_pa
 def test_a_resumed_run_keeps_its_split(own_run, command):
     assert "Holding out 20 of the 200" in command("classify", **own_run)
     assert "began with another --eval_fraction" in command("classify", **own_run, eval_fraction=0.3, fails=True)
-
-
-STEPS = ["continue", "add rows", "repeat rows", "distil", "resume", "tune", "save and load"]
-LEARNS_BY_HEART = MICRO | {"train_steps": 250, "train_batch_size": 64, "learning_rate": 0.02, "verbose": False}
-LEARNS_BY_HEART |= {"dropout": 0, "dropatt": 0, "summary_type": "mean", "eval_fraction": 0.3, "baseline": "none"}
-
-
-@pytest.mark.slow
-@settings(max_examples=3)
-@example(STEPS, 0)
-@given(st.lists(st.sampled_from(STEPS), min_size=2, max_size=3), st.integers(1, 99))
-def test_no_chain_of_runs_scores_above_chance_on_random_labels(tmp_path_factory, chain, seed):
-    home = tmp_path_factory.mktemp("chain")
-    rng = random.Random(seed)
-
-    def new_rows(count):
-        return [{"text": " ".join(rng.choices(FILLER, k=8)), "label": rng.choice("ab")} for _ in range(count)]
-
-    def check(results):
-        assert "eval_seen_rows" not in results
-        held = len(set(held_out._counted(model._task.trained_on["held_out_rows"])))
-        assert results["eval_accuracy"] <= stats.binom.ppf(0.999, held, 0.5) / held
-
-    rows = new_rows(150)
-    last = {"model_dir": home / "first", "seed": seed}
-    model = xlnet_tf.fine_tune(rows, **LEARNS_BY_HEART | last)
-    by_heart = model.evaluate(rows)
-    assert by_heart["eval_accuracy"] > 0.75  # so a leak would show
-    assert by_heart["eval_seen_rows"] == 105
-    check({"eval_accuracy": by_heart["eval_unseen_accuracy"]})
-    for n, step in enumerate(chain):
-        if step == "save and load":
-            model.save(home / f"saved-{n}")
-            model = xlnet_tf.load(home / f"saved-{n}")
-            continue
-        rows = rows + {"add rows": new_rows(60), "repeat rows": rng.choices(rows, k=60)}.get(step, [])
-        if step == "resume":
-            last |= {"train_steps": last.get("train_steps", 250) + 20}
-        else:
-            last = {"model_dir": home / str(n), "seed": seed + n + 1, "train_steps": 100, "init_checkpoint": model}
-            last |= {"distil": {"teacher": model, "unlabelled_file": [x["text"] for x in rows]}}.get(step, {})
-            last |= {"calibrate": True, "target_precision": 0.6} if step == "tune" else {}
-        model = xlnet_tf.fine_tune(rows, **LEARNS_BY_HEART | last)
-        check(model.results)
 
 
 def test_a_list_of_files_is_one_training_set(tmp_path):

@@ -98,7 +98,7 @@ def in_memory(task, signature, inputs):
 
 def real_tokens_only(task, outputs, batch):
     real = np.arange(batch["input_ids"].shape[1]) < batch["length"][:, None]
-    return outputs | {name: outputs[name] * real[..., None] for name in task.per_token}
+    return outputs | {name: outputs[name] * real[..., None] for name in task.facts.per_token}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the C loader is found by its Linux name")

@@ -75,7 +75,7 @@ def test_a_model_that_has_learned_nothing_is_kept_but_not_published(tmp_path):
         model.export(tmp_path / "export")
     model.export(tmp_path / "export", force=True, tokens=False)
     assert read_json(tmp_path / "export/1/assets.extra/model.json")["score"]["value"] == 0.5
-    hashes = model._task.trained_on["seen_texts"][:16].encode()
+    hashes = model._task.lineage.seen_texts[:16].encode()
     assert not any(hashes in path.read_bytes() for path in (tmp_path / "export").rglob("*") if path.is_file())
 
 
@@ -98,9 +98,9 @@ def test_an_export_must_not_score_clearly_below_its_model(wrong, is_refused):
         logits = task.outputs(batch)["logits"].numpy()
         return {"logits": np.where(batch["length"][:, None] <= spoiled, -logits, logits)}
 
-    results = exporting.score_export(task, run, scores, "Export", Display())
+    results, is_below = exporting.score_export(task, run, scores, "Export", Display())
     assert results["export_eval_accuracy"] == 1 - wrong / 40
-    assert bool(gate.faults(results)) == is_refused
+    assert is_below == is_refused
 
 
 @pytest.mark.parametrize("name", ["classification", "tagging", "question_answering", "encoder"])

@@ -22,7 +22,7 @@ LONG = " ".join(text for text, _ in reviews(60, seed=5))
 
 
 def prepared(task, rows, training=False):
-    return task.prepare(READERS[task.reader](as_input("rows", rows), TableOptions(), Wanted(True)), training)
+    return task.prepare(READERS[task.facts.reader](as_input("rows", rows), TableOptions(), Wanted(True)), training)
 
 
 @pytest.mark.parametrize("length", [5, 6, 13, 48])

@@ -13,6 +13,7 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.runs.data.splits import wanted_by
 from xlnet_tf.runs.data.text import held_out_batches
+from xlnet_tf.runs.scoring import checks
 from xlnet_tf.runs.scoring.scores import Scores, score
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
@@ -26,13 +27,16 @@ def local_evaluator(task: Task, batch_size: int) -> Evaluator:
 
 
 def labelled_rows(task: Supervised, source: Input, options: TableOptions) -> Prepared:
-    wanted = wanted_by(vars(task.settings), task.trained_on, options)
-    return task.prepare(READERS[task.reader](source, options, wanted))
+    wanted = wanted_by(vars(task.settings), task.lineage, options)
+    return task.prepare(READERS[task.facts.reader](source, options, wanted))
 
 
 def scores(task: Supervised, evaluator: Evaluator, source: Input, options: TableOptions) -> Scores:
+    """Scores the model, and adds what the rows show to its judgement."""
     data = labelled_rows(task, source, options)
-    return score(task, task.run(evaluator, data), data, options)
+    scored = score(task, task.run(evaluator, data), data, options)
+    task.judgement = task.judgement.after(checks.of_evaluation(scored))
+    return scored
 
 
 def evaluate_text(task: Pretraining, evaluator: Evaluator, location: str, options: TextOptions) -> dict[str, float]:
@@ -47,7 +51,7 @@ def evaluate_text(task: Pretraining, evaluator: Evaluator, location: str, option
 
 def read_texts(task: Task, source: Input, options: TableOptions) -> Records:
     """One text of each row, even for a model that was trained on pairs."""
-    columns = wanted_by({}, task.trained_on, options).columns
+    columns = wanted_by({}, task.lineage, options).columns
     return READERS["texts"](
         source, options, Wanted(False, False, {"text": columns["text"]} if "text" in columns else {})
     )
@@ -56,9 +60,9 @@ def read_texts(task: Task, source: Input, options: TableOptions) -> Records:
 def read_inputs(task: Task, source: Input, options: TableOptions) -> dict[str, list[Any]]:
     """The columns that `serving_default` takes."""
     names = task.inputs()
-    if isinstance(task, Supervised) and task.reader != "pairs":  # a model trained on pairs embeds single texts
-        wanted = Wanted(False, "text_pair" in names, wanted_by({}, task.trained_on, options).columns)
-        records = READERS[task.reader](source, options, wanted)
+    if isinstance(task, Supervised) and task.facts.reader != "pairs":  # a model trained on pairs embeds single texts
+        wanted = Wanted(False, "text_pair" in names, wanted_by({}, task.lineage, options).columns)
+        records = READERS[task.facts.reader](source, options, wanted)
     else:
         records = read_texts(task, source, options)
     return {name: values for name, values in (records.extras | records.inputs).items() if name in names}

@@ -10,15 +10,17 @@ from typing import Any
 
 from xlnet_tf import display, hardware, runs
 from xlnet_tf.api.model import Model, Path
-from xlnet_tf.config import TextOptions, from_mapping, schemas
+from xlnet_tf.config import TextOptions, Trait, from_mapping, schemas
+from xlnet_tf.config.fields import names_with
 from xlnet_tf.config.jobs import ConversionOptions
+from xlnet_tf.config.reading import NONE
 from xlnet_tf.conversion.converting import convert
 from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.errors import listing, require
 from xlnet_tf.runs import spec
-from xlnet_tf.runs.run_dir import stored_results
+from xlnet_tf.runs.rescue import ModelNotSaved
 from xlnet_tf.serving.export import plain_copy
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
@@ -28,22 +30,13 @@ from xlnet_tf.training.callbacks import check as check_callbacks
 from xlnet_tf.training.history import History
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert.reading import BertEncoder
-from xlnet_tf.weights.model_dir import MODEL
+from xlnet_tf.weights.model_dir import MODEL, stored_results
 from xlnet_tf.weights.opening import open_model
 from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
 
 _CONVERSION = schemas.Schema({"": schemas.CONVERSION})
-_ASK_FOR_EVALUATION: tuple[str, ...] = (
-    "eval_file",
-    "eval_fraction",
-    "eval_steps",
-    "keep_best",
-    "best_metric",
-    "patience",
-)
-_ASK_FOR_EVALUATION += ("calibrate", "target_precision", "tune_thresholds", "group_column", "baseline")
 
 
 def _as_xlnet(model: Source | BertEncoder, conversion: dict[str, Any]) -> Source:
@@ -114,7 +107,11 @@ def _run(job: spec.Spec, callbacks: Iterable[Any], verbose: bool) -> Model:
     """Returns a copy that belongs to no strategy, so that it goes into any Keras model."""
     job = dataclasses.replace(job, callbacks=tuple(callbacks or ()))
     check_callbacks(job.callbacks)
-    outcome = runs.run(job, display.for_python(verbose))
+    try:
+        outcome = runs.run(job, display.for_python(verbose))
+    except ModelNotSaved as error:
+        error.model = Model(error.task)
+        raise
     model = Model(plain_copy(outcome.task, outcome.task.backbone.dtype_policy.name))
     model.results = outcome.results
     model.history = outcome.history
@@ -129,6 +126,11 @@ def _given(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
         name: value for name, value in arguments.items() if name not in ("settings", "callbacks", "verbose", *others)
     }
     return {name: value for name, value in (named | arguments["settings"]).items() if value is not None}
+
+
+def _asks_for_evaluation(given: dict[str, Any]) -> bool:
+    values = [given.get(name) for name in names_with(Trait.ASKS_FOR_EVALUATION, *schemas.RUN_SECTIONS)]
+    return any(value and value != NONE for value in values)
 
 
 def fine_tune(
@@ -187,7 +189,7 @@ def fine_tune(
         is_texts = not isinstance(unlabelled, str | os.PathLike) and not is_table(unlabelled)
         tables["unlabelled"] = as_input("unlabelled_file", {"text": unlabelled} if is_texts else unlabelled)
     given.setdefault("do_train", True)
-    given.setdefault("do_eval", eval is not None or any(given.get(name) for name in _ASK_FOR_EVALUATION))
+    given.setdefault("do_eval", eval is not None or _asks_for_evaluation(given))
     if task_type == QuestionAnswering.name:
         del given["task_type"]
         job = spec.squad_spec(given, tables, models)

@@ -1,7 +1,9 @@
 """A model of any task, as a Python program uses it."""
 
+import contextlib
 import functools
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -14,7 +16,7 @@ from xlnet_tf import display, files, hardware, outputs
 from xlnet_tf.api import evaluating
 from xlnet_tf.api.predictions import Predictions, typed_labels
 from xlnet_tf.config import ExportConfig, TableOptions, TextOptions, XLNetConfig, from_mapping
-from xlnet_tf.config.fields import declared
+from xlnet_tf.config.fields import declared, field_names
 from xlnet_tf.config.inference import EmbedOptions, FillOptions, GenerateOptions, Sampling, ScoreOptions
 from xlnet_tf.config.jobs import JobOptions
 from xlnet_tf.config.schemas import Schema
@@ -34,7 +36,7 @@ from xlnet_tf.inference.texts import checked
 from xlnet_tf.model.backbone import XLNet
 from xlnet_tf.outputs import Output
 from xlnet_tf.runs import exporting
-from xlnet_tf.serving import export, gate, protocol
+from xlnet_tf.serving import export, protocol
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
@@ -72,6 +74,22 @@ def _calls(sizes: np.ndarray, most_rows: int | None) -> Iterator[slice]:
             start = n
             longest = size
     yield slice(start, None)
+
+
+@contextlib.contextmanager
+def _in_the_words_of_export() -> Iterator[None]:
+    """`Model.export` takes the settings without their `export`, as in `force=`, so its refusals name them so too."""
+    try:
+        yield
+    except XLNetError as error:
+        names = re.compile(rf"\b({'|'.join(field_names(ExportConfig))})\b")
+
+        def keyword(match: re.Match) -> str:
+            return match[0].removeprefix("export_").removesuffix("_export")
+
+        error.args = (names.sub(keyword, str(error)),)
+        error.settings = tuple(names.sub(keyword, name) for name in error.settings)
+        raise
 
 
 def _from_files(contents: dict[str, bytes], precision: str) -> "Model":
@@ -112,7 +130,7 @@ class Model:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return getattr(self._task.settings, "labels", ())
+        return self._task.labels
 
     @property
     def config(self) -> XLNetConfig:
@@ -168,7 +186,7 @@ class Model:
         found = Predictions(protocol.joined(map(answers, _calls(sizes, batch_size))))
         found.labels = self.labels
         found.index = None if index is None or len(index) != len(sizes) else index  # words were merged to sentences
-        if self.task == "classification" and (kind := self._task.trained_on.get("label_type")):
+        if self.task == "classification" and (kind := self._task.lineage.reading.label_type):
             found["label"] = typed_labels(found["label"], self.labels, kind)
         return found
 
@@ -197,11 +215,11 @@ class Model:
         require(n_best_size is None or n_best_size >= 1, f"`n_best_size=` must be at least 1, not {n_best_size}.")
         assert isinstance(task, QuestionAnswering)
         table = as_input("the questions", {"question": checked(question), "context": checked(context)})
-        data = task.prepare(READERS[task.reader](table, TableOptions(), Wanted(labelled=False)))
+        data = task.prepare(READERS[task.facts.reader](table, TableOptions(), Wanted(labelled=False)))
         return task.run(self._tool(evaluating.local_evaluator, 32), data, n_best_size).n_best
 
     def evaluate(self, data: Any, **settings: Any) -> dict[str, Any]:
-        """Scores the model as `--do_eval` does, but tunes nothing.
+        """Scores the model as `--do_eval` does, but tunes nothing. Enough unseen rows also judge it for `export`.
 
         `data` is as in `fine_tune`, or for a pretrained model as in `pretrain`. `settings` are `eval_batch_size`, and
         those that say how to read a table, such as `label_column`.
@@ -324,32 +342,34 @@ class Model:
             precision: float32 or float16; bfloat16 in a SavedModel, or int8 in the other formats.
             tokens: whether a SavedModel has the signatures `tokens` and `tokenize`.
             long_documents: embed the whole of a long text, as `embed` does.
-            force: publish even a version that would break the clients of the one before, that has learned nothing by
-                its last evaluation, or that scores clearly below its baseline or its float32 model.
+            force: publish even a version that would break the clients of the one before, that was judged to have
+                learned nothing, or that scores clearly below its baseline or its float32 model.
         """
-        config = ExportConfig(
-            export_format=format,
-            export_inputs=inputs,
-            export_xla=xla,
-            export_device=device,
-            export_precision=precision,
-            export_tokens=tokens,
-            export_long_documents=long_documents,
-            force_export=force,
-        )
-        outputs.check([Output("export_dir", os.fspath(export_dir), "folder")], [])
-        task = self._task if self.backbone.compute_dtype == "float32" else export.plain_copy(self._task)
-        with quiet_tensorflow():
-            shown = display.for_python(True)
-            if eval is None:
-                return exporting.publish(task, os.fspath(export_dir), config, self.results, shown).path
-            require(isinstance(task, Supervised), "Only the export of a fine-tuned model can be scored.")
-            assert isinstance(task, Supervised)
-            evaluator = evaluating.local_evaluator(task, JobOptions.eval_batch_size)
-            scores = evaluating.scores(task, evaluator, as_input("eval", eval), TableOptions())
-            # New rows say nothing of a baseline that the model has lost to.
-            results = scores.results | {name: x for name, x in self.results.items() if name == gate.BELOW_BASELINE}
-            path, self.results = exporting.publish(
-                task, os.fspath(export_dir), config, results, shown, scores, scores.data.records
+        with _in_the_words_of_export(), quiet_tensorflow():
+            config = ExportConfig(
+                export_format=format,
+                export_inputs=inputs,
+                export_xla=xla,
+                export_device=device,
+                export_precision=precision,
+                export_tokens=tokens,
+                export_long_documents=long_documents,
+                force_export=force,
             )
-            return path
+            return self._export(os.fspath(export_dir), config, eval)
+
+    def _export(self, export_dir: str, config: ExportConfig, data: Any) -> str:
+        outputs.check([Output("export_dir", export_dir, "folder")], [])
+        task = self._task if self.backbone.compute_dtype == "float32" else export.plain_copy(self._task)
+        shown = display.for_python(True)
+        if data is None:
+            return exporting.publish(task, export_dir, config, self.results, shown).path
+        if not isinstance(task, Supervised):
+            raise XLNetError("Only the export of a fine-tuned model can be scored.")
+        evaluator = evaluating.local_evaluator(task, JobOptions.eval_batch_size)
+        scores = evaluating.scores(task, evaluator, as_input("eval", data), TableOptions())
+        self._task.judgement = task.judgement  # which may be a copy's
+        path, self.results = exporting.publish(
+            task, export_dir, config, scores.results, shown, scores, scores.data.records
+        )
+        return path

@@ -1,6 +1,6 @@
 """Every setting, declared once with its type, default and help. Nothing here needs TensorFlow."""
 
-from xlnet_tf.config.fields import Settings, from_mapping, setting
+from xlnet_tf.config.fields import Settings, Trait, from_mapping, setting
 from xlnet_tf.config.model import PRECISIONS, SIZES, XLNetConfig
 from xlnet_tf.config.reading import TableOptions, TextOptions
 from xlnet_tf.config.training import DeviceConfig, ExportConfig, PretrainConfig, TrainConfig
@@ -15,6 +15,7 @@ __all__ = [
     "TableOptions",
     "TextOptions",
     "TrainConfig",
+    "Trait",
     "XLNetConfig",
     "from_mapping",
     "setting",

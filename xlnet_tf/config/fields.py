@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import enum
 import io
 import math
 import typing
@@ -15,36 +16,68 @@ T = TypeVar("T")
 MAX_LENGTH = 16384  # attention over one row this long already takes a gigabyte for each head
 
 
+class Trait(enum.Enum):
+    """How a setting behaves. Its field says so, and the code that acts on a trait finds the names with `names_with`."""
+
+    # In a run that trains on from a fine-tuned model. A task's own settings are inherited without a trait.
+    INHERITED = "Once it is given, the model remembers it, and its children keep it unless it is given anew."
+    NAMES_COLUMNS = "It names columns of the training file, so a child keeps it only where its file has them."
+    ABOUT_THE_ROWS = "It holds whatever the rows are used for, so even a child for another job keeps it."
+    FROM_THE_DATA = "The training data decides it, so a child works it out again even if it was given."
+    ABOUT_THE_LABELS = "A child keeps it only while the labels stay the same."
+
+    # In a resumed run. A task's own settings are all fixed, unless they are free.
+    FREE = "Training does not read it, so it may change."
+    FIXED = "It must not change."
+    SCHEDULE = "It may change while the run is unfinished, and the run says so."
+    BEGUN_WITH = "It keeps the value that the run began with, whatever a rule would choose by now."
+
+    # In any run.
+    NOT_COMPILED_IN = "The compiled step reads it from a variable, or not at all."
+    ONLY_FOR_TRAINING = "It has no effect in a run that does not train."
+    ASKS_FOR_EVALUATION = "Giving it makes `fine_tune` evaluate."
+
+
 def setting(
     default: Any,
     help: str = "",
-    *,
+    *traits: Trait,
     choices: Collection[str] = (),
     least: int | None = None,
     most: int | None = None,
-    free: bool = False,
     tuned_by: str = "",
 ) -> Any:
-    """A field with its checks. One that has `help` can be set by users.
+    """Returns a dataclass field with its checks and its traits. Users can set a field that has `help`.
 
-    Training does not read a `free` setting, so a resumed run may change it. Nor does it read one that is fitted on the
-    evaluation rows afterwards, when the setting `tuned_by` asks for that.
+    A field with `tuned_by` is fitted on the evaluation rows after training, when the setting of that name asks for it.
     """
-    metadata = {"help": help, "choices": tuple(choices), "least": least, "most": most}
-    return dataclasses.field(default=default, metadata=metadata | {"free": free, "tuned_by": tuned_by})
+    if tuned_by:
+        traits += (Trait.FREE,)
+    checks = {"choices": tuple(choices), "least": least, "most": most}
+    return dataclasses.field(default=default, metadata={"help": help, "traits": traits, "tuned_by": tuned_by} | checks)
 
 
 def field_names(settings: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(settings)]
 
 
+def names_with(trait: Trait, *sections: Any) -> list[str]:
+    """Returns the names of the settings in these dataclasses that have the trait."""
+    names = []
+    for section in sections:
+        for field in dataclasses.fields(section):
+            if trait in field.metadata.get("traits", ()):
+                names.append(field.name)
+    return names
+
+
+def values_with(trait: Trait, section: Any) -> dict[str, Any]:
+    return {name: getattr(section, name) for name in names_with(trait, section)}
+
+
 def tuned_settings(settings: Any) -> dict[str, str]:
-    """Each with the setting that asks for it to be tuned. They hold only for the weights that they were fitted to."""
+    """Maps each setting that can be tuned to the one that asks for that. A tuned value suits one set of weights."""
     return {x.name: x.metadata["tuned_by"] for x in dataclasses.fields(settings) if x.metadata.get("tuned_by")}
-
-
-def free_settings(settings: Any) -> list[str]:
-    return [x.name for x in dataclasses.fields(settings) if x.metadata.get("free") or x.metadata.get("tuned_by")]
 
 
 def split_list(text: str) -> list[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from xlnet_tf.config.fields import Settings, setting
+from xlnet_tf.config.fields import Settings, Trait, setting
 from xlnet_tf.errors import require
 
 
@@ -13,7 +13,7 @@ class JobOptions(Settings):
     do_eval: bool = setting(False, "Evaluate. Without `eval_file=`, a part of the training file is held out.")
     do_predict: bool = setting(False, "Write a prediction for each row.")
     model_dir: str | None = setting(None, "Where the model, checkpoints and logs go. The same command resumes there.")
-    overwrite: bool = setting(False, "Delete the run in `model_dir=` and start again.")
+    overwrite: bool = setting(False, "Delete the run in `model_dir=` and start again.", Trait.ONLY_FOR_TRAINING)
     predict_format: str = setting(
         "csv",
         "The prediction file's format. jsonl and parquet keep each cell as it is, and add all probabilities.",
@@ -30,14 +30,26 @@ class JobOptions(Settings):
 class TuningOptions(Settings):
     """What to fit on the evaluation rows, and store with the model."""
 
-    calibrate: bool = setting(False, "Calibrate the probabilities on the evaluation rows, by temperature scaling.")
+    calibrate: bool = setting(
+        False,
+        "Calibrate the probabilities on the evaluation rows, by temperature scaling.",
+        Trait.INHERITED,
+        Trait.ASKS_FOR_EVALUATION,
+    )
     target_precision: float | None = setting(
         None,
         "Choose the lowest `min_probability=` that reaches this precision on the evaluation rows.",
+        Trait.INHERITED,
+        Trait.ASKS_FOR_EVALUATION,
         least=0,
         most=1,
     )
-    tune_thresholds: bool = setting(False, "Multi-label: tune each label's threshold for F1 on the evaluation rows.")
+    tune_thresholds: bool = setting(
+        False,
+        "Multi-label: tune each label's threshold for F1 on the evaluation rows.",
+        Trait.INHERITED,
+        Trait.ASKS_FOR_EVALUATION,
+    )
     retune: bool = False  # tune again what a task tunes unasked, though the model has a value for it
 
     @property
@@ -53,14 +65,25 @@ class DataOptions(Settings):
     train_file: str | None = setting(
         None, "CSV, TSV, JSON, JSON Lines, xlsx, Parquet, CoNLL or fastText; a folder for each class; or a quoted glob."
     )
-    eval_file: str | None = setting(None, "Labelled rows to evaluate on.")
+    eval_file: str | None = setting(None, "Labelled rows to evaluate on.", Trait.ASKS_FOR_EVALUATION)
     predict_file: str | None = setting(None, "Rows to label.")
-    eval_fraction: float = setting(0.1, "The fraction of the training rows to hold out, without `eval_file=`.")
-    teacher: str | None = setting(None, "Distil this fine-tuned model: train on its outputs as well as on the labels.")
-    baseline: str | None = setting(
-        None, "What to compare with: tfidf, none, or a model. By default the teacher, or else tfidf where it applies."
+    eval_fraction: float = setting(
+        0.1,
+        "The fraction of the training rows to hold out, without `eval_file=`.",
+        Trait.INHERITED,
+        Trait.ASKS_FOR_EVALUATION,
     )
-    unlabelled_file: str | None = setting(None, "More texts to train on, with the teacher's outputs only.")
+    teacher: str | None = setting(
+        None, "Distil this fine-tuned model: train on its outputs as well as on the labels.", Trait.ONLY_FOR_TRAINING
+    )
+    baseline: str | None = setting(
+        None,
+        "What to compare with: tfidf, none, or a model. By default the teacher, or else tfidf where it applies.",
+        Trait.ASKS_FOR_EVALUATION,
+    )
+    unlabelled_file: str | None = setting(
+        None, "More texts to train on, with the teacher's outputs only.", Trait.ONLY_FOR_TRAINING
+    )
     find_label_errors: bool = setting(
         False,
         "Rank the training rows by how likely their label is wrong, in label_errors.csv. Trains `folds=` more models.",

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xlnet_tf.config.fields import Settings, setting
+from xlnet_tf.config.fields import Settings, Trait, setting
 from xlnet_tf.errors import listing, require
 
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16", "auto")
@@ -103,7 +103,10 @@ class ModelOptions(Settings):
     )
     embedding_size: int | None = setting(None, "Factorise the embedding table through this width, as in ALBERT.")
     keep_layers: int | None = setting(
-        None, "Start from this many evenly spaced layers of `init_checkpoint=`, or else of `teacher=`.", least=1
+        None,
+        "Start from this many evenly spaced layers of `init_checkpoint=`, or else of `teacher=`.",
+        Trait.ONLY_FOR_TRAINING,
+        least=1,
     )
     recompute: bool = setting(
         False, "Gradient checkpointing: recompute activations in the backward pass, to save memory."

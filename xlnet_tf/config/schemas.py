@@ -22,6 +22,21 @@ from xlnet_tf.config.reading import FileOptions, TableOptions, TextOptions
 from xlnet_tf.config.training import DeviceConfig, ExportConfig, PretrainConfig, TrainConfig
 from xlnet_tf.errors import XLNetError, require
 
+# The sections that all runs share. A task's own settings are not among them.
+RUN_SECTIONS = (
+    JobOptions,
+    ModelOptions,
+    XLNetConfig,
+    DataOptions,
+    TableOptions,
+    TuningOptions,
+    CorpusOptions,
+    TextOptions,
+    TrainConfig,
+    DeviceConfig,
+    ExportConfig,
+)
+
 _PATHS = ("_dir", "_file", "_path", "_glob", "_checkpoint", "_ckpt", "teacher", "baseline")
 _MAY_BE_EMPTY = ("text", "text_pair", "context", "filler")
 _KINDS: dict[type, tuple[type, str]] = {

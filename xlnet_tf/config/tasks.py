@@ -3,11 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from xlnet_tf.config.fields import MAX_LENGTH, Settings, setting
+from xlnet_tf.config.fields import MAX_LENGTH, Settings, Trait, setting
 from xlnet_tf.config.inference import POOLINGS
+from xlnet_tf.config.reading import NONE
 from xlnet_tf.errors import require
 
 SUMMARY_TYPES = ("last", "first", "mean", "attn")
+_THRESHOLD_HELP = (
+    "With two classes, how far the second's logit must lead. For multi_label, the lowest logit of a label."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +39,9 @@ class TextSettings(Settings):
 class LabellingSettings(TextSettings):
     labels: tuple[str, ...] = ()
     pair: bool = setting(
-        False, "Whether the model reads pairs of texts. Needed only to export another library's model with no data."
+        False,
+        "Whether the model reads pairs of texts. Needed only to export another library's model with no data.",
+        Trait.FROM_THE_DATA,
     )
     summary_type: str = setting(
         "last",
@@ -68,12 +74,13 @@ class ConfidenceSettings(LabellingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class NamedLabelSettings(ConfidenceSettings):
-    predict_threshold: float = setting(
-        0.0,
-        "With two classes, how far the second's logit must lead. For multi_label, the lowest logit of a label.",
-        free=True,
-    )
-    class_weights: str = setting("", "Weights in the loss: `balanced`, or as in spam=3,ham=1.")
+    predict_threshold: float = setting(0.0, _THRESHOLD_HELP, Trait.FREE)
+    class_weights: str = setting("", "Weights in the loss: `balanced`, or as in spam=3,ham=1.", Trait.ONLY_FOR_TRAINING)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.class_weights == NONE:
+            object.__setattr__(self, "class_weights", "")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +91,12 @@ class MultiLabelSettings(NamedLabelSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ClassificationSettings(NamedLabelSettings):
+    predict_threshold: float = setting(0.0, _THRESHOLD_HELP, Trait.FREE, Trait.ABOUT_THE_LABELS)
     positive_label: str = setting(
-        "", "With two classes, the one that precision, recall, F1 and AUC are about. By default the second.", free=True
+        "",
+        "With two classes, the one that precision, recall, F1 and AUC are about. By default the second.",
+        Trait.FREE,
+        Trait.ABOUT_THE_LABELS,
     )
 
     def __post_init__(self) -> None:
@@ -107,7 +118,7 @@ class ChoiceSettings(ConfidenceSettings):
 class TaggingSettings(TextSettings):
     labels: tuple[str, ...] = ()
     valid_tags_only: bool = False  # decode with Viterbi; set where all the training sequences are valid
-    splits_words: bool = setting(False, free=True)  # tag each piece; set where entities start or end inside words
+    splits_words: bool = setting(False, "", Trait.FREE)  # tag each piece; set where entities start or end inside words
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -143,10 +154,10 @@ class AnswerSettings(Settings):
     max_seq_length: int = setting(512, "Tokens in a window, with the question.", least=8, most=MAX_LENGTH)
     max_query_length: int = setting(64, "The most tokens of a question.", least=1)
     doc_stride: int = setting(128, "Tokens between the starts of windows. Short windows lower the default.", least=1)
-    max_answer_length: int = setting(64, "The most tokens of an answer.", least=1, free=True)
-    n_best_size: int = setting(5, "Answers to list for each question.", least=1, free=True)
-    start_n_top: int = setting(5, "The beam size for an answer's start.", least=1, most=100, free=True)
-    end_n_top: int = setting(5, "The beam size for its end, for each start.", least=1, most=100, free=True)
+    max_answer_length: int = setting(64, "The most tokens of an answer.", Trait.FREE, least=1)
+    n_best_size: int = setting(5, "Answers to list for each question.", Trait.FREE, least=1)
+    start_n_top: int = setting(5, "The beam size for an answer's start.", Trait.FREE, least=1, most=100)
+    end_n_top: int = setting(5, "The beam size for its end, for each start.", Trait.FREE, least=1, most=100)
     null_threshold: float | None = setting(
         None, "No answer where the no-answer logit is above this. By default the tuned one.", tuned_by="do_eval"
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from xlnet_tf.config.fields import MAX_LENGTH, Settings, setting
+from xlnet_tf.config.fields import MAX_LENGTH, Settings, Trait, setting
 from xlnet_tf.errors import require
 
 _PRECISIONS = {
@@ -16,52 +16,119 @@ _PRECISIONS = {
 class TrainConfig(Settings):
     """The optimizer, its schedule, and how often the loop logs, evaluates and saves."""
 
-    train_steps: int = setting(1000, "Steps to train for. In fine-tuning, the data decides the default.", least=1)
-    epochs: float | None = setting(None, "Passes over the data. It overrides `train_steps=`.", least=0)
-    train_batch_size: int = setting(
-        8, "The global batch size, over all devices. The data and the model decide the default.", least=1
+    train_steps: int = setting(
+        1000,
+        "Steps to train for. In fine-tuning, the data decides the default.",
+        Trait.SCHEDULE,
+        Trait.BEGUN_WITH,
+        Trait.NOT_COMPILED_IN,
+        Trait.ONLY_FOR_TRAINING,
+        least=1,
     )
-    learning_rate: float = setting(1e-5, "The peak learning rate. The starting model decides the default.", least=0)
+    epochs: float | None = setting(
+        None,
+        "Passes over the data. It overrides `train_steps=`.",
+        Trait.NOT_COMPILED_IN,
+        Trait.ONLY_FOR_TRAINING,
+        least=0,
+    )
+    train_batch_size: int = setting(
+        8,
+        "The global batch size, over all devices. The data and the model decide the default.",
+        Trait.FIXED,
+        Trait.BEGUN_WITH,
+        least=1,
+    )
+    learning_rate: float = setting(
+        1e-5,
+        "The peak learning rate. The starting model decides the default.",
+        Trait.SCHEDULE,
+        Trait.BEGUN_WITH,
+        Trait.NOT_COMPILED_IN,
+        Trait.ONLY_FOR_TRAINING,
+        least=0,
+    )
     warmup_steps: int = setting(
-        0, "Steps over which the learning rate rises from 0. A tenth of the run, where that is chosen for you.", least=0
+        0,
+        "Steps over which the learning rate rises from 0. A tenth of the run, where that is chosen for you.",
+        Trait.SCHEDULE,
+        Trait.BEGUN_WITH,
+        Trait.NOT_COMPILED_IN,
+        least=0,
     )
     decay_method: str = setting(
         "poly",
         "The learning rate's decay: poly is linear, cos is cosine, and wsd holds the peak before a linear decay.",
+        Trait.SCHEDULE,
         choices=("poly", "cos", "wsd"),
     )
-    min_lr_ratio: float = setting(0.0, "The final learning rate, as a fraction of the peak.", least=0)
-    clip: float = setting(1.0, "Clip gradients to this global norm; 0 turns clipping off.", least=0)
-    weight_decay: float = setting(0.0, "AdamW's weight decay.", least=0)
+    min_lr_ratio: float = setting(0.0, "The final learning rate, as a fraction of the peak.", Trait.SCHEDULE, least=0)
+    clip: float = setting(1.0, "Clip gradients to this global norm; 0 turns clipping off.", Trait.SCHEDULE, least=0)
+    weight_decay: float = setting(0.0, "AdamW's weight decay.", Trait.SCHEDULE, least=0)
     optimizer: str = setting(
         "adamw",
         "muon pretrains faster. It defaults to wsd decay, and to six times the rate of `model_size=`.",
+        Trait.FIXED,
         choices=("adamw", "muon"),
     )
-    adam_epsilon: float = setting(1e-8, "Adam's epsilon.")
+    adam_epsilon: float = setting(1e-8, "Adam's epsilon.", Trait.SCHEDULE)
     seed: int = setting(
-        0, "The random seed for new weights, the order of the data and dropout.", least=0, most=2**31 - 1
+        0,
+        "The random seed for new weights, the order of the data and dropout.",
+        Trait.FIXED,
+        Trait.NOT_COMPILED_IN,
+        least=0,
+        most=2**31 - 1,
     )
-    log_steps: int = setting(100, "Steps between log lines.", least=1)
-    eval_steps: int = setting(0, "Steps between evaluations; 0 is at the end only.", least=0)
-    save_steps: int = setting(1000, "Steps between checkpoints. The last step is always saved.", least=0)
-    max_save: int = setting(5, "Checkpoints to keep; 0 keeps all.", least=0)
-    lr_layer_decay_rate: float = setting(1.0, "Layer-wise decay: the factor from each layer to the one below it.")
+    log_steps: int = setting(100, "Steps between log lines.", Trait.NOT_COMPILED_IN, least=1)
+    eval_steps: int = setting(
+        0, "Steps between evaluations; 0 is at the end only.", Trait.NOT_COMPILED_IN, Trait.ASKS_FOR_EVALUATION, least=0
+    )
+    save_steps: int = setting(
+        1000, "Steps between checkpoints. The last step is always saved.", Trait.NOT_COMPILED_IN, least=0
+    )
+    max_save: int = setting(5, "Checkpoints to keep; 0 keeps all.", Trait.NOT_COMPILED_IN, least=0)
+    lr_layer_decay_rate: float = setting(
+        1.0, "Layer-wise decay: the factor from each layer to the one below it.", Trait.SCHEDULE, Trait.BEGUN_WITH
+    )
     layer_decay_mode: str = setting(
         "rate",
         "What the decay scales: the learning rate; or gradients, as in 2019, which Adam mostly undoes.",
+        Trait.SCHEDULE,
+        Trait.BEGUN_WITH,
         choices=("gradient", "rate"),
     )
-    freeze_layers: int = setting(0, "Do not train the embeddings and this many lower layers.", least=0)
+    freeze_layers: int = setting(0, "Do not train the embeddings and this many lower layers.", Trait.FIXED, least=0)
     lora_rank: int = setting(
         0,
         "Train only the head and LoRA adapters of this rank, by default with `recompute=True` and ten times the rate.",
+        Trait.FIXED,
+        Trait.ONLY_FOR_TRAINING,
         least=0,
         most=1024,
     )
-    keep_best: bool = setting(False, "Evaluate while training, and end with the best step's model.")
-    best_metric: str = setting("", "The metric that picks the best step. The default is the task's main metric.")
-    patience: int = setting(0, "Stop after this many evaluations with no new best. Implies `keep_best=True`.", least=0)
+    keep_best: bool = setting(
+        False,
+        "Evaluate while training, and end with the best step's model.",
+        Trait.NOT_COMPILED_IN,
+        Trait.ONLY_FOR_TRAINING,
+        Trait.ASKS_FOR_EVALUATION,
+    )
+    best_metric: str = setting(
+        "",
+        "The metric that picks the best step. The default is the task's main metric.",
+        Trait.FIXED,
+        Trait.NOT_COMPILED_IN,
+        Trait.ASKS_FOR_EVALUATION,
+    )
+    patience: int = setting(
+        0,
+        "Stop after this many evaluations with no new best. Implies `keep_best=True`.",
+        Trait.NOT_COMPILED_IN,
+        Trait.ONLY_FOR_TRAINING,
+        Trait.ASKS_FOR_EVALUATION,
+        least=0,
+    )
     accumulation_steps: int = setting(
         1, "Accumulate gradients over this many parts of each batch, to save memory.", least=1
     )
@@ -173,7 +240,7 @@ class PretrainConfig(Settings):
     seq_len: int = setting(512, "The sequence length. The default depends on `model_size=`.", least=8, most=MAX_LENGTH)
     reuse_len: int = setting(None, "Tokens that each step adds to the memory. By default half of `seq_len=`.", least=0)
     mem_len: int = setting(None, "Tokens of memory; 0 turns it off. By default three quarters of `seq_len=`.", least=0)
-    eval_mem_len: int = setting(None, "Tokens of memory in evaluation.", least=0, free=True)
+    eval_mem_len: int = setting(None, "Tokens of memory in evaluation.", Trait.FREE, least=0)
     perm_size: int = setting(None, "Permute within blocks of this size. By default each part is one block.", least=1)
     num_predict: int = setting(
         None, "Tokens to predict in each sequence. By default one in six; 15% for masked.", least=1

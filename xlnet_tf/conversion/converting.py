@@ -33,8 +33,11 @@ def _stored(path: str) -> Source | None:
 
 def _store(source: Source, path: str) -> None:
     weights = {name: read() for name, read in source.tensors.items()}
+    contents = folder.Contents(
+        source.config, source.tokenizer(), source.task, source.lineage, source.judgement, weights
+    )
     with files.publishing(path) as staged:
-        folder.write_folder(staged, source.config, source.tokenizer(), source.task, weights)
+        folder.write_folder(staged, contents)
         folder.write_card(staged, source.config, source.task["name"])
 
 

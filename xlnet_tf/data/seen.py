@@ -1,16 +1,14 @@
-"""The texts that a model has learned from, as hashes. A model stores them in `trained_on`."""
+"""Texts as hashes, which is how a model's lineage remembers them."""
 
 import base64
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from xlnet_tf.data.readers.records import Records
 
-KEY = "seen_texts"
 _BYTES = 6  # among a million seen texts, one new text in 300 million passes for seen
 
 
@@ -40,8 +38,3 @@ def encode(numbers: np.ndarray) -> str:
 
 def decode(text: str) -> np.ndarray:
     return _numbers(base64.b64decode(text))
-
-
-def by(*trained_on: Mapping[str, Any]) -> np.ndarray:
-    """Those of any of these models. One that was stored without hashes is not known to have seen anything."""
-    return decode("".join(notes.get(KEY, "") for notes in trained_on))

@@ -41,17 +41,22 @@ class Summary(Layer):
             return tf.reduce_min(tf.where(padding_mask, positions, positions[-1]), axis=1, keepdims=True)
         return None
 
-    def call(self, hidden: tf.Tensor, *, padding_mask: tf.Tensor, seed: Seed) -> tf.Tensor:
-        """From `hidden` at `rows`, to [B, D]."""
-        attention_seed, output_seed = split(seed, 2)
+    def pool(self, hidden: tf.Tensor, padding_mask: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """From `hidden` at `rows` to [B, 1, D], before the projection."""
         if self.kind == "mean":
             hidden = tf.cast(masked_mean(hidden, padding_mask), hidden.dtype)[:, None]
         elif self.kind == "attn":
             query = tf.ones_like(hidden[:, :1]) * self.summary_bias
             view = View(None, ~tf.expand_dims(tf.expand_dims(padding_mask, 1), 1), None)
             keys = self.attention.keys(hidden)
-            hidden, _ = self.attention(query, keys=keys, view=view, seed=attention_seed, residual=False)
-        summary = tf.tanh(self.projection(hidden)) if self.project else hidden
+            hidden, _ = self.attention(query, keys=keys, view=view, seed=seed, residual=False)
+        return hidden
+
+    def call(self, hidden: tf.Tensor, *, padding_mask: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """From `hidden` at `rows`, to [B, D]."""
+        attention_seed, output_seed = split(seed, 2)
+        pooled = self.pool(hidden, padding_mask, attention_seed)
+        summary = tf.tanh(self.projection(pooled)) if self.project else pooled
         return dropout(summary[:, 0], self.config.dropout, output_seed)
 
 

@@ -1,19 +1,34 @@
-"""A run: read what it needs, decide all of it (`plan`), and then do it (`execute`)."""
+"""A run, from what the user asks to what is stored and exported.
+
+1. `spec` checks the settings. `run_dir` checks the outputs and takes the lock.
+2. `start` opens the models, and tells which kind of run this is: fresh, continued, resumed or only used.
+3. `inheriting` adds the settings that the starting model remembers. `data/` reads and splits the rows.
+4. `plan` decides all the rest, by `task_settings` and `defaults`. It writes nothing.
+5. `execute` carries the plan out. `storing` alone writes the model, and says when it may.
+"""
 
 from xlnet_tf.display import Display
 from xlnet_tf.runs import run_dir
 from xlnet_tf.runs.data.splits import read_splits
 from xlnet_tf.runs.data.text import read_text
 from xlnet_tf.runs.execute import Outcome, execute
-from xlnet_tf.runs.plan import resolve
+from xlnet_tf.runs.inheriting import explained, inherit
+from xlnet_tf.runs.plan import Plan, resolve
 from xlnet_tf.runs.spec import Spec
 from xlnet_tf.runs.start import find_start
 from xlnet_tf.training.devices import connect
 
 
+def decide(spec: Spec, folder: run_dir.RunDir, display: Display) -> Plan:
+    start = find_start(spec, folder.devices, display)
+    if spec.pretrains:
+        return resolve(spec, start, read_text(spec, start, folder))
+    spec = inherit(spec, start, display)
+    with explained(spec.settings):
+        splits = read_splits(spec, start, display)
+    return resolve(spec, start, splits)
+
+
 def run(spec: Spec, display: Display) -> Outcome:
-    devices = connect(spec.devices)
-    with run_dir.reserved(spec, devices) as folder:
-        start = find_start(spec, devices, display)
-        data = read_text(spec, start, folder) if spec.pretrains else read_splits(spec, start, display)
-        return execute(resolve(spec, start, data), folder, display)
+    with run_dir.reserved(spec, connect(spec.devices)) as folder:
+        return execute(decide(spec, folder, display), folder, display)

@@ -1,32 +1,27 @@
 """The rules that choose a setting from the starting model and the data. A new default is a rule here.
 
 A rule takes the settings and returns new ones. It `suggest`s, so what the user gave wins. `plan` has their order.
+The rules for a task's own settings, such as its lengths, are in that task's `choose_settings`.
 """
 
 import dataclasses
-import heapq
-import itertools
 import logging
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from xlnet_tf import hardware
-from xlnet_tf.config import SIZES, PretrainConfig, TrainConfig, XLNetConfig
+from xlnet_tf.config import SIZES, PretrainConfig, TrainConfig, Trait, XLNetConfig
 from xlnet_tf.config.choices import Choices
-from xlnet_tf.config.fields import field_names, split_list
+from xlnet_tf.config.fields import field_names, names_with
 from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.pretraining.legacy_records import read_shape
-from xlnet_tf.data.readers.labels import label_numbers
-from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.shapes import Compiling
 from xlnet_tf.errors import require
-from xlnet_tf.runs.start import Start
-from xlnet_tf.tasks.base import Embeds, Task
-from xlnet_tf.tasks.labelling.base import Labelling
-from xlnet_tf.tasks.language.completion import Completion
+from xlnet_tf.runs.start import Resumed, Start
+from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.facts import Recipe
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.text.tokenizer import Tokenizer
@@ -49,35 +44,9 @@ _SHAPE = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "ff_activation", 
 _BEHAVIOUR = ["attn_type", "same_length", "clamp_len", "dropout", "dropatt", "init", "init_std", "init_range"]
 _MUON_RATE_FACTOR = 6  # over a preset's rate for AdamW; tuned at `mini`
 _LORA_RATE_FACTOR = 10
-_BEGUN_WITH = (
-    "train_steps",
-    "train_batch_size",
-    "learning_rate",
-    "warmup_steps",
-    "lr_layer_decay_rate",
-    "layer_decay_mode",
-)
 _TOKENS_TO_COMPILE = {False: 5_000, True: 500_000}  # that Base trains on meanwhile: on a CPU, on an accelerator
-_SHORTEST = 128  # tokens that a model reads at least, since later texts may be longer than its training texts
-_LONGEST = 512
 _MOST_STEPS = 20_000  # unless one epoch takes more
 _MOST_ACTIVATIONS = 2048 * 12 * 768  # tokens x layers x width that a device takes at once: 2,048 tokens of Base
-
-
-class Recipe(NamedTuple):
-    """A small set gets more epochs, to reach `least_steps`; but no more than `most_epochs`."""
-
-    batch_size: int
-    epochs: int
-    least_steps: int
-    most_epochs: int
-    rate_factor: float
-
-
-_FOR_TEXTS = Recipe(batch_size=16, epochs=3, least_steps=100, most_epochs=10, rate_factor=1)
-_FOR_PAIRS = Recipe(batch_size=8, epochs=3, least_steps=200, most_epochs=10, rate_factor=0.7)
-_FOR_TOKENS = Recipe(batch_size=8, epochs=3, least_steps=500, most_epochs=20, rate_factor=2)
-_FOR_EMBEDDINGS = Recipe(batch_size=32, epochs=2, least_steps=50, most_epochs=5, rate_factor=0.5)
 _FROM_RANDOM_WEIGHTS = Recipe(batch_size=32, epochs=5, least_steps=1000, most_epochs=100, rate_factor=1)
 
 
@@ -88,8 +57,11 @@ def follows_2019(settings: Choices) -> bool:
 
 def begun_with(settings: Choices, start: Start) -> Choices:
     """A resumed run keeps what was chosen for it, whatever the rules are by now."""
-    stored = start.progress.fixed | start.progress.schedule if start.progress else {}
-    return settings.pin("model", {name: stored[name] for name in _BEGUN_WITH if name in stored})
+    if not isinstance(start, Resumed):
+        return settings
+    stored = start.progress.fixed | start.progress.schedule
+    names = names_with(Trait.BEGUN_WITH, TrainConfig)
+    return settings.pin("model", {name: stored[name] for name in names if name in stored})
 
 
 def as_in_2019(settings: Choices) -> Choices:
@@ -99,21 +71,18 @@ def as_in_2019(settings: Choices) -> Choices:
     return settings.suggest("default", {"layer_decay_mode": "gradient"} | race)
 
 
-def recipe(settings: Choices, task: type[Task]) -> Recipe | None:
-    """None where the run's length and batch do not depend on its data."""
-    if follows_2019(settings) or not issubclass(task, Supervised):
+def recipe(settings: Choices, task: type[Supervised]) -> Recipe | None:
+    """Returns None where the run's length and batch do not depend on its data."""
+    if follows_2019(settings):
         return None
     if settings["model_size"]:
         return _FROM_RANDOM_WEIGHTS
-    if issubclass(task, Embeds):
-        return _FOR_EMBEDDINGS
-    if not issubclass(task, Labelling):
-        return _FOR_TOKENS
-    return _FOR_PAIRS if _compares_texts(settings) else _FOR_TEXTS
+    facts = task.facts
+    return facts.recipe_for_pairs if facts.recipe_for_pairs and settings["pair"] else facts.recipe
 
 
 def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices:
-    """The learning rate, and what else a preset, LoRA or Muon brings."""
+    """Chooses the learning rate, and what else a preset, LoRA or Muon brings."""
     is_muon = settings["optimizer"] == "muon"
     if is_muon:
         settings = settings.suggest("default", {"decay_method": "wsd"})
@@ -133,105 +102,11 @@ def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices
     )
 
 
-def _compares_texts(settings: Choices) -> bool:
-    """A pair's label, or an option's, is about how two texts relate, which a frozen backbone's mean does not show."""
-    return bool(settings["pair"]) or "max_qa_length" in settings.values
-
-
-def pooling(settings: Choices, start: Start) -> Choices:
-    """The mean, which means something before any training; unless the model has learned to use <cls>, or must."""
-    stored = start.source.task if start.source else {}
-    if "summary_type" not in settings.values or settings.origins["summary_type"] != "default":
-        return settings
-    if start.source and any(name.startswith("summary/") for name in start.source.tensors):
-        return settings.suggest("model", {"summary_type": stored.get("summary_type", "last")})
-    if start.source and _compares_texts(settings):
-        return settings.suggest("data", {"summary_type": "last"})
-    return settings.suggest("model", {"summary_type": "last" if stored.get("pooling") == "cls" else "mean"})
-
-
-def _most_tokens(tokenizer: Tokenizer, rows: Iterable[Sequence[str]]) -> int:
-    """Of any row's texts together. Only the rows with the most bytes are tokenized."""
-    longest = heapq.nlargest(200, rows, key=lambda texts: sum(len(text.encode(errors="replace")) for text in texts))
-    return max(map(len, tokenizer.encode(" ".join(texts)[: 20 * _LONGEST] for texts in longest)))
-
-
-def completion_room(settings: Choices) -> Choices:
-    """A given length of completions leaves room for a prompt, until the data or the model says how much."""
-    if "max_completion_length" not in settings.given or follows_2019(settings):
-        return settings
-    return settings.suggest("default", {"max_seq_length": settings["max_completion_length"] + _SHORTEST})
-
-
-def kept_part(settings: Choices, rows: Records) -> Choices:
-    """A chat, or a prompt of several columns, has its instructions first and what must be answered last."""
-    has_parts = any(rows.extras.get("chat", ())) or len(split_list(rows.columns.get("text", ""))) > 1
-    is_open = rows.labels_are_texts and settings.origins["keep"] == "default"
-    return settings.suggest("data", {"keep": "both"}) if is_open and has_parts else settings
-
-
-def _lengthened(settings: Choices, name: str, length: int) -> Choices:
-    """A length that the starting model was trained with only grows."""
-    is_enough = settings.origins[name] == "model" and settings[name] >= length
-    return settings if is_enough else settings.suggest("data", {name: length})
-
-
-def lengths(settings: Choices, task: type[Task], tokenizer: Tokenizer, rows: Records) -> Choices:
-    """Long enough for every training text, up to 512 tokens. Short texts are packed, so they pay nothing for it."""
-    reads_in_windows = task.per_token or "doc_stride" in settings.values or settings["long_documents"]
-    was_made_short = settings.origins["max_seq_length"] == "model" and settings["max_seq_length"] < _SHORTEST
-    if reads_in_windows or was_made_short:
-        return settings
-    # A multiple-choice question is read with one option at a time, and each text of a pair to embed alone.
-    columns = [[x if isinstance(x, str) else max(x, key=len) for x in texts] for texts in rows.inputs.values()]
-    sequences = zip(itertools.chain(*columns)) if issubclass(task, Embeds) else zip(*columns, strict=True)
-    needed = _most_tokens(tokenizer, sequences) + 3
-    longest = _LONGEST
-    if "options" in rows.inputs:
-        by_input = dict(zip(rows.inputs, columns, strict=True))
-        asked = _most_tokens(tokenizer, zip(by_input["question"], by_input["options"], strict=True))
-        settings = _lengthened(settings, "max_qa_length", min(max(asked, _SHORTEST), _LONGEST - _SHORTEST))
-    if rows.labels_are_texts and rows.labels:
-        room = min(settings.given.get("max_seq_length", _LONGEST) // 2, _most_tokens(tokenizer, zip(rows.labels)) + 1)
-        settings = _lengthened(settings, "max_completion_length", max(room, settings.usual["max_completion_length"]))
-        needed += settings["max_completion_length"]
-        longest = max(longest, settings["max_completion_length"] + _SHORTEST)
-    return _lengthened(settings, "max_seq_length", min(max(math.ceil(needed / 64) * 64, _SHORTEST), longest))
-
-
-def stride(settings: Choices, start: Start) -> Choices:
-    """Windows overlap even beside the longest question, so that an answer at one's edge lies inside the next."""
-    is_stored = settings.origins.get("doc_stride") == "model" and "max_seq_length" not in settings.given
-    if "doc_stride" not in settings.values or start.progress or (is_stored and not settings["do_train"]):
-        return settings
-    space = settings["max_seq_length"] - 3
-    room = space - min(settings["max_query_length"], space * 3 // 4)
-    most = max(room * 3 // 4, 1)
-    return settings.suggest("default", {"doc_stride": most}) if most < settings["doc_stride"] else settings
-
-
-def target_units(settings: Choices, rows: Records) -> Choices:
-    """A regression's targets are standardised, unless they are near enough to the model's units as they are."""
-    if "target_scale" not in settings.values:
-        return settings
-    targets = label_numbers(rows.labels or (), rows.table.where).astype(float)
-    standard = (targets - settings["target_mean"]) / settings["target_scale"]
-    if abs(standard.mean()) <= 5 and 0.3 <= standard.std() <= 3:
-        return settings
-    return settings.suggest("data", {"target_mean": float(targets.mean()), "target_scale": float(targets.std()) or 1.0})
-
-
-def starts_from_prior(settings: Choices, start: Start, task: Task) -> bool:
-    """Whether a new head on a pretrained backbone starts at the best constant answer."""
-    if not (start.source and isinstance(task, Labelling)) or start.progress or follows_2019(settings):
+def fits_head(settings: Choices, start: Start, task: Task) -> bool:
+    """Whether the task may fit its head before training: a new head on a pretrained backbone, outside the 2019 way."""
+    if not start.source or isinstance(start, Resumed) or follows_2019(settings):
         return False
-    return task.can_be_distilled and not saving.keeps_outputs(task, start.source)
-
-
-def starts_from_probe(settings: Choices, start: Start, task: Task) -> bool:
-    """Whether it goes further, to a linear model of the pooled states."""
-    is_plain = settings["use_summ_proj"] and settings["summary_type"] != "attn" and not settings["long_documents"]
-    return is_plain and not _compares_texts(settings) and starts_from_prior(settings, start, task)
+    return not saving.keeps_outputs(task, start.source)
 
 
 def compiling(settings: Choices, devices: Devices, model: XLNetConfig) -> Compiling | None:
@@ -252,13 +127,13 @@ def for_callbacks(settings: Choices, evaluates: bool, steps_per_epoch: int) -> C
 
 
 def computing(settings: Choices, devices: Devices) -> Choices:
-    """The precision, and whether XLA compiles the step."""
+    """Chooses the precision, and whether XLA compiles the step."""
     settings = settings.suggest("default", {"xla": hardware.repays_compiling(devices.kind)})
     return settings.settle("default", {"precision": hardware.choose_precision(settings["precision"], devices.kind)})
 
 
 def objective(settings: Choices, start: Start) -> Choices:
-    """Pretraining's objective and lengths."""
+    """Chooses pretraining's objective and lengths."""
     stored = start.settings_for(Pretraining)
     if preset := SIZES.get(settings["model_size"]):
         settings = settings.suggest("model", {"seq_len": preset.seq_len, "weight_decay": 0.01, "adam_epsilon": 1e-6})
@@ -278,50 +153,68 @@ def objective(settings: Choices, start: Start) -> Choices:
     return settings.suggest("default", {"attn_type": attn_type}).completed(settings.section(PretrainConfig))
 
 
-def backbone(settings: Choices, start: Start, tokenizer: Tokenizer | None, *own: str) -> tuple[Choices, XLNetConfig]:
-    """The source's config or the named one, with what the user changes and with the run's `own` settings."""
-    given = settings.given
-    changes: dict[str, Any] = {name: given[name] for name in _SHAPE if name in given}
+def _named_shape(settings: Choices) -> XLNetConfig | None:
+    if settings["model_size"]:
+        return SIZES[settings["model_size"]].config
+    if settings["model_config_path"] and not settings["init_checkpoint"]:
+        return tf1.read_config(settings["model_config_path"])
+    return None
+
+
+def _shape(settings: Choices, start: Start, tokenizer: Tokenizer | None) -> XLNetConfig:
+    """Returns the source's config, or else the named one with the sizes that the user changes."""
+    changes: dict[str, Any] = {name: settings[name] for name in _SHAPE if settings.is_given(name)}
     if settings["embedding_size"]:
         changes["d_embed"] = settings["embedding_size"]
-    named = None
-    if settings["model_size"]:
-        named = SIZES[settings["model_size"]].config
-    elif settings["model_config_path"] and not settings["init_checkpoint"]:
-        named = tf1.read_config(settings["model_config_path"])
-    base = start.source.config if start.source else named or _SCRIPT_2019
-    if start.progress and named:  # so that the checkpoint is checked against it
-        changes = {name: getattr(named, name) for name in _SHAPE if name != "n_token"} | changes
-    elif start.source:
+    named = _named_shape(settings)
+    if isinstance(start, Resumed) and named:  # so that the checkpoint is checked against it
+        sizes = {name: getattr(named, name) for name in _SHAPE if name != "n_token"}
+        return dataclasses.replace(start.source.config, **sizes | changes)
+    if start.source:
+        base = start.source.config
         wrong = [f"{name} is {getattr(base, name)}" for name, value in changes.items() if value != getattr(base, name)]
         require(not wrong, f"The settings differ from {start.source.origin}, where {', '.join(wrong)}. Leave them out.")
-    elif tokenizer:
+        return base
+    base = named or _SCRIPT_2019
+    if tokenizer:
         rows = changes.setdefault("n_token", base.n_token if settings["model_config_path"] else len(tokenizer))
         require(len(tokenizer) <= rows, f"The vocabulary's {len(tokenizer):,} pieces exceed n_token {rows}.")
-    inherited = [name for name in _SHAPE + _BEHAVIOUR if name not in own]
-    settings = settings.suggest("model", {name: changes.get(name, getattr(base, name)) for name in inherited})
-    settings = settings.suggest("model", tokenizer.settings if tokenizer and start.source else {})
-    return settings, dataclasses.replace(base, **changes, **{name: settings[name] for name in _BEHAVIOUR})
+    return dataclasses.replace(base, **changes)
 
 
-def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Task, examples: Examples) -> Choices:
-    """The batch, and the parts that it is accumulated in, which change no result."""
+def backbone(settings: Choices, start: Start, tokenizer: Tokenizer | None, *own: str) -> tuple[Choices, XLNetConfig]:
+    """Chooses the backbone's config. The settings named in `own` are the run's, and never the starting model's."""
+    shape = _shape(settings, start, tokenizer)
+    settings = settings.suggest(
+        "model", {name: getattr(shape, name) for name in _SHAPE + _BEHAVIOUR if name not in own}
+    )
+    if tokenizer and start.source:
+        settings = settings.suggest("model", tokenizer.settings)
+    return settings, dataclasses.replace(shape, **{name: settings[name] for name in _BEHAVIOUR})
+
+
+def _parts_that_fit(task: Supervised, examples: Examples, rows: int) -> int:
+    """Returns the fewest parts in which one device can take this many rows."""
+    tokens = rows * (examples.group or 1) * min(np.percentile(examples.lengths, 90), task.max_length)
+    for_backbone = math.ceil(tokens * task.config.n_layer * task.config.d_model / _MOST_ACTIVATIONS)
+    return max(for_backbone, math.ceil(rows / (task.most_rows or rows or 1)))
+
+
+def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Supervised, examples: Examples) -> Choices:
+    """Chooses the batch, and the parts that it is accumulated in, which change no result."""
     cores = 1 if devices.static_shapes else settings["num_core_per_host"] or 1
     if recipe:
         size = recipe.batch_size * (2 if len(examples) >= 20_000 and not settings["model_size"] else 1)
         multiple = devices.replicas * settings["accumulation_steps"]
         settings = settings.suggest("data", {"train_batch_size": math.ceil(size / multiple) * multiple})
     # The 2019 fine-tuning scripts gave each GPU a whole batch.
-    is_per_core = settings.origins["train_batch_size"] == "given" or "train_batch_size" not in settings.pinned
+    is_per_core = settings.is_given("train_batch_size") or "train_batch_size" not in settings.pinned
     if cores > 1 and is_per_core:
         settings = settings.settle("default", {"train_batch_size": settings["train_batch_size"] * cores})
     share, left = divmod(settings["train_batch_size"], devices.replicas)
     least = math.ceil(cores / devices.replicas)
     if recipe:
-        tokens = share * (examples.group or 1) * min(np.percentile(examples.lengths, 90), task.max_length)
-        least = max(least, math.ceil(tokens * task.config.n_layer * task.config.d_model / _MOST_ACTIVATIONS))
-        if isinstance(task, Completion):
-            least = max(least, math.ceil(share / task.most_rows))
+        least = max(least, _parts_that_fit(task, examples, share))
     if least > 1 and not left:
         parts = next(n for n in range(min(least, share), share + 1) if share % n == 0)
         settings = settings.suggest("data", {"accumulation_steps": parts})
@@ -336,7 +229,7 @@ def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Task
 def schedule(
     settings: Choices, recipe: Recipe | None, model: XLNetConfig, steps_per_epoch: int, metric: str
 ) -> Choices:
-    """The run's length and its warm-up; and where it keeps its best step, by what and how often that is judged."""
+    """Chooses the run's length and its warm-up; and if it keeps its best step, how and how often that is judged."""
     if recipe:
         epochs = min(max(recipe.epochs, math.ceil(recipe.least_steps / steps_per_epoch)), recipe.most_epochs)
         epochs = min(epochs, max(_MOST_STEPS // steps_per_epoch, 1))

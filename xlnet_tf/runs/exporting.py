@@ -12,7 +12,7 @@ from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.display import Display
 from xlnet_tf.runs.scoring.scores import Scores, score
-from xlnet_tf.serving import checks, export, gate
+from xlnet_tf.serving import checks, export
 from xlnet_tf.serving.formats.common import Runner
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.supervised import Supervised
@@ -32,27 +32,26 @@ class _ExportEvaluator(Evaluator):
         return self.run(batch)
 
 
-def score_export(task: Supervised, run: Runner, scores: Scores, title: str, display: Display) -> dict[str, Any]:
+def score_export(task: Supervised, run: Runner, scores: Scores, title: str, display: Display) -> export.ExportScores:
     """Shows the export's scores beside the model's, and returns them, each named `export_...`."""
     outputs = task.run(_ExportEvaluator(task, run), scores.data)
-    found = score(task, outputs, scores.data, TableOptions())
-    shared = [name for name in found.results if name in scores.results]
-    display.table(("Measure", "Model", title), [(name, scores.results[name], found.results[name]) for name in shared])
-    results = {f"export_{name}": value for name, value in found.results.items()}
-    if found.review and scores.review:
-        ours = found.review.tally
-        model = scores.review.tally
-        points = (model.value - ours.value) * 100 / getattr(model, "full_marks", 1)
-        # On many rows, even a loss that nobody would notice is certain.
-        if points > 1 and gain_interval(ours, model, scores.groups)[1] < 0:
-            results[gate.BELOW_FLOAT32] = True
-        elif points > 1:
-            log.warning(f"The export loses {points:.1f} points of {model.metric}, which on these rows may be chance.")
-    return results
+    own = score(task, outputs, scores.data, TableOptions())
+    shared = [name for name in own.results if name in scores.results]
+    display.table(("Measure", "Model", title), [(name, scores.results[name], own.results[name]) for name in shared])
+    results = {f"export_{name}": value for name, value in own.results.items()}
+    if not (own.review and scores.review):
+        return export.ExportScores(results)
+    model = scores.review.tally
+    points = (model.value - own.review.tally.value) * 100 / model.full_marks
+    # On many rows, even a loss that nobody would notice is certain.
+    is_below = points > 1 and gain_interval(own.review.tally, model, scores.groups)[1] < 0
+    if points > 1 and not is_below:
+        log.warning(f"The export loses {points:.1f} points of {model.metric}, which on these rows may be chance.")
+    return export.ExportScores(results, is_below)
 
 
 def _texts(task: Task, records: Records) -> dict[str, list[Any]]:
-    """A few rows, as `serving_default` takes them."""
+    """Returns a few rows, as `serving_default` takes them."""
     rows = np.random.default_rng(0).permutation(len(records))[: checks.MOST_TEXTS]
     chosen = records.select(rows)
     columns = {name: cells for name, cells in (chosen.extras | chosen.inputs).items() if name in task.inputs()}
@@ -70,7 +69,7 @@ def publish(
 ) -> export.Published:
     """`scores` are where the `results` have just been computed. `records` are any of the user's rows."""
 
-    def score_it(run: Runner) -> dict[str, Any]:
+    def score_it(run: Runner) -> export.ExportScores:
         assert scores and isinstance(task, Supervised)
         return score_export(task, run, scores, f"Export ({config.export_format}, {config.export_precision})", display)
 

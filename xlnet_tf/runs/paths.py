@@ -12,10 +12,9 @@ from xlnet_tf.runs.spec import USES, Spec
 from xlnet_tf.serving import deployment
 from xlnet_tf.tasks.registry import SUPERVISED
 from xlnet_tf.training.history import EVAL_LOG, EVENTS, TRAIN_LOG
-from xlnet_tf.weights.model_dir import CHECKPOINTS, MODEL
+from xlnet_tf.weights.model_dir import CHECKPOINTS, MODEL, RESULTS
 
 SETTINGS = "settings.json"
-RESULTS = "eval_results.json"
 REPORT = "report.html"
 MISTAKES = "mistakes.csv"
 SCORE_FILES = (RESULTS, REPORT, MISTAKES)
@@ -26,18 +25,18 @@ EVAL_CORPUS = "eval_corpus"
 
 
 def results_setting(spec: Spec) -> str:
-    """The one that names the scores' folder. Scores that only come with predictions go with those."""
+    """Returns the setting that names the scores' folder. Scores that only come with predictions go with those."""
     job = spec.job
     is_about_the_model = job.model_dir and (job.do_train or job.do_eval)
     return "predict_dir" if job.predict_dir and not is_about_the_model else "model_dir"
 
 
 def predictions(spec: Spec) -> dict[str, str]:
-    """By what each holds."""
+    """Returns the paths of the prediction files, by what each holds."""
     stem = spec.data.task_name or "custom"
     names = {"labels": f"{stem}.tsv", "logits": f"{stem}.logits.json"}
-    if (task := SUPERVISED.get(spec.data.task_type or "")) and task.prediction_files:
-        names = {name: name for name in task.prediction_files}
+    if (task := SUPERVISED.get(spec.data.task_type or "")) and task.facts.prediction_files:
+        names = {name: name for name in task.facts.prediction_files}
     elif not spec.data.task_name or "predict_format" in spec.settings.given:
         names["table"] = f"predictions.{spec.job.predict_format}"
     return {role: os.path.join(str(spec.job.predict_dir or spec.job.model_dir), name) for role, name in names.items()}
@@ -60,9 +59,7 @@ def _is_read_with(path: str, folder: str) -> bool:
     return outputs.is_inside(path, folder) and not any(name.startswith(".") for name in below.parts)
 
 
-def _inputs(spec: Spec) -> list[str]:
-    job = spec.job
-    model = spec.model
+def _tables(spec: Spec) -> list[str]:
     tables = [spec.settings[f"{use}_file"] for use in USES] + [*spec.inputs.values(), *spec.more_training_files]
     inputs = [table for table in tables if isinstance(table, str)]
     for folder in filter(files.gfile.isdir, inputs):
@@ -71,7 +68,13 @@ def _inputs(spec: Spec) -> list[str]:
                 not (spec.settings[setting] and _is_read_with(spec.settings[setting], folder)),
                 f"`{setting}=` is inside {folder}, so its files would be read as data. Choose a folder outside it.",
             )
-    inputs += find_texts(spec, spec.corpus.input_glob) + find_texts(spec, spec.corpus.eval_glob)
+    return inputs
+
+
+def _inputs(spec: Spec) -> list[str]:
+    job = spec.job
+    model = spec.model
+    inputs = _tables(spec) + find_texts(spec, spec.corpus.input_glob) + find_texts(spec, spec.corpus.eval_glob)
     if spec.corpus.corpus_dir and not (job.do_train and spec.corpus.input_glob):
         inputs.append(spec.corpus.corpus_dir)
     if spec.data.teacher and job.do_train:

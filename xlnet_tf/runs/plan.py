@@ -1,40 +1,37 @@
 """Deciding a run. `resolve` writes nothing, and leaves nothing for `execute` to decide.
 
-The rules that choose each setting are in `defaults`. Those of a fine-tuning task's own are in `inheriting`.
+The rules that choose each setting are in `defaults`. Those of a fine-tuning task's own are in `task_settings`.
 """
 
 import dataclasses
 import logging
 import math
 import os
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from xlnet_tf.config import ExportConfig, PretrainConfig, TableOptions, TrainConfig
+from xlnet_tf.config import ExportConfig, PretrainConfig, TableOptions, TrainConfig, Trait
 from xlnet_tf.config.choices import Choices
-from xlnet_tf.config.fields import tuned_settings
+from xlnet_tf.config.fields import names_with, tuned_settings
 from xlnet_tf.config.jobs import TuningOptions
-from xlnet_tf.data import seen
 from xlnet_tf.data.batching import Data, Examples
+from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
-from xlnet_tf.runs import defaults, inheriting, paths
+from xlnet_tf.runs import defaults, inheriting, paths, task_settings
 from xlnet_tf.runs.data import held_out
 from xlnet_tf.runs.data.splits import Splits, for_training, prepare
 from xlnet_tf.runs.data.text import Text, held_out_batches, pretraining_batches
 from xlnet_tf.runs.scoring import baselines
 from xlnet_tf.runs.scoring.baselines import Baseline
 from xlnet_tf.runs.spec import Spec
-from xlnet_tf.runs.start import EARLIER_DIVISION, Start, find_tokenizer
+from xlnet_tf.runs.start import Resumed, Start, Used, find_tokenizer
 from xlnet_tf.serving import export, gate
 from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.labelling.base import Labelling
-from xlnet_tf.tasks.language.base import LanguageModel
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised, training_batches
 from xlnet_tf.text.vocabulary import require_known_script
@@ -45,10 +42,7 @@ from xlnet_tf.weights.model_dir import MODEL
 log = logging.getLogger(__name__)
 
 _LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
-_PROBE_ROWS = 1024
-_CHECKED_ROWS = 128
 _FEW_SEQUENCES = 20_000
-_FOR_A_FOLD = {"model_dir": None, "keep_best": False, "best_metric": "", "patience": 0, "eval_steps": 0}
 
 
 @dataclass(frozen=True)
@@ -57,9 +51,8 @@ class Training:
     batches: Data
     steps_per_epoch: int
     head_data: Any = None  # what a fresh head starts from, if anything
-    probe: Examples | None = None  # those to fit the head to, before the backbone is trained
+    fits_head: bool = False  # whether the task may fit it to the frozen backbone first
     rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
-    prior: dict[str, np.ndarray] | None = None  # the labels that a new head's bias starts from
     table_rows: np.ndarray | None = None  # the only rows of the embedding table to train. None is all
     callbacks: tuple[Any, ...] = ()
 
@@ -97,7 +90,6 @@ class Plan:
     prediction: Prediction | None = None
     export: ExportConfig | None = None
     scored_in: str | None = None  # the folder whose stored scores are this model's, should it not be evaluated
-    sanity_check: Evaluation | None = None  # with no evaluation: training rows, to tell if anything was learned
     width: int = 0  # the one width that an accelerator reads all rows at, where they are too few to repay more
     folds: tuple["Plan", ...] = ()  # each trains a model, whose evaluation rows are searched for wrong labels
 
@@ -116,10 +108,13 @@ def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
         plan = dataclasses.replace(plan, settings=settings, training=training)
     if plan.training and plan.training.config.eval_steps:
         require(plan.evaluation, "Evaluating while training needs `do_eval=True`, and data for it.")
-    if not spec.job.export_dir:
-        return plan
+    return _with_export(plan, spec, spec.job.export_dir) if spec.job.export_dir else plan
+
+
+def _with_export(plan: Plan, spec: Spec, export_dir: str) -> Plan:
+    """Says before any work if the export will be refused for what the plan already shows."""
     export.check(plan.task, spec.export)
-    if not spec.export.force_export and (changes := gate.breaking_changes(plan.task, spec.job.export_dir, spec.export)):
+    if not spec.export.force_export and (changes := gate.breaking_changes(plan.task, export_dir, spec.export)):
         if not plan.training:
             gate.refuse(changes, spec.export)
         log.warning(f"The model will be trained but not exported: {changes[0]}. See `force_export=`.")
@@ -139,14 +134,12 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
     settings = defaults.objective(settings, start)
     settings, config = defaults.backbone(settings, start, text.tokenizer, "attn_type")
     task = Pretraining(config, text.tokenizer, settings.section(PretrainConfig), build=False)
-    task.trained_on = {seen.KEY: seen.encode(seen.by(*start.trained_on()))}
-    if start.keeps_its_data:
-        task.trained_on[EARLIER_DIVISION] = True
+    task.lineage = start.lineage.child(is_resumed=isinstance(start, Resumed)) if start.trains else start.lineage
     evaluation = None
     if text.held_out:
         held = held_out_batches(task, text.held_out, start.devices.replicas, spec.corpus.eval_batches)
         evaluation = Evaluation(held, batch_size=1, before_training=True)
-    if not spec.job.do_train:
+    if not start.trains:
         return Plan(settings, start, task, evaluation=evaluation)
 
     batches, steps_per_epoch = pretraining_batches(settings, task, text.corpus)
@@ -158,33 +151,53 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
     return Plan(settings, start, task, training, evaluation)
 
 
-def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) -> Plan:
-    settings = defaults.completion_room(settings)
-    settings = inheriting.task_settings(settings, start, splits)
+def _lineage(spec: Spec, settings: Choices, start: Start, splits: Splits) -> Lineage:
+    if not splits.whole:
+        return start.lineage
+    return start.lineage.child(
+        teacher=start.teacher.lineage if start.teacher else None,
+        rows=splits.by_use["train"],
+        given=inheriting.to_remember(spec, settings, splits.task, splits.whole.table),
+        reading=splits.reading,
+        held_out=splits.held_out,
+        is_resumed=isinstance(start, Resumed),
+    )
+
+
+def _fine_tuning_task(spec: Spec, settings: Choices, start: Start, splits: Splits) -> tuple[Choices, Supervised]:
+    """Returns the settings with the task's and the backbone's, and the task without its weights."""
     tokenizer = find_tokenizer(spec, start, splits.training_texts)
-    recipe = defaults.recipe(settings, splits.task)
-    settings = defaults.optimizer(settings, start, recipe)
-    settings = defaults.stride(settings, start)
-    if splits.whole and tokenizer and not start.progress:
-        require_known_script(tokenizer, splits.whole.texts(), splits.whole.title)
-        settings = defaults.target_units(settings, splits.whole)
-        if recipe:
-            settings = defaults.pooling(settings, start)
-            settings = defaults.kept_part(settings, splits.whole)
-            settings = defaults.lengths(settings, splits.task, tokenizer, splits.whole)
-    # Dropout belongs to a new run, not to the model that it starts from.
-    own = ("dropout", "dropatt") if spec.job.do_train and not start.progress else ()
+    settings = task_settings.choose(settings, start, splits, tokenizer)
+    settings = defaults.optimizer(settings, start, defaults.recipe(settings, splits.task))
+    own: tuple[str, ...] = ()
+    if splits.whole and not isinstance(start, Resumed):
+        own = ("dropout", "dropatt")  # which belong to a new run, not to the model that it starts from
+        if tokenizer:
+            require_known_script(tokenizer, splits.whole.texts(), splits.whole.title)
     settings, config = defaults.backbone(settings, start, tokenizer, *own)
     task = splits.task(config, tokenizer, settings.section(splits.task.Settings), build=False)
-    task.trained_on = splits.trained_on
-    if start.source and not spec.job.do_train:
+    task.lineage = _lineage(spec, settings, start, splits)
+    if isinstance(start, Used):
         saving.require_output_layer(task, start.source)
-    data = prepare(task, splits, spec.tables)
+        task.judgement = start.source.judgement
+    return settings, task
 
-    tunable = tuple(name for name in tuned_settings(task.settings) if name not in settings.given)
-    lengths = [rows.examples.lengths for use, rows in data.items() if use in ("eval", "predict") or "eval" not in data]
-    is_small = sum(map(len, lengths)) <= _FEW_SEQUENCES and not task.long_documents
-    plan = Plan(settings, start, task, tunable=tunable, width=max(map(max, lengths), default=0) if is_small else 0)
+
+def _shared_width(task: Supervised, data: dict[str, Prepared]) -> int:
+    """Returns the one width at which to evaluate all rows, or 0 if they are enough to repay compiling several."""
+    uses = [use for use in ("eval", "predict") if use in data] if "eval" in data else list(data)
+    lengths = [data[use].examples.lengths for use in uses]
+    if task.long_documents or sum(map(len, lengths)) > _FEW_SEQUENCES:
+        return 0
+    return max(map(max, lengths), default=0)
+
+
+def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) -> Plan:
+    settings, task = _fine_tuning_task(spec, settings, start, splits)
+    with inheriting.explained(settings):
+        data = prepare(task, splits, spec.tables)
+    tunable = tuple(name for name in tuned_settings(task.settings) if name not in settings.pinned)
+    plan = Plan(settings, start, task, tunable=tunable, width=_shared_width(task, data))
     if "eval" in data:
         evaluation = _evaluation(spec, settings, task, data["eval"], tunable)
         baseline = _baseline(spec, start, task, splits)
@@ -197,17 +210,17 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
     if not splits.whole:
         return plan
 
-    settings = defaults.batch(settings, start.devices, recipe, task, data["train"].examples)
-    plan = dataclasses.replace(plan, settings=settings)
-    folds: list[Plan] = []
+    recipe = defaults.recipe(settings, splits.task)
+    plan = dataclasses.replace(
+        plan, settings=defaults.batch(settings, start.devices, recipe, task, data["train"].examples)
+    )
+    folds = []
     if spec.data.find_label_errors:
-        require(task.finds_label_errors, f"`find_label_errors=True` does not go with the task {task.name}.")
-        folds += (
-            _fold(plan, task, *x) for x in held_out.folds(splits.whole, spec.tables, spec.data.folds, settings["seed"])
-        )
+        require(task.facts.finds_label_errors, f"`find_label_errors=True` does not go with the task {task.name}.")
+        for training_rows, judged in held_out.folds(splits.whole, spec.tables, spec.data.folds, settings["seed"]):
+            folds.append(_fold(plan, task, training_rows, judged))
     rows = [data[use] for use in ("train", "unlabelled") if use in data]
-    check = None if plan.evaluation else _sanity_check(task, data["train"], settings["eval_batch_size"])
-    return dataclasses.replace(_with_training(plan, task, *rows), folds=tuple(folds), sanity_check=check)
+    return dataclasses.replace(_with_training(plan, task, *rows), folds=tuple(folds))
 
 
 def _baseline(spec: Spec, start: Start, task: Supervised, splits: Splits) -> Baseline | None:
@@ -226,43 +239,28 @@ def _baseline(spec: Spec, start: Start, task: Supervised, splits: Splits) -> Bas
     return tf_idf
 
 
-def _sample(task: Supervised, data: Prepared, most: int) -> tuple[Prepared, Records]:
-    """Some rows as for evaluation, and the others. They are drawn at random, since a file may be sorted by label."""
-    chosen = np.sort(np.random.default_rng(0).permutation(len(data.records))[:most])
-    others, records = data.records.split(chosen)
-    records = dataclasses.replace(records, held_out=False)
-    if not isinstance(task, Labelling):
-        return task.prepare(records), others
-    return Prepared(records, Examples.join([data.examples.part(n, n + 1) for n in chosen])), others
-
-
-def _sanity_check(task: Supervised, data: Prepared, batch_size: int) -> Evaluation:
-    sample, others = _sample(task, data, _CHECKED_ROWS)
-    return Evaluation(sample, batch_size, baseline=baselines.of_rows(task, others) if len(others) > 50 else None)
-
-
 def _evaluation(
     spec: Spec, settings: Choices, task: Supervised, data: Prepared, tunable: tuple[str, ...]
 ) -> Evaluation:
     public = NAMED_TASKS.get(settings["task_name"])
     main_metric = public.metric if public and public.task == task.name else task.metrics(data).main
     # A run that does not train tunes only what it is asked to, so that a test set is scored fairly.
-    askers = [tuned_settings(task.settings)[name] for name in tunable]
-    is_asked = any(settings.given.get(name, False) is not False for name in askers)
+    requests = [tuned_settings(task.settings)[name] for name in tunable]
+    is_asked = any(name in settings.pinned and settings[name] is not False for name in requests)
     tunes = is_asked or (tunable and spec.job.do_train)
     return Evaluation(
         data,
         settings["eval_batch_size"],
         metric=settings["best_metric"] or main_metric,
-        checksum=zlib.crc32(held_out.row_hashes(data.records).encode()),
+        checksum=held_out.checksum(data.records),
         among_checkpoints=spec.job.eval_all_ckpt,
         tuning=dataclasses.replace(spec.tuning, retune=is_asked) if tunes else None,
     )
 
 
 def trained_table_rows(task: Supervised, examples: Examples) -> np.ndarray | None:
-    """Of a large table, the rows that the data reads. No other gets a gradient, unless the table is an output layer."""
-    if task.config.n_token <= _LARGE_TABLE or isinstance(task, LanguageModel):
+    """Returns the rows of a large embedding table that the data reads, since no others get a gradient."""
+    if task.config.n_token <= _LARGE_TABLE or task.facts.table_is_output_layer:
         return None
     return np.unique(examples.tokens["input_ids"])
 
@@ -282,27 +280,29 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
     batches = training_batches(
         task, examples, size, settings["seed"], None if devices.static_shapes else parts, compiling
     )
-    probes = defaults.starts_from_probe(settings, plan.start, task)
     training = Training(
         settings.section(TrainConfig),
         batches,
         batches.steps_per_epoch,
         head_data=rows[0],
-        probe=_sample(task, rows[0], _PROBE_ROWS)[0].examples if probes else None,
-        prior=rows[0].examples.fields if defaults.starts_from_prior(settings, plan.start, task) else None,
+        fits_head=defaults.fits_head(settings, plan.start, task),
         rows=rows,
         table_rows=trained_table_rows(task, examples),
     )
     return dataclasses.replace(plan, settings=settings, training=training)
 
 
-def _fold(plan: Plan, task: Supervised, trained_on: Records, judged: Records) -> Plan:
-    """The same run from its very start, on other rows. It writes nothing, and evaluates nothing on the way."""
+def _fold(plan: Plan, task: Supervised, training_rows: Records, judged: Records) -> Plan:
+    """Plans the same run from its very start, on other rows. It writes nothing, and evaluates nothing on the way."""
+    start = plan.start
+    without_evaluation = {
+        name: getattr(TrainConfig, name) for name in names_with(Trait.ASKS_FOR_EVALUATION, TrainConfig)
+    }
     fold = dataclasses.replace(
         plan,
-        settings=plan.settings.settle("default", _FOR_A_FOLD),
-        start=dataclasses.replace(plan.start, source=plan.start.initial, progress=None),
+        settings=plan.settings.settle("default", without_evaluation | {"model_dir": None}),
+        start=start.beginning_with(start.initial) if isinstance(start, Resumed) else start,
         evaluation=Evaluation(task.prepare(judged), plan.settings["eval_batch_size"]),
         prediction=None,
     )
-    return _with_training(fold, task, for_training(task, trained_on, plan.settings.section(TableOptions)))
+    return _with_training(fold, task, for_training(task, training_rows, plan.settings.section(TableOptions)))

@@ -5,15 +5,16 @@ import glob
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
 from xlnet_tf import files, outputs
-from xlnet_tf.config import DeviceConfig, ExportConfig, TableOptions, TextOptions, TrainConfig, schemas
+from xlnet_tf.config import DeviceConfig, ExportConfig, TableOptions, TextOptions, TrainConfig, Trait, schemas
 from xlnet_tf.config.choices import Choices
-from xlnet_tf.config.fields import field_names, split_list
+from xlnet_tf.config.fields import field_names, names_with, split_list, tuned_settings
 from xlnet_tf.config.jobs import CorpusOptions, DataOptions, JobOptions, TuningOptions
 from xlnet_tf.config.model import ModelOptions
+from xlnet_tf.config.tasks import NamedLabelSettings
 from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.forms.parquet import import_pyarrow
 from xlnet_tf.data.readers.memory import Input
@@ -28,8 +29,7 @@ from xlnet_tf.weights.source import Source
 log = logging.getLogger(__name__)
 
 USES = ("train", "unlabelled", "eval", "predict")
-_ONLY_FOR_TRAINING = ["overwrite", "epochs", "train_steps", "learning_rate", "class_weights", "keep_best", "patience"]
-_ONLY_FOR_TRAINING += ["lora_rank", "keep_layers", "weight_column", "teacher", "unlabelled_file"]
+_ONLY_FOR_TRAINING = names_with(Trait.ONLY_FOR_TRAINING, *schemas.RUN_SECTIONS, NamedLabelSettings)
 _SHAPES_A_MODEL = {"init_checkpoint", "model_config_path", "n_layer", "d_model", "d_head", "d_inner"}
 
 Tables = Mapping[str, Input]  # by use
@@ -41,22 +41,37 @@ class Spec:
     settings: Choices  # those that were given, over the command's defaults
     inputs: Tables  # the user's own data that is to be read
     models: Models
-    # Sections of `settings`.
-    job: JobOptions
-    model: ModelOptions
-    data: DataOptions
-    tables: TableOptions
-    tuning: TuningOptions
-    corpus: CorpusOptions
-    text: TextOptions
-    devices: DeviceConfig
-    export: ExportConfig
     more_training_files: tuple[str, ...] = ()  # after the one in `inputs`
     callbacks: tuple[Any, ...] = ()  # Keras's
+    inherited: Mapping[str, Any] = field(default_factory=dict)  # what the starting model passes on, used or not
+
+    # The sections of `settings`, typed. Making them checks every value.
+    job: JobOptions = field(init=False)
+    model: ModelOptions = field(init=False)
+    data: DataOptions = field(init=False)
+    tables: TableOptions = field(init=False)
+    tuning: TuningOptions = field(init=False)
+    corpus: CorpusOptions = field(init=False)
+    text: TextOptions = field(init=False)
+    training: TrainConfig = field(init=False)
+    devices: DeviceConfig = field(init=False)
+    export: ExportConfig = field(init=False)
+
+    def __post_init__(self) -> None:
+        for section in dataclasses.fields(self):
+            if not section.init:
+                object.__setattr__(self, section.name, self.settings.section(cast(type, section.type)))
 
     @property
     def pretrains(self) -> bool:
         return self.data.task_type == Pretraining.name
+
+    @property
+    def asks_for_tuning(self) -> bool:
+        """Whether a setting asks for another to be fitted, as `calibrate` does, and in question answering `do_eval`."""
+        task = TASKS.get(self.data.task_type or "")
+        requests = tuned_settings(task.Settings).values() if task else ()
+        return bool(self.tuning.requested) or any(self.settings[name] for name in requests)
 
 
 def checked(schema: schemas.Schema, settings: Mapping[str, Any]) -> Choices:
@@ -68,7 +83,7 @@ def checked(schema: schemas.Schema, settings: Mapping[str, Any]) -> Choices:
 
 
 def _without_aliases(settings: Choices) -> Choices:
-    """The 2019 scripts' ways of saying things, as ours."""
+    """Turns the 2019 scripts' ways of saying things into ours."""
     given = settings.given
     meant: dict[str, Any] = {}
     if given.get("is_regression"):
@@ -126,7 +141,7 @@ def _training_files(patterns: str, others: list[str | None]) -> list[str]:
         if files.gfile.exists(pattern) or not glob.has_magic(pattern):
             paths.append(pattern)
             continue
-        found = sorted(files.gfile.glob(pattern) if files.is_remote(pattern) else glob.glob(pattern, recursive=True))
+        found = files.matching(pattern)
         taken = [path for path in found if any(x and outputs.is_same(path, x) for x in others)]
         if taken:
             log.info(f"Left out of {pattern}, as the run has another use for them: {listing(taken, width=200)}.")
@@ -140,14 +155,11 @@ def _spec(settings: Choices, inputs: Tables, models: Models | None) -> Spec:
         settings = settings.without("train_steps")
     has_two_shapes = settings["model_size"] and settings["model_config_path"]
     require(not has_two_shapes, "Give `model_size=` or `model_config_path=`, not both.")
-    settings.section(TrainConfig)  # which refuses a bad value before any work
-    sections = (JobOptions, ModelOptions, DataOptions, TableOptions, TuningOptions, CorpusOptions, TextOptions)
     more: list[str] = []
     if isinstance(patterns := inputs.get("train"), str):
         first, *more = _training_files(patterns, [settings[f"{use}_file"] for use in USES if use != "train"])
         inputs = {**inputs, "train": first}
-    spec = Spec(settings, inputs, models or {}, *map(settings.section, (*sections, DeviceConfig, ExportConfig)))
-    spec = dataclasses.replace(spec, more_training_files=tuple(more))
+    spec = Spec(settings, inputs, models or {}, tuple(more))
     for name in ("model_dir", "export_dir", "predict_dir"):
         path = settings[name]
         require(not path or files.gfile.isdir(path) or not files.gfile.exists(path), f"`{name}=` {path} is a file.")
@@ -162,7 +174,7 @@ def _inputs(settings: Choices, tables: Tables | None) -> dict[str, Input]:
 
 
 def _implied(settings: Choices) -> Choices:
-    """What fine-tuning with these settings also asks for."""
+    """Adds what fine-tuning with these settings also asks for."""
     if settings["teacher"] and settings["keep_layers"] and not settings["model_size"]:
         settings = settings.suggest("default", {"init_checkpoint": settings["teacher"]})
     if settings["eval_file"] and settings["export_dir"] and settings.section(ExportConfig).is_converted:
@@ -182,7 +194,7 @@ def _check_fine_tuning(spec: Spec, named: Tables) -> Spec:
         require(job.model_dir and job.do_eval, "`eval_all_ckpt=True` needs `do_eval=True` and a `model_dir=`.")
     for name in spec.tuning.requested:
         require(job.do_eval, f"`{name}=` is fitted on the evaluation rows, so it needs `do_eval=True`.")
-    has_both = spec.settings["min_probability"] is not None and spec.tuning.target_precision is not None
+    has_both = "min_probability" in spec.settings.given and spec.tuning.target_precision is not None
     require(not has_both, "Give `min_probability=` or `target_precision=`, not both.")
     require(data.teacher or "unlabelled" not in named, "`unlabelled_file=` needs a `teacher=` to label it.")
     if data.find_label_errors:

@@ -1,16 +1,17 @@
-"""What a run starts from: random weights, a model to train on, a checkpoint to resume, or a model only to use."""
+"""What a run starts from, which makes it one of four kinds: fresh, continued, resumed or only used."""
 
 import dataclasses
 import logging
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from xlnet_tf import files, outputs
 from xlnet_tf.config import SIZES, TrainConfig
+from xlnet_tf.config.fields import field_names
 from xlnet_tf.conversion.converting import convert
-from xlnet_tf.data import seen
+from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.display import Display
@@ -33,33 +34,66 @@ from xlnet_tf.weights.source import Source
 log = logging.getLogger(__name__)
 
 Opener = Callable[[str], Source]
-EARLIER_DIVISION = "earlier_division"  # in `trained_on`, which passes `keeps_its_data` on to later checkpoints
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Start:
+    """What the four kinds of run have in common."""
+
+    trains: ClassVar[bool] = True
     devices: Devices
     open: Opener  # opens another model as the source was opened
-    source: Source | None  # None is random weights
-    progress: Progress | None = None  # where the source is a checkpoint that the run resumes from
-    is_own: bool = True  # whether the run is about the model in `model_dir`, and not one from elsewhere
-    initial: Source | None = None  # what step 0 starts from. Of a resumed run it is opened only for folds
+    source: Source | None
     teacher: Source | None = None
     baseline: Source | None = None
 
     @property
-    def keeps_its_data(self) -> bool:
-        """A run that began before models knew their texts resumes with its rows as they were then divided."""
-        notes = self.source.task.get("trained_on", {}) if self.source else {}
-        return bool(self.progress and notes.get(EARLIER_DIVISION, seen.KEY not in notes))
-
-    def trained_on(self) -> list[dict[str, Any]]:
-        """The notes of the models that the run learns from."""
-        return [model.task.get("trained_on", {}) for model in (self.source, self.teacher) if model]
+    def lineage(self) -> Lineage:
+        return self.source.lineage if self.source else Lineage()
 
     def settings_for(self, task: type[Task]) -> dict[str, Any]:
-        """The source's, if it is for this task."""
+        """Returns the source's settings, if it is a model for this task."""
         return registry.stored_settings(self.source) if self.source and self.source.task["name"] == task.name else {}
+
+    def beginning_with(self, source: Source | None) -> "Fresh | Continued":
+        """Returns the start of a run like this one that takes its first step from these weights."""
+        shared: dict[str, Any] = {name: getattr(self, name) for name in field_names(Start)} | {"source": source}
+        return Continued(**shared) if source and registry.is_fine_tuned(source) else Fresh(**shared)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fresh(Start):
+    """It trains from a pretrained backbone, or from random weights if it has no source."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continued(Start):
+    """It trains on from a fine-tuned model, whose settings it inherits."""
+
+    source: Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resumed(Start):
+    """It goes on from the newest checkpoint in its `model_dir`, with the choices that it began with."""
+
+    source: Source
+    progress: Progress
+    initial: Source | None = None  # what its step 0 started from. That is opened only for folds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Used(Start):
+    """It trains nothing. It evaluates, tunes, predicts with or exports its source."""
+
+    trains: ClassVar[bool] = False
+    source: Source
+    is_own: bool  # whether that is the model in `model_dir`, and not one from elsewhere
+
+
+def has_early_split(start: Start) -> bool:
+    """A run that began before models knew their texts resumes with its rows as they were then divided."""
+    return isinstance(start, Resumed) and start.lineage.has_early_split
 
 
 def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
@@ -76,21 +110,34 @@ def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
 
     baseline = _baseline(spec)
     if not spec.job.do_train:
-        return dataclasses.replace(_to_use(spec, devices, opened), baseline=baseline)
+        source, is_own = _to_use(spec, opened)
+        return Used(devices=devices, open=opened, source=source, is_own=is_own, baseline=baseline)
     checkpoint = _checkpoint_to_resume(spec, spec.job.model_dir) if spec.job.model_dir else None
     # A checkpoint says all that its source did, which may be gone or far away by now.
     initial = None if checkpoint and not spec.data.find_label_errors else _initial(spec, opened)
-    teacher = spec.models.get(spec.data.teacher) or open_source(spec.data.teacher) if spec.data.teacher else None
+    teacher = _named_model(spec, spec.data.teacher) if spec.data.teacher else None
     if not checkpoint:
-        return Start(devices, opened, initial, initial=initial, teacher=teacher, baseline=baseline)
+        return Start(devices=devices, open=opened, source=None, teacher=teacher, baseline=baseline).beginning_with(
+            initial
+        )
     source = opened(checkpoint)
     layers = source.config.n_layer
     require(
         options.keep_layers in (None, layers), f"The run in {spec.job.model_dir} began with `keep_layers={layers}`."
     )
-    return Start(
-        devices, opened, source, read_progress(checkpoint), initial=initial, teacher=teacher, baseline=baseline
+    return Resumed(
+        devices=devices,
+        open=opened,
+        source=source,
+        teacher=teacher,
+        baseline=baseline,
+        progress=read_progress(checkpoint),
+        initial=initial,
     )
+
+
+def _named_model(spec: Spec, location: str) -> Source:
+    return spec.models.get(location) or open_source(location)
 
 
 def _baseline(spec: Spec) -> Source | None:
@@ -99,7 +146,7 @@ def _baseline(spec: Spec) -> Source | None:
         return None
     is_export = versions(location) or files.gfile.exists(os.path.join(location, DESCRIPTION))
     require(not is_export, f"`baseline=` {location} is an export. Name the `model_dir=` that it was made from.")
-    return spec.models.get(location) or open_source(location)
+    return _named_model(spec, location)
 
 
 def _initial(spec: Spec, opened: Opener) -> Source | None:
@@ -117,7 +164,8 @@ def _initial(spec: Spec, opened: Opener) -> Source | None:
     return None
 
 
-def _to_use(spec: Spec, devices: Devices, opened: Opener) -> Start:
+def _to_use(spec: Spec, opened: Opener) -> tuple[Source, bool]:
+    """Returns the model of a run that does not train, and whether it is the one in `model_dir`."""
     options = spec.model
     home = spec.job.model_dir
     own = model_in(home) if home and not options.predict_ckpt else None
@@ -130,7 +178,7 @@ def _to_use(spec: Spec, devices: Devices, opened: Opener) -> Start:
             f"`init_checkpoint=` is not used: nothing is trained, and `{other}=` names the model, {location}. "
             f"To use {options.init_checkpoint}, leave out `{other}=`."
         )
-    return Start(devices, opened, _with_public_labels(opened(str(location)), spec), is_own=bool(own))
+    return _with_public_labels(opened(str(location)), spec), bool(own)
 
 
 def _with_public_labels(source: Source, spec: Spec) -> Source:
@@ -146,6 +194,7 @@ def _with_public_labels(source: Source, spec: Spec) -> Source:
 
 
 def _checkpoint_to_resume(spec: Spec, model_dir: str) -> str | None:
+    """Returns None if training begins anew. It refuses a folder whose model would be replaced without being resumed."""
     indexes = [f"{prefix}.index" for prefix in tf1.find_prefixes(model_dir)]
     require(
         not indexes,
@@ -207,7 +256,7 @@ def check_resumable(stored: Progress, now: Progress, config: TrainConfig, model_
 def find_tokenizer(
     spec: Spec, start: Start, texts: Callable[[], Iterable[str]] | None = None, **cleaning: bool
 ) -> Tokenizer | None:
-    """The source's or the named one. Failing those, one is trained from `texts`."""
+    """Returns the source's tokenizer or the named one. Failing those, one is trained from `texts`."""
     options = spec.model
     cleaning |= {name: x for name, x in spec.settings.given.items() if name in ("uncased", "keep_accents")}
     if start.source:

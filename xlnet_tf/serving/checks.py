@@ -90,7 +90,7 @@ def require_near(run: Runner, task: Task, texts: Mapping[str, Sequence[Any]], is
         ours = found[name]
         wanted = outputs[name].numpy()
         require(ours.shape == wanted.shape and np.isfinite(ours).all(), _refusal(name))
-        if name in task.per_token:
+        if name in task.facts.per_token:
             ours = ours[is_real]
             wanted = wanted[is_real]
         is_possible = (wanted > -1e20) & (ours > -1e20)  # a beam may be wider than a text

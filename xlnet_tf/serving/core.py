@@ -35,7 +35,7 @@ def guarded(task: Task, core: Core, batch: Batch, any_length: bool = False) -> T
     clean = _clean_tokens(task, batch | {"input_ids": ids[:, :most]})
     is_changed = tf.not_equal(clean["input_ids"][:, :most], ids[:, :most]) & padding_mask(clean)[:, :most]
     outputs = core(clean)
-    for name in task.per_token:
+    for name in task.facts.per_token:
         outputs[name] = _fit_width(outputs[name], tf.maximum(width, 1))
     return outputs | {"invalid": tf.not_equal(clean["length"], batch["length"]) | tf.reduce_any(is_changed, axis=1)}
 
@@ -93,7 +93,7 @@ class ChunkedCore:
             chosen = tf.gather(order, tf.minimum(done + tf.range(rows), count - 1))
             chunk = {name: tf.gather(batch[name], chosen) for name in TOKENS}
             outputs = self.outputs({name: x if name == "length" else _fit_width(x, width) for name, x in chunk.items()})
-            for name in self.task.per_token:
+            for name in self.task.facts.per_token:
                 outputs[name] = zero_padding(_fit_width(outputs[name], whole_width), chunk)
             return n + 1, done + rows, {name: parts[name].write(n, x) for name, x in outputs.items()}
 

@@ -33,7 +33,7 @@ def attach(root: Any, task: Task, takes_text: bool) -> None:
     """`serve` and `train` are the names that `keras.layers.TFSMLayer` goes by."""
     if takes_text and task.inputs().keys() == {"text"}:
         root.serve = _of_texts(task, training=False)
-        if task.is_one_pass:  # decoding has no gradient
+        if task.facts.is_one_pass:  # decoding has no gradient
             root.train = _of_texts(task, training=True)
     if isinstance(task, Embeds):
         root.trainable_variables = [w.value for w in task.backbone.weights if w is not task.backbone.embedding.mask_emb]

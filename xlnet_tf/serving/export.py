@@ -35,12 +35,19 @@ T = TypeVar("T", bound=Task)
 Request = tuple[str, dict[str, np.ndarray]]
 
 
+class ExportScores(NamedTuple):
+    """How an export in another format or precision scores, as its own runtime computes it."""
+
+    results: Mapping[str, Any] = MappingProxyType({})
+    is_below_float32: bool = False  # clearly, and by enough to matter
+
+
 class Evidence(NamedTuple):
-    """What is known of a model, by which its export is judged."""
+    """A model's scores, which its export records, and what a converted export can be compared with it by."""
 
     results: Mapping[str, Any] = MappingProxyType({})
     texts: Mapping[str, Sequence[Any]] = MappingProxyType({})  # some of the user's, as `serving_default` takes them
-    score: Callable[[Runner], dict[str, Any]] | None = None  # gives the results of a converted export
+    score: Callable[[Runner], ExportScores] | None = None
 
 
 class Published(NamedTuple):
@@ -73,8 +80,8 @@ def signatures(task: Task, core: Core, config: ExportConfig) -> dict[str, Signat
     offered = task.signatures(core) | {"tokens": tokens}
     if not config.export_tokens:
         del offered["tokens"], offered["tokenize"]
-    if labels := getattr(task.settings, "labels", ()):
-        offered[protocol.LABEL_NAMES] = _label_names(labels)
+    if task.labels:
+        offered[protocol.LABEL_NAMES] = _label_names(task.labels)
     return offered
 
 
@@ -169,14 +176,14 @@ def check(task: Task, config: ExportConfig) -> None:
     if converter := FORMATS.get(form := config.export_format):
         what = "`long_documents=True`" if task.long_documents else f"the task {task.name}"
         require(
-            task.is_one_pass and not task.long_documents,
+            task.facts.is_one_pass and not task.long_documents,
             f'`export_format="{form}"` does not go with {what}, which needs a loop.',
         )
         converter.require_packages()
 
 
-def _judge_conversion(task: Task, folder: str, config: ExportConfig, evidence: Evidence) -> dict[str, Any]:
-    """Compares an export in another format or precision with the float32 model. Returns the export's results."""
+def _judge_conversion(task: Task, folder: str, config: ExportConfig, evidence: Evidence) -> ExportScores:
+    """Compares an export in another format or precision with the float32 model. Returns its scores."""
     if config.export_tokens:
         run = load_tokens(folder, config)
     else:  # the same weights in the same precision, as the export has no such signature
@@ -186,14 +193,14 @@ def _judge_conversion(task: Task, folder: str, config: ExportConfig, evidence: E
             return {name: x.numpy() for name, x in rounded(**batch).items()}
 
     checks.require_near(run, task, evidence.texts, is_rounded=config.export_precision != "float32")
-    return evidence.score(run) if evidence.score else {}
+    return evidence.score(run) if evidence.score else ExportScores()
 
 
 def export(task: Task, export_dir: str, config: ExportConfig, evidence: Evidence = Evidence()) -> Published:  # noqa: B008
     """Writes the next version under `export_dir`. The task must be float32, on one device."""
     check(task, config)
     results = dict(evidence.results)
-    gate.refuse(gate.breaking_changes(task, export_dir, config) + gate.faults(results), config)
+    gate.check(task, export_dir, config)
     converter = FORMATS.get(config.export_format)
     version = max([*versions(export_dir), deployment.last_version(export_dir)]) + 1
     path = os.path.join(export_dir, str(version))
@@ -201,8 +208,9 @@ def export(task: Task, export_dir: str, config: ExportConfig, evidence: Evidence
         with files.publishing(path, last=converter.FILE if converter else "saved_model.pb", replace=False) as staged:
             functions = (_write_converted if converter else _write_saved_model)(task, staged, config)
             if config.is_converted:
-                results |= _judge_conversion(task, staged, config, evidence)
-                gate.refuse(gate.faults(results), config)
+                scores = _judge_conversion(task, staged, config, evidence)
+                results |= scores.results
+                gate.refuse([gate.BELOW_FLOAT32] if scores.is_below_float32 else [], config)
             files.write_json(os.path.join(staged, DESCRIPTION), _description(task, config, results))
     except OSError as error:
         if error.errno in (errno.ENOTEMPTY, errno.EEXIST):

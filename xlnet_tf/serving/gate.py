@@ -13,16 +13,7 @@ from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
 from xlnet_tf.serving.repository import DESCRIPTION, versions
 from xlnet_tf.tasks.base import TOKENS, Task
 
-# Among a model's results, where they are true.
-LEARNED_NOTHING = "learned_nothing"
-BELOW_BASELINE = "below_baseline"
-BELOW_FLOAT32 = "export_below_float32"
-
-_REASONS = {
-    LEARNED_NOTHING: "it has learned nothing, as it gave every row the same answer or none",
-    BELOW_BASELINE: "it scores clearly below its `baseline=`",
-    BELOW_FLOAT32: "it scores clearly below its own float32 model, so try a higher `export_precision=`",
-}
+BELOW_FLOAT32 = "it scores clearly below its own float32 model, so try a higher `export_precision=`"
 
 
 def _served_inputs(folder: str) -> set[str]:
@@ -44,8 +35,8 @@ def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[
         return []
     folder = os.path.join(export_dir, str(published[-1]))
     old = in_service(export_dir)
-    labels = list(getattr(task.settings, "labels", ()))
-    pair = getattr(task.settings, "pair", False)
+    labels = list(task.labels)
+    pair = "text_pair" in task.inputs()
     inputs = set(task.inputs() if config.takes_text else TOKENS)
     old_inputs = _served_inputs(folder) or inputs
     changes = []
@@ -62,8 +53,10 @@ def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[
     return [f"it would break the clients of {folder}, since {change}" for change in changes]
 
 
-def faults(results: Mapping[str, Any]) -> list[str]:
-    return [reason for name, reason in _REASONS.items() if results.get(name)]
+def check(task: Task, export_dir: str, config: ExportConfig) -> None:
+    """Refuses a model that would break the clients of the version in service, or that its own judgement refuses."""
+    refusals = [refusal.reason for refusal in task.judgement.refusals]
+    refuse(breaking_changes(task, export_dir, config) + refusals, config)
 
 
 def refuse(reasons: list[str], config: ExportConfig) -> None:
@@ -84,6 +77,8 @@ def recorded_score(results: Mapping[str, Any]) -> dict[str, Any]:
         "high": f"{metric}_high",
         "seen_rows": "eval_seen_rows",
         "unseen_value": f"eval_unseen_{metric.removeprefix('eval_')}",
+        "seen_rows_unknown": "eval_seen_rows_unknown",
+        "unscored_labels": "eval_unscored_labels",
         "export_value": f"export_{metric}",
     }
     return {"status": "scored", "metric": metric} | {key: results[x] for key, x in names.items() if x in results}

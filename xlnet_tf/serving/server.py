@@ -34,6 +34,19 @@ class _QuietHandler(serving.WSGIRequestHandler):
     def log(self, *_: Any) -> None: ...
 
 
+def _columns_of(body: dict[str, Any], first_input: str) -> dict[str, Any]:
+    """Returns a REST request's values by input. It may give rows, columns, or bare values for a single input."""
+    values: Any = body.get("inputs", body.get("instances"))
+    if "inputs" in body:
+        return values if isinstance(values, dict) else {first_input: values}
+    are_objects = isinstance(values, list) and values and isinstance(values[0], dict) and "b64" not in values[0]
+    if not are_objects:
+        return {first_input: values}
+    if any(not isinstance(row, dict) or row.keys() != values[0].keys() for row in values):
+        raise ValueError("all instances must have the same keys")
+    return {key: [row[key] for row in values] for key in values[0]}
+
+
 class Server(contextlib.ExitStack):
     """Serves while the context lasts. A port of 0 takes any free one."""
 
@@ -178,13 +191,8 @@ class Server(contextlib.ExitStack):
             if not isinstance(body, dict) or ("instances" in body) == ("inputs" in body):
                 raise ValueError('the body must be an object with either "instances" or "inputs"')
             signature = str(body.get("signature_name", ""))
-            types, columns = servable.input_types(signature), body.get("inputs", rows := body.get("instances"))
-            if isinstance(rows, list) and rows and isinstance(rows[0], dict) and "b64" not in rows[0]:
-                if any(not isinstance(row, dict) or row.keys() != rows[0].keys() for row in rows):
-                    raise ValueError("all instances must have the same keys")
-                columns = {key: [row[key] for row in rows] for key in rows[0]}
-            elif not isinstance(columns, dict) or "instances" in body:
-                columns = {next(iter(types)): columns}  # bare values, for a single input
+            types = servable.input_types(signature)
+            columns = _columns_of(body, first_input=next(iter(types)))
             servable.check_names(signature, set(columns))
             inputs = {key: protocol.from_json(value, types[key]) for key, value in columns.items()}
         except (ValueError, TypeError, RecursionError, RuntimeError) as error:

@@ -13,6 +13,7 @@ from xlnet_tf.model.masks import View, comparable
 from xlnet_tf.model.positions import frequencies
 from xlnet_tf.tasks.base import Engine, Loss, Tensors, padding_mask
 from xlnet_tf.tasks.encoder import Encoder
+from xlnet_tf.tasks.facts import Facts
 from xlnet_tf.text.layout import CLS_SEGMENT
 from xlnet_tf.text.tokenizer import Tokenizer
 
@@ -43,7 +44,7 @@ def _cosines(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 class Adaptation(Encoder):
     """A row holds one text or several, each closed by `<cls>`. The teacher is no part of `weights`."""
 
-    per_token = ("student", "teacher")
+    facts = Facts(per_token=("student", "teacher"))
 
     def __init__(self, config: XLNetConfig, tokenizer: Tokenizer, teacher: Bert) -> None:
         super().__init__(config, tokenizer, EncoderSettings(max_seq_length=teacher.max_length))

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.data.batching import Batch, Data, Examples
+from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.hardware import on_any_device, on_host
 from xlnet_tf.model import lora
@@ -18,12 +19,16 @@ from xlnet_tf.model.backbone import XLNet, XLNetOutput
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.packing import Packing
 from xlnet_tf.model.parts import named_weights
+from xlnet_tf.tasks.facts import Facts
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.weights import saving
+from xlnet_tf.weights.judgement import Judgement
 
 T = TypeVar("T", bound="Task")
 Tensors = dict[str, tf.Tensor]
 Core = Callable[[Batch], Tensors]  # `Task.outputs`, as the caller chooses to run it
+Compute = Callable[[Core, Examples], dict[str, np.ndarray]]  # runs a function of batches over some examples
 MAX_TOKENIZED = 4096  # ids in a row of `tokenize`, which pads every row to the longest
 TEXTS = tf.TensorSpec([None], tf.string)
 TOKENS = {
@@ -87,8 +92,7 @@ class Task(abc.ABC):
 
     name: ClassVar[str]
     Settings: ClassVar[type]  # a frozen dataclass, stored in the model folder
-    per_token: ClassVar[tuple[str, ...]] = ()  # the outputs that have the tokens on axis 1
-    is_one_pass: ClassVar[bool] = True  # whether `outputs` reads a segment with no loop, as ONNX and LiteRT need
+    facts: ClassVar[Facts] = Facts()
 
     def __init__(
         self,
@@ -104,7 +108,8 @@ class Task(abc.ABC):
         self.config = config
         self.settings = settings
         self.optional_tokenizer = tokenizer
-        self.trained_on: dict[str, Any] = {}  # notes on what it has learned from, stored with the model
+        self.lineage = Lineage()
+        self.judgement = Judgement()
         if build:
             self.backbone = XLNet(config, recompute=recompute, dtype=precision)
             self.heads = self.make_heads(precision)
@@ -135,6 +140,11 @@ class Task(abc.ABC):
         return self.settings.max_seq_length
 
     @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the logits, if they have any."""
+        return ()
+
+    @property
     def long_documents(self) -> bool:
         """Whether `outputs` takes rows of any length, and reads them in segments with memory."""
         return False
@@ -142,8 +152,11 @@ class Task(abc.ABC):
     def inputs(self) -> dict[str, tf.TensorSpec]:
         return {"text": TEXTS}
 
-    def initialize_head(self, data: Any) -> None:  # noqa: B027
-        """Lets the training data set where a fresh head starts."""
+    def start_head(self, data: Any, compute: Compute | None) -> None:  # noqa: B027
+        """Lets the training data set where the head starts, once any stored weights are loaded.
+
+        `compute` is given where the head is new and the backbone is pretrained, so that it can be fitted to its states.
+        """
 
     def initial_state(self, rows: int) -> Tensors:
         return {}
@@ -181,11 +194,20 @@ class Task(abc.ABC):
         found = {name: w for layer in (self.backbone, *self.heads) for name, w in named_weights(layer).items()}
         return found | {f"xlnet/{name}": w for block in self.backbone.blocks for name, w in lora.weights(block).items()}
 
+    def move_into_layers_of(self, other: "Task") -> None:
+        """Takes over the layers of a task of the same shape, and gives them its own weights' values."""
+        saving.copy_weights(other, self)
+        for name, layer in vars(other).items():
+            if isinstance(layer, keras.Layer):
+                setattr(self, name, layer)
+        self.heads = other.heads
+
 
 def rebuilt(task: T, precision: str = "float32", recompute: bool = False) -> T:
     """The same task, with new weights of its own."""
     new = type(task)(task.config, task.optional_tokenizer, task.settings, precision=precision, recompute=recompute)
-    new.trained_on = task.trained_on
+    new.lineage = task.lineage
+    new.judgement = task.judgement
     return new
 
 
@@ -193,6 +215,14 @@ def with_settings(task: T, changes: Mapping[str, Any]) -> T:
     """The same weights under other settings."""
     new = copy.copy(task)
     new.settings = from_mapping(task.Settings, vars(task.settings) | dict(changes))
+    return new
+
+
+def with_values_by_row(task: T, values: Mapping[str, np.ndarray]) -> T:
+    """The same weights, with a value of these tuned settings for each row. Such a task can only score those rows."""
+    new = copy.copy(task)
+    new.settings = copy.copy(task.settings)
+    vars(new.settings).update(values)  # past the checks, which are for single values
     return new
 
 

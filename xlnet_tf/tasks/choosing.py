@@ -2,17 +2,14 @@
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import form_tasks
-from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.named_tasks import named_task
-from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table, is_number
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.contrastive import Contrastive
-from xlnet_tf.tasks.distillation import Distillable
 from xlnet_tf.tasks.labelling.classification import Classification
 from xlnet_tf.tasks.labelling.regression import Regression
 from xlnet_tf.tasks.qa.task import QuestionAnswering
-from xlnet_tf.tasks.registry import SUPERVISED, stored_settings
+from xlnet_tf.tasks.registry import SUPERVISED
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.weights.source import Source
 
@@ -30,7 +27,7 @@ def of_model(model: Source | None) -> type[Supervised]:
 
 def of_teacher(teacher: Source, asked: str | None) -> type[Supervised]:
     name = teacher.task.get("name")
-    names = [x for x, task in SUPERVISED.items() if issubclass(task, Distillable) and task.can_be_distilled]
+    names = [x for x, task in SUPERVISED.items() if task.facts.can_be_distilled]
     require(
         name in names, f"`teacher=` must be fine-tuned for one of {listing(names)}. {teacher.origin} is for {name}."
     )
@@ -47,20 +44,8 @@ def of_public_set(name: str, asked: str | None) -> type[Supervised]:
     return SUPERVISED[asked or public.task]
 
 
-def _continues(model: Source, table: Table, options: TableOptions) -> bool:
-    task = of_model(model)
-    if task is Classification:  # which it will be anyway, unless the table's form says otherwise
-        return False
-    try:
-        return task.continues(stored_settings(model), READERS[task.reader](table, options, Wanted(True)))
-    except XLNetError:  # it is no data for that task
-        return False
-
-
-def of_table(table: Table, options: TableOptions, model: Source | None) -> tuple[type[Supervised], str]:
-    """The task to train a starting model for; and why, unless it is the usual one."""
-    if model and _continues(model, table, options):
-        return of_model(model), f"{table.path} fits the starting model, so the task stays {model.task['name']}."
+def of_table(table: Table, options: TableOptions) -> tuple[type[Supervised], str]:
+    """Returns the task that a table's form shows, and the reason, unless that is the usual task."""
     if settled := form_tasks.task_of(table, options):
         name, reason = settled
         return SUPERVISED[name], f"{table.path} has {reason}, so the task is {name}."

@@ -1,11 +1,13 @@
 """Sentence vectors from pairs that belong together. The other pairs of a batch are negatives."""
 
+import itertools
 import logging
 from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.tasks import ContrastiveSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers.labels import label_numbers
@@ -13,13 +15,13 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.masks import comparable
-from xlnet_tf.tasks import retrieval
+from xlnet_tf.tasks import lengths, retrieval
 from xlnet_tf.tasks.base import Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
 from xlnet_tf.tasks.encoder import Encoder
-from xlnet_tf.tasks.labelling.regression import correlations
+from xlnet_tf.tasks.facts import FOR_EMBEDDINGS, Facts
+from xlnet_tf.tasks.labelling.regression import correlation, correlations
 from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
-from xlnet_tf.tasks.tally import Correlation
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation, Supervised, tokenized
 from xlnet_tf.text import layout
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,22 @@ def _search(vectors: np.ndarray, records: Records) -> retrieval.Search:
 class Contrastive(Supervised, Encoder):
     name = "contrastive"
     Settings: ClassVar[type] = ContrastiveSettings
-    reader = "pairs"
+    facts = Facts(reader="pairs", reader_settings=("negative_column",), recipe=FOR_EMBEDDINGS)
+
+    @classmethod
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """Each text of a pair is read alone, so the length must hold only the longest one."""
+        if situation.rows and situation.rows.labels is None:
+            require(
+                not settings.is_given("min_score"),
+                f"`min_score=` needs scores, and {situation.rows.title} has none that is recognised. "
+                "See `label_column=`.",
+            )
+        if not (data := situation.to_choose_from()):
+            return settings
+        rows, tokenizer = data
+        texts = itertools.chain(*rows.inputs.values())
+        return lengths.with_room_for(settings, lengths.most_tokens(tokenizer, zip(texts)))
 
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
         return tf.math.l2_normalize(self.pooled_state(batch, seed), axis=-1)
@@ -144,5 +161,5 @@ class Contrastive(Supervised, Encoder):
             tally = retrieval.reciprocal_ranks(inputs["text"], found.rank, chance)
             return Review(tally, passages, found.wrong_above, is_distance=True, predicted=found.top)
         by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (_cosines(numbers), data.extra))
-        by_rank = Correlation("eval_spearmanr", np.stack([_cosines(numbers), data.extra], axis=1), by_rank=True)
+        by_rank = correlation(_cosines(numbers), data.extra, by_rank=True)
         return Review(by_rank, [str(score) for score in data.extra], np.abs(by_cosine - by_score), is_distance=True)

@@ -1,7 +1,7 @@
 """Learning from a teacher's outputs (Hinton et al. 2015)."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,7 @@ _TEACHER_SHARE = 0.5  # of the loss, where there is a label too
 
 
 class Distillable(Supervised):
-    can_be_distilled: ClassVar[bool] = True  # which a subclass with another loss turns off
+    """A task that can be a teacher and a student, if its facts say so too."""
 
     @abc.abstractmethod
     def teacher_outputs(self, numbers: Any, data: Prepared) -> np.ndarray:

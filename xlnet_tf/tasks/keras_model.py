@@ -59,4 +59,4 @@ class XLNetWithHead(keras.Model):
         }
         seed = make_seed(*tf.unstack(self.seeds.next())) if training else None
         [(name, values)] = self.task.outputs(batch | {"length": tf.reduce_sum(real, axis=1)}, seed).items()
-        return tf.gather(values, rotation(-lead, width), batch_dims=1) if name in self.task.per_token else values
+        return tf.gather(values, rotation(-lead, width), batch_dims=1) if name in self.task.facts.per_token else values

@@ -58,6 +58,7 @@ def restore(
     require(not unknown, f"A model for {name} has no setting {listing(unknown)}. It has: {listing(known, 20)}.")
     settings: Any = from_mapping(cls.Settings, stored_settings(source) | (changes or {}))
     task = cls(source.config, source.tokenizer(**text or {}), settings, precision=precision)
-    task.trained_on = source.task.get("trained_on", {})
+    task.lineage = source.lineage
+    task.judgement = source.judgement
     saving.load(task, source, may_be_fresh=False)
     return task

@@ -48,7 +48,7 @@ def reciprocal_ranks(queries: Sequence[str], ranks: np.ndarray, chance: float = 
     _, query, rows = np.unique(np.array(queries, object), return_inverse=True, return_counts=True)
     best = np.zeros(len(rows))
     np.maximum.at(best, query, 1 / ranks)
-    return Share("eval_mrr", np.stack([best[query], np.ones(len(query))], axis=1) / rows[query, None], chance)
+    return Share("eval_mrr", np.stack([best[query], np.ones(len(query))], axis=1) / rows[query, None], lambda _: chance)
 
 
 def scores(queries: Sequence[str], passages: Sequence[str], ranks: np.ndarray) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """An evaluation in detail, for the table of classes and the report."""
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,42 @@ class ClassScore(NamedTuple):
     support: int
 
 
+class Sameness(NamedTuple):
+    """Whether a model gives some rows all one answer, or none, as a model that has learned nothing does."""
+
+    description: str = ""  # as in "answers no question". It is empty where the answers vary
+    telling_rows: int = 0  # those that such a model must get wrong. With none, a good model would answer alike
+    ranks_a_rare_class: bool = False  # which makes a model useful, however seldom it chooses that class
+
+    @property
+    def flaw(self) -> str:
+        return self.description if self.telling_rows else ""
+
+
+FindSameness = Callable[[np.ndarray], Sameness]  # from the numbers of some rows
+
+
+def one_answer(answers: Sequence[Hashable], truth: Sequence[Hashable], describe: Callable[[Any], str]) -> FindSameness:
+    """Finds a model that gives every row the same answer, and describes it by that answer."""
+
+    def find(rows: np.ndarray) -> Sameness:
+        if len({answers[n] for n in rows}) > 1:
+            return Sameness()
+        commonest = max(collections.Counter(truth[n] for n in rows).values())
+        return Sameness(describe(answers[rows[0]]), len(rows) - commonest)
+
+    return find
+
+
+def without_answers(is_answered: np.ndarray, has_answer: np.ndarray, description: str) -> FindSameness:
+    """Finds a model that leaves every row without an answer."""
+
+    def find(rows: np.ndarray) -> Sameness:
+        return Sameness() if is_answered[rows].any() else Sameness(description, int(has_answer[rows].sum()))
+
+    return find
+
+
 class Review(NamedTuple):
     tally: Tally
     truth: list[str]  # spelled as `Predictions.shown` is
@@ -23,8 +60,8 @@ class Review(NamedTuple):
     classes: tuple[ClassScore, ...] = ()
     confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
     is_distance: bool = False  # whether `error` is how far off it is
-    flaw: str = ""  # what shows that the model has learned nothing, as in "answers no question"
-    ranks_a_rare_class: bool = False  # which makes a model useful, however seldom it chooses that class
+    sameness: FindSameness = lambda _: Sameness()
+    unscored_labels: tuple[str, ...] = ()  # those of the model's that no row has, of which the score says nothing
     predicted: list[str] | None = None  # where that is not `Predictions.shown`
     reliability: np.ndarray | None = None  # [bins, 2]: the mean probability, and how often it came true
     coverage: np.ndarray | None = None  # [thresholds, 2]: the share of rows above each, and their precision
@@ -58,11 +95,23 @@ def average_score(count: int, truth: np.ndarray, predicted: np.ndarray, average:
     return ClassScore(average, float(precision), float(recall), float(f1), len(truth))
 
 
+def without_rows(classes: Sequence[ClassScore]) -> tuple[str, ...]:
+    return tuple(score.label for score in classes if not score.support)
+
+
+def accuracy(truth: np.ndarray, chosen: np.ndarray) -> Tally:
+    return mean_of("eval_accuracy", truth == chosen, lambda rows: np.bincount(truth[rows]).max() / len(rows))
+
+
 def review_choices(names: tuple[str, ...], truth: np.ndarray, chosen: np.ndarray, confidence: np.ndarray) -> Review:
     confusion = None
     if len(names) <= 50:
         confusion = np.bincount(truth * len(names) + chosen, minlength=len(names) ** 2).reshape(len(names), -1)
-    error = np.where(truth != chosen, confidence, 0)
-    tally = mean_of("eval_accuracy", truth == chosen, chance=np.bincount(truth).max() / len(truth))
-    flaw = f"predicts a single class, {names[chosen[0]]!r}" if np.ptp(truth) and not np.ptp(chosen) else ""
-    return Review(tally, [names[n] for n in truth], error, class_scores(names, truth, chosen), confusion, flaw=flaw)
+    return Review(
+        accuracy(truth, chosen),
+        [names[n] for n in truth],
+        np.where(truth != chosen, confidence, 0),
+        class_scores(names, truth, chosen),
+        confusion,
+        sameness=one_answer(chosen.tolist(), truth.tolist(), lambda n: f"predicts a single class, {names[n]!r}"),
+    )

@@ -6,20 +6,24 @@ import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.data.batching import Examples, Shuffled
+from xlnet_tf.data.lineage import Reading
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.shapes import Compiling
+from xlnet_tf.tasks import lengths
 from xlnet_tf.tasks.base import Engine, Task, Tensors
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.text import layout
-from xlnet_tf.text.tokenizer import as_strings
+from xlnet_tf.text.tokenizer import Tokenizer, as_strings
+from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -55,19 +59,22 @@ class Tuning(NamedTuple):
     messages: list[tuple[int, str]]  # to log, each with its level
 
 
-@runtime_checkable
-class Tunable(Protocol):
-    """A task that has settings with `tuned_by`. In scoring, each may also hold a value for every row."""
+class Situation(NamedTuple):
+    """What a task may choose its settings by."""
 
-    def tune(self, numbers: Any, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
-        """The settings that suit these of the rows best. One that cannot be tuned is left out."""
+    source: Source | None  # the model that the run starts from
+    tokenizer: Tokenizer | None
+    rows: Records | None  # the training data, if training begins. A resumed run has made its choices already
+    is_resumed: bool
+    follows_2019: bool  # whether the run keeps the 2019 scripts' defaults
+
+    def to_choose_from(self) -> tuple[Records, Tokenizer] | None:
+        """Returns the rows and the tokenizer, if the data is to choose the defaults."""
+        return (self.rows, self.tokenizer) if self.rows and self.tokenizer and not self.follows_2019 else None
 
 
 class Supervised(Task):
-    reader: ClassVar[str] = "texts"  # a key of READERS
-    packs: ClassVar[bool] = True  # whether the loss reaches the backbone through `read` alone, which allows packing
-    finds_label_errors: ClassVar[bool] = False  # whether its review says how doubtful each label is
-    prediction_files: ClassVar[tuple[str, ...]] = ()  # the JSON files that it writes, in place of the usual tables
+    """A task that is fine-tuned on labelled rows."""
 
     # What each task provides
 
@@ -92,12 +99,33 @@ class Supervised(Task):
         return {"pair": "text_pair" in records.inputs}
 
     @classmethod
-    def continues(cls, stored: dict[str, Any], records: Records) -> bool:
-        """Whether these rows are more of what a model with these settings was trained on."""
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """Suggests defaults for the task's own settings. The usual one is a length that holds every training row."""
+        if not (data := situation.to_choose_from()):
+            return settings
+        rows, tokenizer = data
+        return lengths.with_room_for(settings, lengths.most_tokens(tokenizer, zip(*rows.inputs.values(), strict=True)))
+
+    @classmethod
+    def continues(cls, stored: dict[str, Any], reading: Reading, records: Records) -> bool:
+        """Whether these rows are surely more of what a model with these settings was trained on."""
         if found := cls.settings_from(records).get("labels"):
             known = stored.get("labels", ())
-            return labels.are_among(found, known) or labels.are_among(known, found)
-        return bool(records.columns) and records.columns == stored.get("trained_on", {}).get("columns")
+            is_nested = labels.are_among(found, known) or labels.are_among(known, found)
+            return is_nested and bool(labels.shared_labels(found, known))
+        return bool(records.columns) and records.columns == reading.columns
+
+    @property
+    def most_rows(self) -> int | None:
+        """The most rows that one device should take the loss of at once, if the head's size limits that."""
+        return None
+
+    def tune(self, numbers: Any, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
+        """Fits the settings that have `tuned_by` to these of the rows. One that cannot be fitted is left out.
+
+        In scoring, each such setting may also hold a value for every row.
+        """
+        return Tuning({}, [])
 
     def metrics(self, data: Prepared) -> Metrics:
         return Metrics("eval_accuracy")
@@ -128,12 +156,12 @@ def training_batches(
     # The loop over a long document's segments stops early, so padding costs it nothing.
     if parts is None or task.long_documents:
         return batches
-    return batches.tightened(parts, task.config.d_model, task.packs, compiling)
+    return batches.tightened(parts, task.config.d_model, task.facts.packs, compiling)
 
 
 def in_parts(task: Supervised, data: Prepared) -> Iterator[Prepared]:
     """Unlabelled data in parts whose outputs are small. `extra` must be None, or have an entry for each record."""
-    outputs_a_row = max(len(getattr(task.settings, "labels", ())), 1) * (task.max_length if task.per_token else 1)
+    outputs_a_row = max(len(task.labels), 1) * (task.max_length if task.facts.per_token else 1)
     size = min(max(_PART_OUTPUTS // outputs_a_row, 1), _PART_ROWS)
     bounds = [*data.first_examples, len(data.examples)] if data.first_examples else range(len(data.records) + 1)
     for start in range(0, len(data.records), size):

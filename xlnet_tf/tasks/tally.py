@@ -5,10 +5,12 @@ The intervals are from the Bayesian bootstrap (Rubin 1981). For an accuracy, tha
 
 import abc
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+ConstantScore = Callable[[np.ndarray], float]  # what the best constant answer scores on the rows with these numbers
 _DRAWS = 4000
 _MOST_GROUPS = 1000  # more are merged at random, which leaves the spread of their sum as it is
 
@@ -19,7 +21,9 @@ class Tally(abc.ABC):
 
     metric: str
     rows: np.ndarray  # [rows, 2]
-    chance: float = 0.0  # what the best constant answer scores
+    constant_score: ConstantScore | None = None
+    numbers: np.ndarray | None = None  # of these rows among all that were scored, if they are only a part
+    full_marks: float = 1.0
 
     @abc.abstractmethod
     def terms(self) -> np.ndarray:
@@ -33,7 +37,15 @@ class Tally(abc.ABC):
         return np.zeros((2, self.terms().shape[1]))
 
     def select(self, rows: np.ndarray) -> "Tally":
-        return dataclasses.replace(self, rows=self.rows[rows])
+        return dataclasses.replace(self, rows=self.rows[rows], numbers=self._numbers()[rows])
+
+    def _numbers(self) -> np.ndarray:
+        return np.arange(len(self.rows)) if self.numbers is None else self.numbers
+
+    @property
+    def chance(self) -> float:
+        """What the best constant answer scores on these very rows."""
+        return float(self.constant_score(self._numbers())) if self.constant_score else 0.0
 
     @property
     def value(self) -> float:
@@ -43,8 +55,6 @@ class Tally(abc.ABC):
 @dataclass(frozen=True)
 class Share(Tally):
     """Each row has its points, and the most that it could have had. Accuracy and F1 are both of this kind."""
-
-    full_marks: float = 1.0
 
     def terms(self) -> np.ndarray:
         return self.rows.astype(float)
@@ -77,14 +87,16 @@ class Correlation(Tally):
         return np.clip((xy - x * y) / np.where(spreads > 0, spreads, np.inf), -1, 1)
 
 
-def mean_of(metric: str, scores: np.ndarray, chance: float = 0.0) -> Share:
-    """Of a score from 0 to 1 for each row."""
-    return Share(metric, np.stack([scores, np.ones(len(scores))], axis=1), chance)
+def mean_of(metric: str, scores: np.ndarray, constant_score: ConstantScore | None = None) -> Share:
+    """Tallies a score from 0 to 1 for each row."""
+    return Share(metric, np.stack([scores, np.ones(len(scores))], axis=1), constant_score)
 
 
-def f1_of(metric: str, right: np.ndarray, predicted: np.ndarray, true: np.ndarray, chance: float = 0.0) -> Share:
-    """From each row's counts of labels or entities."""
-    return Share(metric, np.stack([2 * right, predicted + true], axis=1), chance)
+def f1_of(
+    metric: str, right: np.ndarray, predicted: np.ndarray, true: np.ndarray, constant_score: ConstantScore | None = None
+) -> Share:
+    """Tallies F1 from each row's counts of labels or entities."""
+    return Share(metric, np.stack([2 * right, predicted + true], axis=1), constant_score)
 
 
 def _draws(tally: Tally, groups: np.ndarray, extremes: np.ndarray) -> np.ndarray:

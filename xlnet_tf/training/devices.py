@@ -162,18 +162,8 @@ def _tpu_strategy(config: DeviceConfig) -> tf.distribute.Strategy:
         raise XLNetError(f"The TPU {name!r} cannot be used ({reason}). See docs/devices.md for its set-up.") from None
 
 
-def connect(config: DeviceConfig, alone: bool = False) -> Devices:
-    """Call this before any other use of TensorFlow, which fixes its devices at the first op.
-
-    `alone` ignores the cluster that TF_CONFIG may describe.
-    """
-    kind = config.strategy
-    if config.use_tpu or config.tpu or config.master:
-        require(kind in ("auto", "tpu"), f'The TPU flags do not go with `strategy="{kind}"`.')
-        kind = "tpu"
-    if kind == "tpu":
-        return Devices(_tpu_strategy(config))
-
+def _choose_devices(config: DeviceConfig) -> list[tf.config.PhysicalDevice]:
+    """Shows TensorFlow only the devices that the run is to use. Returns the GPUs among them."""
     if not config.cpu_devices:
         hardware.warn_of_gpu_trouble()
     gpus = [] if config.cpu_devices else tf.config.get_visible_devices("GPU")[: config.num_core_per_host or None]
@@ -186,22 +176,46 @@ def connect(config: DeviceConfig, alone: bool = False) -> Devices:
     except RuntimeError:
         name = "cpu_devices" if config.cpu_devices else "num_core_per_host"
         raise XLNetError(f"TensorFlow has fixed its devices already, so `{name}=` needs a new process.") from None
-    worker, workers = cluster.read_tf_config() if kind in ("auto", "multi_worker") and not alone else (0, 1)
-    if kind == "multi_worker" or workers > 1:
-        require(workers > 1, '`strategy="multi_worker"` needs a TF_CONFIG that lists two workers or more.')
-        log.info(f"Worker {worker} of {workers}: waiting for the others.")
-        # TensorFlow's default would reduce through the hosts' memory, and not from GPU to GPU.
-        ways = tf.distribute.experimental.CommunicationImplementation
-        options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if gpus else ways.AUTO)
-        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
-        return Devices(strategy, worker, workers, config.worker_timeout)
+    return gpus
 
-    names = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
+
+def _join_workers(worker: int, workers: int, timeout: int, has_gpus: bool) -> Devices:
+    log.info(f"Worker {worker} of {workers}: waiting for the others.")
+    # TensorFlow's default would reduce through the hosts' memory, and not from GPU to GPU.
+    ways = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(implementation=ways.NCCL if has_gpus else ways.AUTO)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    return Devices(strategy, worker, workers, timeout)
+
+
+def _local_strategy(kind: str, has_gpus: bool) -> tf.distribute.Strategy:
+    names = [device.name for device in tf.config.list_logical_devices("GPU" if has_gpus else "CPU")]
     require(
-        kind != "mirrored" or gpus or len(names) > 1,
+        kind != "mirrored" or has_gpus or len(names) > 1,
         '`strategy="mirrored"` needs a GPU, and TensorFlow finds none. Install the `gpu` extra, or leave the flag out.',
     )
     if kind == "mirrored" or (kind == "auto" and len(names) > 1):
-        reduction = None if gpus else tf.distribute.ReductionToOneDevice()
-        return Devices(tf.distribute.MirroredStrategy(names, reduction))
-    return Devices(tf.distribute.OneDeviceStrategy(names[0]))
+        reduction = None if has_gpus else tf.distribute.ReductionToOneDevice()
+        return tf.distribute.MirroredStrategy(names, reduction)
+    return tf.distribute.OneDeviceStrategy(names[0])
+
+
+def connect(config: DeviceConfig, alone: bool = False) -> Devices:
+    """Call this before any other use of TensorFlow, which fixes its devices at the first op.
+
+    `alone` ignores the cluster that TF_CONFIG may describe.
+    """
+    kind = config.strategy
+    if config.use_tpu or config.tpu or config.master:
+        require(kind in ("auto", "tpu"), f'The TPU flags do not go with `strategy="{kind}"`.')
+        kind = "tpu"
+    if kind == "tpu":
+        return Devices(_tpu_strategy(config))
+
+    gpus = _choose_devices(config)
+    if kind in ("auto", "multi_worker"):
+        worker, workers = (0, 1) if alone else cluster.read_tf_config()
+        if workers > 1:
+            return _join_workers(worker, workers, config.worker_timeout, has_gpus=bool(gpus))
+        require(kind == "auto", '`strategy="multi_worker"` needs a TF_CONFIG that lists two workers or more.')
+    return Devices(_local_strategy(kind, has_gpus=bool(gpus)))

@@ -11,7 +11,7 @@ import tensorflow as tf
 from xlnet_tf.data import buckets
 from xlnet_tf.data.batching import Batch, Data, Examples
 from xlnet_tf.errors import require
-from xlnet_tf.tasks.base import TOKENS, Task, Tensors
+from xlnet_tf.tasks.base import TOKENS, Core, Task, Tensors
 from xlnet_tf.training.devices import Devices, State
 
 _MOST_TOKENS = 2**14  # in one replica's batch, so that a batch size meant for short texts survives long ones
@@ -38,14 +38,18 @@ class Evaluator:
         progress: Callable[[int, int], None] = lambda *_: None,
         xla: bool = True,
         least_width: int = 0,
+        function: Core | None = None,
     ) -> None:
-        """Compiled batches are at least `least_width` wide, so that several sets of rows can share one shape."""
+        """Compiled batches are at least `least_width` wide, so that several sets of rows can share one shape.
+
+        `function` is what `outputs` computes, if that is not the task's own `outputs`.
+        """
         self.least_width = least_width
         self.task, self.devices, self.progress = task, devices, progress
         self.replicas = devices.replicas
         self.batch_size = math.ceil(batch_size / devices.replicas) * devices.replicas
         self.compiled = devices.static_shapes or (devices.is_accelerator and xla)
-        outputs = self._for_a_replica(task.outputs)
+        outputs = self._for_a_replica(function or task.outputs)
         self._outputs = tf.function(
             lambda batch: devices.gather(devices.run(outputs, batch)),
             None if devices.static_shapes else [TOKENS],

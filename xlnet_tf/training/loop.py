@@ -7,13 +7,13 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from xlnet_tf.config import TrainConfig
-from xlnet_tf.config.fields import free_settings
+from xlnet_tf.config.fields import Trait, names_with, values_with
 from xlnet_tf.data.batching import Batch, Data
 from xlnet_tf.errors import XLNetError, counted, require
 from xlnet_tf.model import lora
@@ -32,9 +32,6 @@ log = logging.getLogger(__name__)
 
 # Far above any trained weight, and low enough that a layer's products stay within float32.
 _LARGEST_BACKBONE_WEIGHT, _LARGEST_HEAD_WEIGHT = 1e4, 1e12
-_FIXED = ("train_batch_size", "seed", "freeze_layers", "best_metric", "optimizer", "lora_rank")
-_SCHEDULE = ["train_steps", "learning_rate", "warmup_steps", "decay_method", "min_lr_ratio", "clip"]
-_SCHEDULE += ["weight_decay", "adam_epsilon", "lr_layer_decay_rate", "layer_decay_mode"]
 
 
 class Observer:
@@ -57,6 +54,15 @@ class Observer:
 
 class Interrupted(KeyboardInterrupt):
     """The run was asked to stop, and has saved."""
+
+
+class _Chores(NamedTuple):
+    """What the loop has to do after a step, besides launching the next."""
+
+    log: bool
+    evaluate: bool
+    save: bool
+    stop: bool  # as after Ctrl-C
 
 
 class Loop:
@@ -90,7 +96,7 @@ class Loop:
                 lora.attach(task.backbone, config.lora_rank, config.seed)
         spare = reuse.take(task, config, devices, data.varying) if table_rows is None and not rate_factor else None
         self.step = spare or TrainStep(task, config, devices, data.varying, table_rows, rate_factor)
-        self.progress = Progress(fixed=self._fixed(), schedule={name: getattr(config, name) for name in _SCHEDULE})
+        self.progress = Progress(fixed=self._fixed(), schedule=values_with(Trait.SCHEDULE, config))
         self.resumed_from = 0
         self._saved = 0
         self._best_weights: dict[str, Any] = {}
@@ -101,9 +107,9 @@ class Loop:
         if tokenizer := self.task.optional_tokenizer:
             settings["vocabulary"] = f"{len(tokenizer)} pieces with checksum {zlib.crc32(tokenizer.proto):08x}"
             settings |= tokenizer.settings
-        settings |= {name: getattr(self.config, name) for name in _FIXED}
+        settings |= values_with(Trait.FIXED, self.config)
         settings["loss scaling"] = self.step.optimizer.scale_loss
-        free = ("trained_on", *free_settings(self.task.settings))
+        free = names_with(Trait.FREE, self.task.settings)
         return json.loads(json.dumps({name: value for name, value in settings.items() if name not in free}))
 
     def resume(self, checkpoint: str) -> None:
@@ -154,11 +160,7 @@ class Loop:
             "The workers differ in their settings, data or checkpoints. "
             "They need one command, and one shared model_dir.",
         )
-        first = None
-        if self.evaluate and not progress.step and (evaluate_first or config.best_metric):
-            first = self.evaluate()
-            if config.best_metric:
-                checkpoints.metric_in(first, config.best_metric)
+        first = self._first_evaluation(evaluate_first)
         if self.model_dir and self.devices.is_chief:
             checkpoints.discard_after(self.model_dir, progress.step)
         before_writing()
@@ -169,18 +171,31 @@ class Loop:
             log.info("A callback has ended this run. To train on, ask for another number of steps.")
         elif progress.step < config.train_steps and not self._out_of_patience():
             self._train()
-        if progress.best_step is not None:
-            log.info(
-                f"Keeping step {progress.best_step:,}, the best by {config.best_metric} ({progress.best_value:.4f})."
-            )
-            if self.model_dir:
-                checkpoints.restore_weights(checkpoint_path(self.model_dir, progress.best_step), self.step)
-            else:
-                saving.assign(self.task, self._best_weights)
+        self._restore_best()
         self.observer.on_end()
         if self.observer.has_set_weights and progress.best_step is None:
             self._save()  # or the same call, made again, would end with other weights
         lora.merge(self.task.backbone)
+
+    def _first_evaluation(self, is_wanted: bool) -> dict[str, float] | None:
+        """Evaluates the starting weights, if that is wanted or if it can show that `best_metric` is misspelt."""
+        metric = self.config.best_metric
+        if not self.evaluate or self.progress.step or not (is_wanted or metric):
+            return None
+        results = self.evaluate()
+        if metric:
+            checkpoints.metric_in(results, metric)
+        return results
+
+    def _restore_best(self) -> None:
+        best_step = self.progress.best_step
+        if best_step is None:
+            return
+        log.info(f"Keeping step {best_step:,}, the best by {self.config.best_metric} ({self.progress.best_value:.4f}).")
+        if self.model_dir:
+            checkpoints.restore_weights(checkpoint_path(self.model_dir, best_step), self.step)
+        else:
+            saving.assign(self.task, self._best_weights)
 
     def _calls(self) -> Iterator[list[Batch]]:
         """The batches for each call to the devices. A call ends wherever the loop has something to do."""
@@ -203,48 +218,62 @@ class Loop:
     def _out_of_patience(self) -> bool:
         return 0 < self.config.patience <= self.progress.stale
 
+    def _chores(self) -> _Chores:
+        config = self.config
+        step = self.progress.step
+        stop = any(self.devices.exchange(self.observer.stop_requested))  # all workers stop at one step
+        evaluates = bool(self.evaluate and (config.eval_steps or config.best_metric))
+        evaluate = evaluates and self._due(config.eval_steps, step)
+        log_loss = self._due(config.log_steps, step) or (evaluate and self.observer.needs_loss)
+        return _Chores(log=log_loss, evaluate=evaluate, save=self._due(config.save_steps, step), stop=stop)
+
     def _train(self) -> None:
         """Launches steps without waiting for them, and fetches their results only where something needs them."""
-        c, p = self.config, self.progress
-        evaluates = self.evaluate if c.eval_steps or c.best_metric else None
         launched = []
-        tokens, seconds, clock = 0.0, 0.0, time.perf_counter()
+        tokens = 0.0
+        seconds = 0.0
+        clock = time.perf_counter()
         for batches in self._calls():
-            launched.append(self.step.launch(batches, p.step))
-            p.step += len(batches)
-            self.observer.on_step(p.step)
-            interrupted = any(self.devices.exchange(self.observer.stop_requested))  # all workers stop at one step
-            saving_due = self._due(c.save_steps, p.step)
-            evaluation_due = evaluates and self._due(c.eval_steps, p.step)
-            logging_due = self._due(c.log_steps, p.step) or (evaluation_due and self.observer.needs_loss)
-            if not (logging_due or saving_due or evaluation_due or interrupted):
+            launched.append(self.step.launch(batches, self.progress.step))
+            self.progress.step += len(batches)
+            self.observer.on_step(self.progress.step)
+            chores = self._chores()
+            if not any(chores):
                 continue
 
-            results, launched = self.step.fetch(launched), []
+            results = self.step.fetch(launched)
+            launched = []
             self._add_losses(results)
-            if saving_due or evaluation_due or interrupted:
+            if chores.save or chores.evaluate or chores.stop:
                 self._check_weights()
             tokens += sum(result.tokens for result in results)
             seconds += time.perf_counter() - clock
-            if logging_due:
+            if chores.log:
                 self._record_loss(results[-1].learning_rate, tokens / seconds)
                 tokens = seconds = 0.0
-            if evaluates and evaluation_due:
-                self._track_best(evaluates())
-            p.was_ended = any(self.devices.exchange(self.observer.has_had_enough))
-            if saving_due or interrupted or p.was_ended or p.best_step == p.step or self._out_of_patience():
-                self._save()
-            if p.was_ended:
-                log.info(f"A callback has stopped the training, at step {p.step:,}.")
+            if self.evaluate and chores.evaluate:
+                self._track_best(self.evaluate())
+            if self._save_and_decide_to_end(chores):
                 return
-            if self._out_of_patience():
-                log.info(f"Stopping early: {c.best_metric} has not improved in {counted(p.stale, 'evaluation')}.")
-                return
-            if interrupted and self.model_dir:
-                raise Interrupted(f"Stopped and saved at step {p.step:,}. Run it again to resume.")
-            if interrupted:
-                raise Interrupted(f"Stopped at step {p.step:,}. Only a run with a `model_dir=` can be resumed.")
             clock = time.perf_counter()
+
+    def _save_and_decide_to_end(self, chores: _Chores) -> bool:
+        """Saves a checkpoint if one is due or the run ends here. Returns whether it ends before its last step."""
+        progress = self.progress
+        progress.was_ended = any(self.devices.exchange(self.observer.has_had_enough))
+        ends = progress.was_ended or self._out_of_patience()
+        if chores.save or chores.stop or ends or progress.best_step == progress.step:
+            self._save()
+        if progress.was_ended:
+            log.info(f"A callback has stopped the training, at step {progress.step:,}.")
+        elif ends:
+            evaluations = counted(progress.stale, "evaluation")
+            log.info(f"Stopping early: {self.config.best_metric} has not improved in {evaluations}.")
+        elif chores.stop and self.model_dir:
+            raise Interrupted(f"Stopped and saved at step {progress.step:,}. Run it again to resume.")
+        elif chores.stop:
+            raise Interrupted(f"Stopped at step {progress.step:,}. Only a run with a `model_dir=` can be resumed.")
+        return ends
 
     def _save(self) -> None:
         if self.model_dir:

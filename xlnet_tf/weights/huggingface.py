@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,16 @@ from xlnet_tf import files, templating
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.config.model import provenance
 from xlnet_tf.config.tasks import PoolingSettings
-from xlnet_tf.data import seen
+from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.errors import XLNetError, listing, require
-from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
-from xlnet_tf.weights import folder, hub, hub_tokenizer, torch_file
+from xlnet_tf.text.tokenizer import read_vocabulary
+from xlnet_tf.weights import folder, hub, hub_tokenizer, past, torch_file
 from xlnet_tf.weights.names import Name, backbone_names, head_names
 from xlnet_tf.weights.source import Reader, Source
 
 log = logging.getLogger(__name__)
 
+_OWN_KEY = "xlnet_tf"  # in config.json: what a model must still know of itself when it comes back
 TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 _POOLING_KEYS = [field.name for field in dataclasses.fields(PoolingSettings)]
 _SHARED_KEYS = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "attn_type", "same_length", "clamp_len", "dropout"]
@@ -121,21 +122,45 @@ def _names(config: XLNetConfig, task: str) -> list[Name]:
     return [name for name in (*backbone_names(config), *heads) if name.hub]
 
 
-def open_folder(path: str, config_path: str | None = None) -> Source:
-    def beside(name: str) -> str | None:
-        return os.path.join(path, name) if files.gfile.exists(os.path.join(path, name)) else None
+def _beside(path: str, name: str) -> str | None:
+    return os.path.join(path, name) if files.gfile.exists(os.path.join(path, name)) else None
 
-    config, values = read_config(
-        config_path or beside(folder.CONFIG) or beside("xlnet_config.json") or os.path.join(path, folder.CONFIG)
-    )
+
+def _read_past(source: Source, values: dict[str, Any]) -> None:
+    """This format is for publishing, so it holds no hashes of texts. Those that an earlier release wrote are read."""
+    own = values.get(_OWN_KEY)
+    if "seen_texts" in values:
+        source.lineage = Lineage(seen_texts=values["seen_texts"])
+    elif own:
+        source.lineage = Lineage(lists_all_seen=False)
+    else:
+        source.lineage = past.unrecorded_lineage(source.task["name"])
+    if own:
+        source.judgement = past.judgement_from_json(own["judgement"])
+
+
+def _read_tokenizer(source: Source, path: str) -> None:
+    if vocabulary := _beside(path, folder.VOCABULARY):
+        source.vocabulary = read_vocabulary(vocabulary)
+    elif vocabulary := _beside(path, "tokenizer.json"):
+        source.vocabulary, source.text = hub_tokenizer.read_tokenizer_json(vocabulary)
+    given = files.read_json_if_any(os.path.join(path, "tokenizer_config.json"))
+    for ours, theirs in (("uncased", "do_lower_case"), ("keep_accents", "keep_accents")):
+        if given.get(theirs) is not None:
+            source.text[ours] = bool(given[theirs])
+    if source.vocabulary:
+        source.added_tokens = hub_tokenizer.added_tokens(path, hub_tokenizer.piece_count(source.vocabulary))
+
+
+def open_folder(path: str, config_path: str | None = None) -> Source:
+    config_path = config_path or _beside(path, folder.CONFIG) or _beside(path, "xlnet_config.json")
+    config, values = read_config(config_path or os.path.join(path, folder.CONFIG))
     stored = read_tensors(path)
     # A bare XLNetModel has no prefix.
     tensors = {re.sub(r"^(?=layer\.|mask_emb|word_embedding)", "transformer.", key): x for key, x in stored.items()}
     if tied := tensors.pop("lm_loss.weight", None):
         tensors.setdefault("transformer.word_embedding.weight", tied)
     task = _task(values, tensors)
-    if seen.KEY in values:
-        task["trained_on"] = {seen.KEY: values[seen.KEY]}
 
     def read(name: Name) -> np.ndarray:
         value = tensors[name.hub]()
@@ -146,17 +171,8 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
     extra = [name for name in left if name.startswith("transformer.layer.")]
     require(not extra, f"{path} has more layers than the {config.n_layer} in its config: {listing(extra, 2)}.")
     source = Source(path, config, {name.ours: functools.partial(read, name) for name in names}, task, left=left)
-    if vocabulary := beside(folder.VOCABULARY):
-        source.vocabulary = read_vocabulary(vocabulary)
-    elif vocabulary := beside("tokenizer.json"):
-        source.vocabulary, source.text = hub_tokenizer.read_tokenizer_json(vocabulary)
-    if settings := beside("tokenizer_config.json"):
-        given = files.read_json(settings)
-        for ours, theirs in (("uncased", "do_lower_case"), ("keep_accents", "keep_accents")):
-            if given.get(theirs) is not None:
-                source.text[ours] = bool(given[theirs])
-    if source.vocabulary:
-        source.added_tokens = hub_tokenizer.added_tokens(path, hub_tokenizer.piece_count(source.vocabulary))
+    _read_past(source, values)
+    _read_tokenizer(source, path)
     return source
 
 
@@ -186,29 +202,38 @@ def not_carried(task: dict[str, Any]) -> list[str]:
     return [reason for reason, holds in reasons.items() if holds]
 
 
-def write_folder(
-    path: str, config: XLNetConfig, tokenizer: Tokenizer | None, task: dict[str, Any], weights: dict[str, np.ndarray]
-) -> None:
-    """Fills a new local folder. Tied biases and shared layers are written out once for each layer."""
-    reason = _inexpressible(config, task, weights)
-    require(not reason, f'transformers cannot express this model: {reason}. Use `format="native"`.')
-    if "logits/bias" in weights:  # transformers has no place for a scale or a temperature but the output layer
-        scale = np.float32(task.get("target_scale", 1) / (task.get("calibration_temperature") or 1))
-        weights = weights | {"logits/kernel": weights["logits/kernel"] * scale}
-        weights["logits/bias"] = weights["logits/bias"] * scale + np.float32(task.get("target_mean", 0))
-    if lost := not_carried(task):
-        log.warning(f"transformers will answer differently, since it has no place for: {'; '.join(lost)}.")
-    tensors, used = {}, set()
-    for name in _names(dataclasses.replace(config, share_layers=False), task["name"]):
+def _with_scale_folded_in(task: dict[str, Any], weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+    """transformers has no place for a scale or a temperature but the output layer."""
+    if "logits/bias" not in weights:
+        return weights
+    scale = np.float32(task.get("target_scale", 1) / (task.get("calibration_temperature") or 1))
+    bias = weights["logits/bias"] * scale + np.float32(task.get("target_mean", 0))
+    return {**weights, "logits/kernel": weights["logits/kernel"] * scale, "logits/bias": bias}
+
+
+def _hub_tensors(model: folder.Contents) -> dict[str, np.ndarray]:
+    """Tied biases and shared layers are written out once for each layer."""
+    config = model.config
+    weights = _with_scale_folded_in(model.task, model.weights)
+    tensors = {}
+    used = set()
+    for name in _names(dataclasses.replace(config, share_layers=False), model.task["name"]):
         ours = re.sub(r"^(xlnet/(?:layer|biases))_\d+/", r"\1_0/", name.ours) if config.share_layers else name.ours
-        if ours in weights and not (ours.startswith("summary/") and task["name"] == "pretraining"):
-            value = weights[ours]
-            tensors[name.hub] = value.T if name.linear else value[None, None] if ours.endswith("mask_emb") else value
-            used.add(ours)
+        if ours not in weights or (ours.startswith("summary/") and model.task["name"] == "pretraining"):
+            continue
+        value = weights[ours]
+        if ours.endswith("mask_emb"):
+            value = value[None, None]
+        tensors[name.hub] = value.T if name.linear else value
+        used.add(ours)
     if unused := sorted(set(weights) - used):
         log.info(f"Left out, as transformers has no place for them: {listing(unused)}.")
-    labels = task.get("labels") or ["LABEL_0"]
-    architecture = _ARCHITECTURES.get(task["name"], "XLNetLMHeadModel" if "lm/bias" in weights else "XLNetModel")
+    return tensors
+
+
+def _hub_config(model: folder.Contents, architecture: str) -> dict[str, Any]:
+    config = model.config
+    task = model.task
     values = {key: getattr(config, key) for key in _SHARED_KEYS} | {
         "model_type": "xlnet",
         "architectures": [architecture],
@@ -217,23 +242,35 @@ def write_folder(
         "initializer_range": config.init_std,
         "summary_last_dropout": config.dropout,
         "mem_len": config.mem_len or None,
-        "pad_token_id": tokenizer.special.pad if tokenizer else 5,
+        "pad_token_id": model.tokenizer.special.pad if model.tokenizer else 5,
     }
     values |= {key: task[key] for key in ("summary_type", "start_n_top", "end_n_top") if key in task}
-    if hashes := task.get("trained_on", {}).get(seen.KEY):
-        values[seen.KEY] = hashes
+    if model.lineage.seen_texts or not model.lineage.lists_all_seen or model.judgement.refusals:
+        values[_OWN_KEY] = {"judgement": past.judgement_as_json(model.judgement)}
     if config.converted_from:
         values |= provenance(config)
         values |= {key: task[key] for key in _POOLING_KEYS if key in task}
-    if "logits/bias" in weights:
+    if "logits/bias" in model.weights:
+        labels = task.get("labels") or ["LABEL_0"]
         values |= {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
         values["problem_type"] = _PROBLEMS.get(task["name"])
+    return values
+
+
+def write_folder(path: str, model: folder.Contents) -> None:
+    """Fills a new local folder, for transformers to open."""
+    task = model.task
+    reason = _inexpressible(model.config, task, model.weights)
+    require(not reason, f'transformers cannot express this model: {reason}. Use `format="native"`.')
+    if lost := not_carried(task):
+        log.warning(f"transformers will answer differently, since it has no place for: {'; '.join(lost)}.")
+    architecture = _ARCHITECTURES.get(task["name"], "XLNetLMHeadModel" if "lm/bias" in model.weights else "XLNetModel")
     os.makedirs(path)
-    folder.write_tensors(os.path.join(path, folder.WEIGHTS), tensors, {"format": "pt"})
-    if tokenizer:
-        files.write_bytes(os.path.join(path, folder.VOCABULARY), tokenizer.proto)
-        hub_tokenizer.write(path, tokenizer, is_converted=bool(config.converted_from))
-    files.write_json(os.path.join(path, folder.CONFIG), values)
+    folder.write_tensors(os.path.join(path, folder.WEIGHTS), _hub_tensors(model), {"format": "pt"})
+    if model.tokenizer:
+        files.write_bytes(os.path.join(path, folder.VOCABULARY), model.tokenizer.proto)
+        hub_tokenizer.write(path, model.tokenizer, is_converted=bool(model.config.converted_from))
+    files.write_json(os.path.join(path, folder.CONFIG), _hub_config(model, architecture))
     card = templating.render(
         "hub_card.md",
         task=task,
@@ -241,7 +278,6 @@ def write_folder(
         pipeline=_PIPELINES.get(task["name"]),
         labels=json.dumps(task.get("labels", ()), ensure_ascii=False),
         lost=lost,
-        hashes_key=seen.KEY if hashes else None,
-        **provenance(config),
+        **provenance(model.config),
     )
     files.write_text(os.path.join(path, folder.CARD), card)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, require
@@ -13,6 +14,22 @@ log = logging.getLogger(__name__)
 MODEL = "model"
 CHECKPOINTS = "checkpoints"
 PROGRESS = "progress.json"
+RESULTS = "eval_results.json"
+IS_STORED_MODEL = "is_stored_model"  # false in the scores of other weights or settings than those beside them
+
+
+def stored_results(model_dir: str) -> dict[str, Any]:
+    """Returns the scores of the model in this folder, if it has any."""
+    results = files.read_json_if_any(os.path.join(model_dir, RESULTS))
+    return results if results.get(IS_STORED_MODEL, True) else {}
+
+
+def holding(folder: str) -> str | None:
+    """Returns the model_dir whose model or checkpoint this folder is, if it is either."""
+    parent, name = os.path.split(folder.rstrip("/") if files.is_remote(folder) else os.path.abspath(folder))
+    if os.path.basename(parent) == CHECKPOINTS:
+        return os.path.dirname(parent)
+    return parent if name == MODEL else None
 
 
 def checkpoint_path(model_dir: str, step: int) -> str:

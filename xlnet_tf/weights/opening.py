@@ -1,5 +1,6 @@
 """Opening a model wherever and however it is stored."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -62,26 +63,42 @@ def model_in(run: str) -> str | None:
     return model_dir.newest_checkpoint(run) or next(reversed(tf1.find_prefixes(run)), None)
 
 
+def _open_ours(location: str) -> Source:
+    """A checkpoint is written before it is judged. So if it became its run's model, it has that model's judgement."""
+    source = folder.open_folder(location)
+    home = model_dir.holding(location)
+    if home and folder.is_checkpoint(location):
+        with contextlib.suppress(XLNetError):  # the run has no model yet
+            model = folder.open_folder(os.path.join(home, model_dir.MODEL))
+            if model.judgement.refusals and model.checksum() == source.checksum():
+                source.judgement = model.judgement
+    return source
+
+
+def _open_directory(location: str, config_path: str | None, head: str | None) -> Source | BertEncoder:
+    if folder.is_folder(location):
+        return _open_ours(location)
+    if bert.is_encoder(location, location):
+        return BertEncoder(location, origin=location, name=_folder_name(location))
+    if huggingface.weights_path(location):
+        return huggingface.open_folder(location, config_path)
+    inside = [name for name in files.list_folder(location) if not re.match(r"\.|__|.*\.replaced-\d+$", name)]
+    only = os.path.join(location, inside[0]) if len(inside) == 1 else None
+    found = model_in(location) or (only if only and files.gfile.isdir(only) else None)
+    require(
+        found,
+        f"{location} holds no model. Expected config.json with model.safetensors or pytorch_model.bin, "
+        "a 2019 checkpoint (*.index), or a model_dir.",
+    )
+    return _open(str(found), config_path, head)
+
+
 def _open(location: str, config_path: str | None, head: str | None) -> Source | BertEncoder:
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", location)
     if files.gfile.exists(f"{prefix}.index"):
         return _open_2019(prefix, config_path, head)
     if files.gfile.isdir(location):
-        if folder.is_folder(location):
-            return folder.open_folder(location)
-        if bert.is_encoder(location, location):
-            return BertEncoder(location, origin=location, name=_folder_name(location))
-        if huggingface.weights_path(location):
-            return huggingface.open_folder(location, config_path)
-        inside = [name for name in files.list_folder(location) if not re.match(r"\.|__|.*\.replaced-\d+$", name)]
-        only = os.path.join(location, inside[0]) if len(inside) == 1 else None
-        found = model_in(location) or (only if only and files.gfile.isdir(only) else None)
-        require(
-            found,
-            f"{location} holds no model. Expected config.json with model.safetensors or pytorch_model.bin, "
-            "a 2019 checkpoint (*.index), or a model_dir.",
-        )
-        return _open(str(found), config_path, head)
+        return _open_directory(location, config_path, head)
     if files.gfile.exists(location):
         if os.path.basename(location) in (folder.CONFIG, *hub.WEIGHT_FILES):
             return _open(os.path.dirname(location) or ".", config_path, head)

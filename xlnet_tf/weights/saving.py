@@ -14,10 +14,12 @@ import tensorflow as tf
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
+from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.data.readers.labels import shared_labels
 from xlnet_tf.errors import listing, require
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights import folder, huggingface
+from xlnet_tf.weights.judgement import Judgement
 from xlnet_tf.weights.source import Reader, Source
 
 log = logging.getLogger(__name__)
@@ -32,14 +34,18 @@ class Saveable(Protocol):
     config: XLNetConfig
     settings: Any
     optional_tokenizer: Tokenizer | None
-    trained_on: dict[str, Any]
+    lineage: Lineage
+    judgement: Judgement
+
+    @property
+    def labels(self) -> tuple[str, ...]: ...
 
     @property
     def weights(self) -> dict[str, keras.Variable]: ...
 
 
 def describe(task: Saveable) -> dict[str, Any]:
-    return {"name": task.name, **dataclasses.asdict(task.settings), "trained_on": task.trained_on}
+    return {"name": task.name, **dataclasses.asdict(task.settings)}
 
 
 def snapshot(variable: tf.Variable) -> np.ndarray:
@@ -62,8 +68,13 @@ def copy_weights(task: Saveable, other: Saveable) -> None:
         ours.assign(theirs.numpy())
 
 
+def _contents(task: Saveable) -> folder.Contents:
+    tokenizer = task.optional_tokenizer
+    return folder.Contents(task.config, tokenizer, describe(task), task.lineage, task.judgement, values(task))
+
+
 def write(task: Saveable, local_folder: str) -> None:
-    folder.write_folder(local_folder, task.config, task.optional_tokenizer, describe(task), values(task))
+    folder.write_folder(local_folder, _contents(task))
 
 
 def _checksums(path: str) -> dict[str, int]:
@@ -80,12 +91,13 @@ def _set_aside(path: str) -> None:
 def save(task: Saveable, path: str | os.PathLike, format: str = "native", *, keep_replaced: bool = False) -> None:
     """Writes a whole model folder, ours or one for transformers."""
     writer = {"native": folder.write_folder, "huggingface": huggingface.write_folder}[format]
-    path, weights = os.fspath(path), values(task)
+    path = os.fspath(path)
+    contents = _contents(task)
     folder.check_replaceable(path)
-    wrong = [name for name, value in weights.items() if not np.isfinite(value).all()]
+    wrong = [name for name, value in contents.weights.items() if not np.isfinite(value).all()]
     require(not wrong, f"The model was not saved, since some weights are not finite: {listing(wrong, 3)}.")
     with files.publishing(path, last=folder.CONFIG) as staged:
-        writer(staged, task.config, task.optional_tokenizer, describe(task), weights)
+        writer(staged, contents)
         if format == "native":
             folder.write_card(staged, task.config, task.name)
         if keep_replaced and files.list_folder(path) and _checksums(path) != _checksums(staged):
@@ -100,6 +112,8 @@ def as_source(task: Saveable, origin: str) -> Source:
         config=task.config,
         tensors={name: weight.numpy for name, weight in task.weights.items()},
         task=describe(task),
+        lineage=task.lineage,
+        judgement=task.judgement,
         vocabulary=tokenizer.proto if tokenizer else None,
         text=tokenizer.settings if tokenizer else {},
     )
@@ -112,25 +126,30 @@ def has_weights_of(task: Saveable, source: Source) -> bool:
     return all(np.array_equal(snapshot(weight.value), source.tensors[name]()) for name, weight in weights.items())
 
 
-def is_set_as(task: Saveable, source: Source) -> bool:
-    """Whether no setting of the task, its backbone or its tokenizer differs from the source's."""
+def reads_as(task: Saveable, source: Source) -> bool:
+    """Whether no setting of the backbone or of the tokenizer differs from the source's."""
     text = task.optional_tokenizer.settings if task.optional_tokenizer else source.text
-    is_same_task = from_mapping(type(task.settings), source.task) == task.settings
-    return is_same_task and task.config == source.config and text == source.text
+    return task.config == source.config and text == source.text
+
+
+def is_set_as(task: Saveable, source: Source) -> bool:
+    """Whether none of the task's own settings differs either."""
+    is_same_task = source.task.get("name") == task.name
+    return is_same_task and from_mapping(type(task.settings), source.task) == task.settings and reads_as(task, source)
 
 
 def require_output_layer(task: Saveable, source: Source) -> None:
     """For a model that is used as it is. Without this, its data would first be refused for having unknown labels."""
-    has_one = hasattr(task.settings, "labels")
+    has_one = "labels" in describe(task)
     require(not has_one or has_same_outputs(task, source.task), source.without_head(_OUTPUT_LAYER))
 
 
 def has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
     """Whether a source was trained for the same task and the same labels, as far as it tells them."""
-    labels = getattr(task.settings, "labels", ())
+    labels = task.labels
     if stored.get("name") != task.name:
         return False
-    if stored.get("target_scale", 1.0) != getattr(task.settings, "target_scale", 1.0):
+    if stored.get("target_scale", 1.0) != describe(task).get("target_scale", 1.0):
         return False
     if stored.get("labels"):
         return tuple(stored["labels"]) == labels
@@ -139,7 +158,7 @@ def has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
 
 def _shared_outputs(task: Saveable, source: Source) -> dict[int, int]:
     is_same_task = source.task.get("name") == task.name
-    return shared_labels(getattr(task.settings, "labels", ()), source.task.get("labels", ())) if is_same_task else {}
+    return shared_labels(task.labels, source.task.get("labels", ())) if is_same_task else {}
 
 
 def keeps_outputs(task: Saveable, source: Source) -> bool:
@@ -156,7 +175,8 @@ def _for_other_labels(read: Reader, shared: Mapping[int, int], count: int) -> np
 
 
 def load(task: Saveable, source: Source, *, may_be_fresh: bool) -> None:
-    labels, skip = getattr(task.settings, "labels", ()), list[str]()
+    labels = task.labels
+    skip: list[str] = []
     if not has_same_outputs(task, source.task):
         shared = _shared_outputs(task, source)
         if shared and may_be_fresh:

@@ -11,8 +11,10 @@ import keras
 import numpy as np
 
 from xlnet_tf.config import XLNetConfig
+from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.errors import listing, require
 from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.weights.judgement import Judgement
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ class Source:
     config: XLNetConfig
     tensors: dict[str, Reader]  # under our names
     task: dict[str, Any]  # the name and settings of the task whose head this holds
+    lineage: Lineage = field(default_factory=Lineage)
+    judgement: Judgement = field(default_factory=Judgement)
     vocabulary: bytes | None = None
     vocabulary_checksum: str | None = None  # of the one that it was trained with, if it says
     text: dict[str, bool] = field(default_factory=dict)  # the tokenizer's settings
@@ -53,6 +57,13 @@ class Source:
             "Put its own spiece.model back, or name that with `spiece_model_file=`.",
         )
         return tokenizer
+
+    def checksum(self) -> str:
+        """Identifies the weights, wherever and however they are stored."""
+        total = 0
+        for name in sorted(self.tensors):
+            total = zlib.crc32(np.ascontiguousarray(self.tensors[name](), np.float32).data, total)
+        return f"{total:08x}"
 
     def with_layers(self, count: int) -> "Source":
         """A shallower model, of evenly spaced layers from the first to the last."""

@@ -11,6 +11,7 @@ import tensorflow as tf
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig, from_mapping
 from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.weights import past
 from xlnet_tf.weights.names import Name, backbone_names, head_names
 from xlnet_tf.weights.source import Source
 
@@ -54,6 +55,16 @@ def heads(shapes: dict[str, list[int]]) -> dict[str, dict[str, Any]]:
     return found
 
 
+def _chosen_head(found: dict[str, dict[str, Any]], asked: str | None) -> str | None:
+    """Returns the full name of the head that was asked for by its scope, or of the only one if none was."""
+    if asked is None and len(found) == 1:
+        return next(iter(found))
+    for name, task in found.items():
+        if asked and task.get("scope") == asked:
+            return name
+    return asked
+
+
 def open_checkpoint(prefix: str, config: XLNetConfig, head: str | None = None) -> Source:
     """`head` picks a fine-tuned head, by its scope or its task's name. With None, a checkpoint's only one is taken."""
     data = files.gfile.glob(f"{prefix}.data-*")
@@ -81,9 +92,8 @@ def open_checkpoint(prefix: str, config: XLNetConfig, head: str | None = None) -
         return value.reshape(-1) if name.ours.endswith("mask_emb") else value
 
     found = heads(shapes)
-    if head is None and len(found) == 1:
-        [head] = found
-    head = next((name for name, task in found.items() if head and task.get("scope") == head), head)
+    head = _chosen_head(found, head)
+    task = found.get(head or "", {"name": "pretraining" if "model/lm_loss/bias" in shapes else "encoder"})
     logits = "logits/dense" if head == "race" else f"model/{head}/logit"
     names = [name for name in (*backbone_names(config), *head_names(logits)) if name.tf1 in shapes]
     require(names, f"{prefix} holds no weight of an XLNet. It has {listing(sorted(shapes), 3)}.")
@@ -91,7 +101,8 @@ def open_checkpoint(prefix: str, config: XLNetConfig, head: str | None = None) -
         origin=prefix,
         config=config,
         tensors={name.ours: functools.partial(read, name) for name in names},
-        task=found.get(head or "", {"name": "pretraining" if "model/lm_loss/bias" in shapes else "encoder"}),
+        task=task,
+        lineage=past.unrecorded_lineage(task["name"]),
         left=sorted(set(shapes) - {name.tf1 for name in names}),
         other_heads=[name for name in found if name != head],
     )

@@ -169,7 +169,7 @@ def test_integer_labels_get_their_names(read, tmp_path):
     table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
     task, records, _ = read(tmp_path / "a.parquet")
-    assert (task.settings.labels, records.labels, task.trained_on["label_names"]) == (
+    assert (task.settings.labels, records.labels, list(task.lineage.reading.label_names)) == (
         ("pos", "neg"),
         ["neg", "pos"],
         ["pos", "neg"],

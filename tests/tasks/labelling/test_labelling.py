@@ -213,9 +213,9 @@ def test_a_completions_columns(tmp_path, header, like, prompt, labelled):
 )
 def test_named_columns_are_remembered(tmp_path, name, row, given):
     path = str(support.write_jsonl(tmp_path / "rows.jsonl", [row]))
-    first = READERS[TASKS[name].reader](path, TableOptions(**given), Wanted(True))
+    first = READERS[TASKS[name].facts.reader](path, TableOptions(**given), Wanted(True))
     assert (
-        READERS[TASKS[name].reader](path, TableOptions(), Wanted(False, None, first.columns or {})).inputs
+        READERS[TASKS[name].facts.reader](path, TableOptions(), Wanted(False, None, first.columns or {})).inputs
         == first.inputs
     )
 

@@ -190,6 +190,23 @@ def _write_vocabulary(folder: str, proto: bytes) -> None:
     files.write_bytes(path, proto)
 
 
+def _write_manifest(folder: str, tokenizer: Tokenizer, counts: dict[str, int]) -> None:
+    """Makes these shards, with their counts of tokens, the folder's corpus. Any other shards are removed."""
+    path = os.path.join(folder, MANIFEST)
+    manifest = {"format_version": FORMAT_VERSION, "tokenizer": tokenizer.settings, "shards": counts}
+    if files.gfile.exists(path) and (earlier := files.read_versioned(path, FORMAT_VERSION)) != manifest:
+        # A shard of an earlier run that has lost its end must not pass for a shorter one.
+        for name in counts.keys() & earlier["shards"].keys():
+            require(counts[name] == earlier["shards"][name], shards.damaged(os.path.join(folder, name)))
+        files.remove(path)
+    if not files.gfile.exists(path):
+        _write_vocabulary(folder, tokenizer.proto)
+        files.write_json(path, manifest)
+    for name in files.list_folder(folder):
+        if name.startswith("shard-") and name.endswith(".tokens") and name not in counts:
+            files.remove(os.path.join(folder, name))
+
+
 def prepare(
     paths: list[str],
     folder: str,
@@ -206,12 +223,13 @@ def prepare(
     `resumed` describes the corpus that a run has trained on so far. Any other text is refused before it replaces that.
     """
     require(0 <= task < num_task, f"`task=` must be from 0 to {num_task - 1}, since `num_task=` is {num_task}.")
-    text = tokenizer.settings
-    settings = [FORMAT_VERSION, hashlib.sha256(tokenizer.proto).hexdigest(), text, dataclasses.asdict(options)]
-    groups, names, found = list(_groups(paths)), [], set[str]()
-    for n, group in enumerate(groups):
+    vocabulary = hashlib.sha256(tokenizer.proto).hexdigest()
+    settings = [FORMAT_VERSION, vocabulary, tokenizer.settings, dataclasses.asdict(options)]
+    groups = {}  # each shard's files, by its name
+    for n, group in enumerate(_groups(paths)):
         contents = [(_kind(path), file_digest(path)) for path in group]
-        names.append(f"shard-{n:05}-{digest([settings, contents])}.tokens")
+        groups[f"shard-{n:05}-{digest([settings, contents])}.tokens"] = group
+    names = list(groups)
     require(
         not resumed or resumed.endswith(_identity(names)),
         f"The training data has changed: {listing(paths, 3, 200)} is not the text that the run began with. "
@@ -224,10 +242,11 @@ def prepare(
             f"{folder} holds a corpus of other text or settings. Choose another folder, or pass `overwrite=True` to "
             "replace it. Only what has changed is then tokenized again.",
         )
-    for n, (name, group) in enumerate(zip(names, groups, strict=True)):
+    found: set[str] = set()  # how the files turn out to be laid out
+    for n, name in enumerate(names):
         if n % num_task == task and not files.gfile.exists(os.path.join(folder, name)):
             files.remove_partial(folder, f"shard-{n:05}-")
-            entries = itertools.chain.from_iterable(_entries(path, tokenizer, options, found) for path in group)
+            entries = itertools.chain.from_iterable(_entries(x, tokenizer, options, found) for x in groups[name])
             shards.write_shard(os.path.join(folder, name), entries)
     if missing := sum(not files.gfile.exists(os.path.join(folder, name)) for name in names):
         log.info(f"Task {task} is done. {missing} of {len(names)} shards wait for the other tasks.")
@@ -235,19 +254,8 @@ def prepare(
 
     counts = {name: shards.token_count(os.path.join(folder, name)) for name in names}
     require(sum(counts.values()), f"There is no text in {listing(paths, 3, 200)}.")
-    manifest = {"format_version": FORMAT_VERSION, "tokenizer": text, "shards": counts}
-    if files.gfile.exists(path) and (earlier := files.read_versioned(path, FORMAT_VERSION)) != manifest:
-        # A shard of an earlier run that has lost its end must not pass for a shorter one.
-        for name in counts.keys() & earlier["shards"].keys():
-            require(counts[name] == earlier["shards"][name], shards.damaged(os.path.join(folder, name)))
-        files.remove(path)
-    if not files.gfile.exists(path):
-        _write_vocabulary(folder, tokenizer.proto)
-        files.write_json(path, manifest)
-    for name in files.list_folder(folder):
-        if name.startswith("shard-") and name.endswith(".tokens") and name not in counts:
-            files.remove(os.path.join(folder, name))
-    how = "; ".join(sorted(found)) if found else "already prepared"
+    _write_manifest(folder, tokenizer, counts)
+    how = "; ".join(sorted(found)) or "already prepared"
     log.info(f"Corpus {folder}: {sum(counts.values()):,} tokens from {counted(len(paths), 'file')} ({how}).")
     corpus = Corpus(folder, listing(paths, 3, 200))
     if found:

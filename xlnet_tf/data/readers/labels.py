@@ -112,15 +112,21 @@ def label_numbers(labels: Sequence[Any], where: Where, noun: str = "label") -> n
 
 
 def are_among(found: Iterable[str], known: Iterable[str]) -> bool:
-    """Whether data has a model's own labels. Some of its numbers would not tell, since any task's may be 0 and 1."""
-    found, known = set(map(label_key, found)), set(map(label_key, known))
-    return found == known or (found < known and not all(map(is_number, found)))
+    """Whether a model knows all the labels that were found in some data."""
+    return set(map(label_key, found)) <= set(map(label_key, known))
 
 
 def shared_labels(labels: Sequence[str], known: Sequence[str]) -> dict[int, int]:
-    """For each of the labels that a model knows, its place among the model's. Numbers count only if all are there."""
+    """Maps the place of each of these labels that a model knows to its place among the model's.
+
+    Any task may have 0 and 1, and any tagger O. So such labels count only where most of the model's are there.
+    """
     places = {label_key(label): n for n, label in enumerate(known)}
     shared = {n: places[label_key(label)] for n, label in enumerate(labels) if label_key(label) in places}
-    if len(shared) < len(known) and all(is_number(labels[n]) or label_key(labels[n]) == "o" for n in shared):
-        return {}  # any task may have 0 and 1, and any tagger O
-    return shared
+    are_generic = all(is_number(labels[n]) or label_key(labels[n]) == "o" for n in shared)
+    return {} if are_generic and 2 * len(shared) <= len(known) else shared
+
+
+def are_related(found: Sequence[str], known: Sequence[str]) -> bool:
+    """Whether data with these labels is for a model's own job: it has only labels of the model's, or it adds some."""
+    return are_among(found, known) or bool(shared_labels(found, known))

@@ -35,7 +35,7 @@ def find_files(patterns: str, without: Collection[str] = ()) -> list[str]:
     """The files that comma-separated globs, files and folders name. `without` has the job's own outputs."""
     found: list[str] = []
     for pattern in [patterns] if files.gfile.exists(patterns) else split_list(patterns):
-        matches = [pattern] if files.gfile.exists(pattern) else sorted(files.gfile.glob(pattern))
+        matches = files.matching(pattern)
         inside = [x for path in matches for x in (visible_files(path) if files.gfile.isdir(path) else [path])]
         if pattern not in inside:
             inside = outside(inside, without)

@@ -1,5 +1,6 @@
 """Rows to learn from or to label, made from a table's columns."""
 
+import collections
 import dataclasses
 import itertools
 import logging
@@ -65,6 +66,16 @@ class Records:
         extras = {name: picked(values) for name, values in self.extras.items()}
         labels = self.labels and picked(self.labels)
         return dataclasses.replace(self, table=table, inputs=inputs, labels=labels, extras=extras)
+
+    def label_counts(self) -> collections.Counter[str]:
+        """Counts each label under its `label_key`, whether a row has one or a list of them."""
+        spellings = collections.Counter[str]()
+        for labels in self.labels or ():
+            spellings.update(labels if isinstance(labels, list) else [labels])
+        counts = collections.Counter[str]()
+        for label, count in spellings.items():
+            counts[label_key(str(label))] += count
+        return counts
 
     @property
     def strata(self) -> list[Any]:

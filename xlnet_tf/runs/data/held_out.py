@@ -5,6 +5,7 @@ import collections
 import hashlib
 import logging
 import re
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,48 +13,74 @@ import numpy as np
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data import seen
+from xlnet_tf.data.lineage import HeldOutPart, Lineage
 from xlnet_tf.data.readers.columns import find_column, group_column
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import XLNetError, counted, require
 
 log = logging.getLogger(__name__)
 
-_HASH_BYTES = 8
+_LABELLED_HASH_BYTES = 8
 _LEAST_UNSEEN_ROWS = 10
 
 
-def _hash(records: Records, row: int) -> bytes:
-    content = f"{records.text(row)}\n{records.labels[row] if records.labels else ''}"
-    return hashlib.blake2b(content.encode(errors="replace"), digest_size=_HASH_BYTES).digest()
-
-
-def row_hashes(records: Records) -> str:
-    """Identifies each row by its texts and its label, wherever it stands in a file."""
-    return base64.b64encode(b"".join(_hash(records, row) for row in range(len(records)))).decode()
-
-
-def _counted(hashes: str) -> collections.Counter[bytes]:
-    data = base64.b64decode(hashes)
-    return collections.Counter(data[at : at + _HASH_BYTES] for at in range(0, len(data), _HASH_BYTES))
-
-
-def _rows_held_out(records: Records, trained_on: dict[str, Any]) -> list[int]:
-    left = _counted(trained_on.get("held_out_rows", ""))
-    require(left, "The model records no held-out rows of its training file, so evaluating it needs an `eval_file=`.")
-    rows = []
+def _labelled_hashes(records: Records) -> list[bytes]:
+    """Hashes each row's texts with its label. Trying each label undoes that, so no model may store these."""
+    hashes = []
     for row in range(len(records)):
-        if left[key := _hash(records, row)]:
-            left[key] -= 1
-            rows.append(row)
-    require(rows, f"{records.title} has none of the rows that the model held out. To score it, give `eval_file=`.")
-    if left.total():
-        log.warning(f"{records.title} no longer has {counted(left.total(), 'row')} of those that the model held out.")
-    return rows
+        content = f"{records.text(row)}\n{records.labels[row] if records.labels else ''}"
+        hashes.append(hashlib.blake2b(content.encode(errors="replace"), digest_size=_LABELLED_HASH_BYTES).digest())
+    return hashes
 
 
-def find_again(records: Records, trained_on: dict[str, Any]) -> tuple[Records, Records]:
-    """The parts of its training file that a model was trained on and evaluated on."""
-    return records.split(_rows_held_out(records, trained_on))
+def checksum(records: Records) -> int:
+    """Returns one number for all the rows with their labels, by which a resumed run can tell that they have changed."""
+    return zlib.crc32(base64.b64encode(b"".join(_labelled_hashes(records))))
+
+
+def describe(records: Records, fraction: float, options: TableOptions) -> HeldOutPart:
+    return HeldOutPart(texts=seen.encode(seen.hashes(records)), fraction=fraction, group_column=options.group_column)
+
+
+def _labelled_rows_in(records: Records, stored_hashes: str) -> tuple[np.ndarray, int]:
+    """As `_held_out_in`, by the hashes of model folder 1. Each stands for one row, even if that has copies."""
+    data = base64.b64decode(stored_hashes)
+    size = _LABELLED_HASH_BYTES
+    left = collections.Counter(data[at : at + size] for at in range(0, len(data), size))
+    is_held_out = np.zeros(len(records), bool)
+    for row, labelled_hash in enumerate(_labelled_hashes(records)):
+        if left[labelled_hash]:
+            left[labelled_hash] -= 1
+            is_held_out[row] = True
+    return is_held_out, left.total()
+
+
+def _held_out_in(records: Records, lineage: Lineage) -> tuple[np.ndarray, int]:
+    """Returns whether a model held out each of these rows, and how many that it held out are not among them."""
+    part = lineage.held_out or HeldOutPart()
+    if part.labelled_rows:
+        return _labelled_rows_in(records, part.labelled_rows)
+    if lineage.held_out and not part.texts and lineage.seen_texts:  # a copy of model folder 1, without those hashes
+        return ~lineage.has_seen(records), 0
+    hashes = seen.hashes(records)
+    held_out = seen.decode(part.texts)
+    return np.isin(hashes, held_out), len(np.setdiff1d(held_out, hashes))
+
+
+def find_again(records: Records, lineage: Lineage) -> tuple[Records, Records]:
+    """Returns the parts of its training file that a model was trained on and evaluated on."""
+    is_held_out, missing = _held_out_in(records, lineage)
+    require(
+        is_held_out.any() or missing,
+        "The model records no held-out rows of its training file, so evaluating it needs an `eval_file=`.",
+    )
+    require(
+        is_held_out.any(),
+        f"{records.title} has none of the rows that the model held out. To score it, give `eval_file=`.",
+    )
+    if missing:
+        log.warning(f"{records.title} no longer has {counted(missing, 'row')} of those that the model held out.")
+    return records.split(np.flatnonzero(is_held_out).tolist())
 
 
 def _groups(records: Records, column: int) -> list[str]:
@@ -62,7 +89,7 @@ def _groups(records: Records, column: int) -> list[str]:
 
 
 def group_numbers(records: Records, options: TableOptions, by_text: bool = True) -> np.ndarray:
-    """A number for each row, in order of appearance. A group's rows share one, as do copies and a chat's turns."""
+    """Numbers the rows' groups in order of appearance. Copies of a text are a group too, and so are a chat's turns."""
     from scipy import sparse  # slow to import
 
     column = group_column(records.table, options)
@@ -79,7 +106,7 @@ def group_numbers(records: Records, options: TableOptions, by_text: bool = True)
 
 
 def folds(records: Records, options: TableOptions, count: int, seed: int) -> list[tuple[Records, Records]]:
-    """For each, the rows to train on and those to judge. Copies of a text stay in one fold, and so does a group."""
+    """Returns each fold's rows to train on and its rows to judge. Copies and groups stay in one fold."""
     from sklearn.model_selection import GroupKFold  # slow to import
 
     groups = group_numbers(records, options)
@@ -120,18 +147,28 @@ def _by_group(spare: list[list[int]], strata: list[Any], share: float) -> list[i
     return held or min(filter(can_spare, spare), key=len, default=[])
 
 
-def _unseen(records: Records, groups: list[list[int]], earlier: Sequence[dict[str, Any]]) -> list[list[int]]:
-    """The groups that may be held out: first those that an earlier model held out, and then new ones.
+def _seen_by_any(records: Records, models: Sequence[Lineage]) -> np.ndarray:
+    is_seen = np.zeros(len(records), bool)
+    for lineage in models:
+        is_seen |= lineage.has_seen(records)
+    return is_seen
+
+
+def _unseen(records: Records, groups: list[list[int]], earlier: Sequence[Lineage]) -> list[list[int]]:
+    """Returns the groups that may be held out: first those that an earlier model held out, and then new ones.
 
     Where rows were added to a file, half of the new ones are left to learn from.
     """
-    is_seen = np.isin(seen.hashes(records), seen.by(*earlier))
-    held_before = set().union(*(_counted(notes.get("held_out_rows", "")) for notes in earlier))
+    is_seen = _seen_by_any(records, earlier)
+    was_held_out = np.zeros(len(records), bool)
+    for lineage in earlier:
+        if lineage.held_out and (lineage.held_out.texts or lineage.held_out.labelled_rows):
+            was_held_out |= _held_out_in(records, lineage)[0]
     again: list[list[int]] = []
     new: list[list[int]] = []
     for rows in groups:
         if not is_seen[rows].any():
-            (again if held_before and _hash(records, rows[0]) in held_before else new).append(rows)
+            (again if was_held_out[rows[0]] else new).append(rows)
     return again + new[: len(new) // 2 if is_seen.any() else None]
 
 
@@ -140,10 +177,10 @@ def split(
     options: TableOptions,
     share: float,
     seed: int,
-    earlier: Sequence[dict[str, Any]] = (),
+    earlier: Sequence[Lineage] = (),
     by_text: bool = True,
 ) -> tuple[Records, Records]:
-    """A part to train on and one to evaluate on. `earlier` has the `trained_on` of each model that is used."""
+    """Returns a part to train on and one to evaluate on. `earlier` has the lineage of each model that the run uses."""
     if options.group_column:
         find_column(records.table, options.group_column, "group_column")
     members = collections.defaultdict(list)
@@ -154,7 +191,7 @@ def split(
     held = [] if options.group_column else _evenly(groups, spare, records.strata, share)
     held = held or _by_group(spare, records.strata, share)
     if len(spare) < len(groups) and len(held) < min(_LEAST_UNSEEN_ROWS, max(int(share * len(records)), 1)):
-        count = np.isin(seen.hashes(records), seen.by(*earlier)).sum()
+        count = _seen_by_any(records, earlier).sum()
         raise XLNetError(
             f"{records.title}: the starting model, a teacher or the baseline has learned from {count:,} of its "
             f"{counted(len(records), 'row')}, which leaves too few to hold out. Give an `eval_file=` of new rows."
@@ -169,7 +206,7 @@ def split(
 
 
 def without(records: Records, evaluation: Records) -> Records | None:
-    """Unlabelled rows, but for the evaluation texts: a student must not be taught its answers to those."""
+    """Returns unlabelled rows without the evaluation texts, since a student must not be taught its answers to those."""
     is_shared = np.isin(seen.hashes(records), seen.hashes(evaluation))
     if not is_shared.any():
         return records

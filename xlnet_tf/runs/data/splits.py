@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data import seen
+from xlnet_tf.data.lineage import HeldOutPart, Lineage, Reading
 from xlnet_tf.data.readers import named_tasks, sense
 from xlnet_tf.data.readers.columns import Wanted, find_column
 from xlnet_tf.data.readers.forms import read_in_parts, read_table
@@ -23,7 +23,7 @@ from xlnet_tf.display import Display
 from xlnet_tf.errors import require
 from xlnet_tf.runs.data import held_out
 from xlnet_tf.runs.spec import Spec
-from xlnet_tf.runs.start import EARLIER_DIVISION, Start
+from xlnet_tf.runs.start import Resumed, Start, Used, has_early_split
 from xlnet_tf.tasks import choosing
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.text.vocabulary import warn_of_unknown
@@ -37,9 +37,10 @@ _READING_ORDER = ("train", "eval", "unlabelled", "predict")  # each is read as t
 class Splits:
     task: type[Supervised]  # which decided how they were read
     by_use: dict[str, Records]  # those of "train", "unlabelled", "eval" and "predict" that were asked for
-    trained_on: dict[str, Any]  # what the model stores about its data: the columns, and the held-out part
     whole: Records | None  # the training data, before any of it was held out. None if nothing is trained
     more_to_predict: Iterable[Records] = ()  # of a large file, the parts after the first, read as they are needed
+    reading: Reading | None = None  # how the user's own training file was read
+    held_out: HeldOutPart | None = None  # what a run that trains has held out of it
 
     def training_texts(self) -> Iterator[str]:
         for use in ("train", "unlabelled"):
@@ -47,18 +48,18 @@ class Splits:
                 yield from self.by_use[use].texts()
 
 
-def wanted_by(settings: Mapping[str, Any], trained_on: Mapping[str, Any], options: TableOptions) -> Wanted:
-    """Labelled data, read as a model's own training data was, unless the user names other columns."""
-    columns = {
-        role: x for role, x in trained_on.get("columns", {}).items() if not getattr(options, f"{role}_column", None)
-    }
-    names = trained_on.get("label_names", ())
-    skipped = trained_on.get("skip_labels", ())
-    return Wanted(True, settings.get("pair"), columns, settings.get("labels", ()), names, skipped)
+def wanted_by(settings: Mapping[str, Any], lineage: Lineage, options: TableOptions) -> Wanted:
+    """Returns what to find in labelled data for a model: its training file's columns, unless others are named."""
+    columns = {}
+    for role, name in lineage.reading.columns.items():
+        if not getattr(options, f"{role}_column", None):
+            columns[role] = name
+    skipped = tuple(map(label_key, lineage.given.get("skip_labels", ())))
+    return Wanted(True, settings.get("pair"), columns, settings.get("labels", ()), lineage.reading.label_names, skipped)
 
 
 def _like(first: Records, wanted: Wanted) -> Wanted:
-    """Later data is read as the first was."""
+    """Returns what to find in later data, so that it is read as the first was."""
     labels = wanted.labels or tuple({label for label in first.labels or () if isinstance(label, str)})
     columns = first.columns if first.table.header else {}
     return wanted._replace(
@@ -70,21 +71,19 @@ def _like(first: Records, wanted: Wanted) -> Wanted:
 
 
 def _choose_task(spec: Spec, start: Start, display: Display) -> tuple[type[Supervised], dict[str, Input | Table]]:
-    """With the inputs, among which the training table is already read if it had to be."""
+    """Returns the task and the inputs. Among those, the training table is already read if its form had to decide."""
     inputs: dict[str, Input | Table] = {use: spec.inputs[use] for use in _READING_ORDER if use in spec.inputs}
     asked = spec.data.task_type
     if start.teacher:
-        asked = choosing.of_teacher(start.teacher, asked).name
+        asked = choosing.of_teacher(start.teacher, asked if spec.settings.origin("task_type") != "model" else None).name
     if spec.data.task_name:
         return choosing.of_public_set(spec.data.task_name, asked), inputs
     if asked:
         return choosing.by_name(asked), inputs
-    if not spec.job.do_train:
+    if isinstance(start, Used | Resumed):
         return choosing.of_model(start.source), inputs
     table = read_table(inputs["train"], spec.tables, tagged=None)
-    if start.progress:
-        return choosing.of_model(start.source), inputs | {"train": table}
-    task, reason = choosing.of_table(table, spec.tables, start.source)
+    task, reason = choosing.of_table(table, spec.tables)
     if reason:
         display.say(reason)
     return task, inputs | {"train": table}
@@ -104,116 +103,133 @@ def _public_splits(spec: Spec, task: type[Supervised], name: str) -> dict[str, R
         splits |= dict.fromkeys(uses, records)
     if "unlabelled" in spec.inputs:
         wanted = Wanted(False, "text_pair" in splits["train"].inputs)
-        splits["unlabelled"] = READERS[task.reader](spec.inputs["unlabelled"], spec.tables, wanted)
+        splits["unlabelled"] = READERS[task.facts.reader](spec.inputs["unlabelled"], spec.tables, wanted)
     return splits
 
 
-def _divided(spec: Spec, start: Start, rows: Records, stored: dict[str, Any]) -> tuple[Records, Records]:
-    """The rows to train on, and those to hold out. `stored` is the starting model's `trained_on`."""
+def _divided(spec: Spec, start: Start, rows: Records) -> tuple[Records, Records]:
+    """Returns the rows to train on, and those to hold out."""
     share = spec.data.eval_fraction
     seed = spec.settings["seed"]
-    if not spec.job.do_train:
-        return held_out.find_again(rows, stored)
-    if start.keeps_its_data:
+    if isinstance(start, Used):
+        return held_out.find_again(rows, start.lineage)
+    if has_early_split(start):
         return held_out.split(rows, spec.tables, share, seed, by_text=False)
-    if start.progress:
+    if isinstance(start, Resumed):
+        part = start.lineage.held_out
         require(
-            stored.get("held_out_by") == [share, spec.tables.group_column],
+            part and (part.fraction, part.group_column) == (share, spec.tables.group_column),
             f"The run in {spec.job.model_dir} began with another `eval_fraction=` or `group_column=`, or held nothing "
             "out. Put that back to resume, choose a new `model_dir=`, or start afresh with `overwrite=True`.",
         )
-        return held_out.find_again(rows, stored)
-    earlier = [*start.trained_on(), start.baseline.task.get("trained_on", {}) if start.baseline else {}]
+        return held_out.find_again(rows, start.lineage)
+    earlier = [model.lineage for model in (start.source, start.teacher, start.baseline) if model]
     return held_out.split(rows, spec.tables, share, seed, earlier)
 
 
 def _later_parts(
     read: Callable[..., Records], parts: Iterator[Any], options: TableOptions, splits: dict[str, Records]
 ) -> Iterator[Records]:
-    """Of the file to predict, by the columns of its first part."""
+    """Reads the rest of the file to predict, by the columns of its first part."""
     first = splits["predict"]
     columns = {f"{role}_column": first.columns[role] for role in ("text", "text_pair") if role in first.columns}
     for table in parts:
         yield read(table, dataclasses.replace(options, **columns), _like(first, Wanted(False)))  # type: ignore[arg-type]
 
 
-def _own_splits(spec: Spec, start: Start, task: type[Supervised], inputs: Mapping[str, Input | Table]) -> Splits:
-    job = spec.job
-    stored = start.settings_for(task)
-    earlier = stored.get("trained_on", {})
-    trained_on = {} if job.do_train else earlier
-    wanted = wanted_by({} if job.do_train else stored, trained_on, spec.tables)
-    if start.progress:  # the columns are not guessed again
-        wanted = wanted._replace(columns=wanted_by({}, earlier, spec.tables).columns)
-    if spec.settings["pair"] is not None:
-        wanted = wanted._replace(pair=spec.settings["pair"])
-    read = READERS[task.reader]
-    splits: dict[str, Records] = {}
-    later: Iterator[Records] = iter(())
+def _first_wanted(spec: Spec, start: Start, task: type[Supervised]) -> Wanted:
+    """Returns what to find in the first file that the run reads."""
+    wanted = Wanted(labelled=True)
+    if stored := start.settings_for(task):
+        if isinstance(start, Used):
+            wanted = wanted_by(stored, start.lineage, spec.tables)
+        elif isinstance(start, Resumed):  # the columns are not guessed again
+            wanted = Wanted(labelled=True, columns=wanted_by(stored, start.lineage, spec.tables).columns)
+    return wanted._replace(pair=spec.settings.given.get("pair", wanted.pair))
+
+
+def _parts_to_predict(
+    source: Input | Table, task: type[Supervised], options: TableOptions, wanted: Wanted
+) -> Iterator[Input | Table]:
+    """Yields the file to predict: a large one in parts, where its rows can be read apart."""
+    if task.facts.prediction_files or isinstance(source, Table):
+        yield source
+        return
+    is_tagged = task.facts.reader == "tags"
+    parts = read_in_parts(source, options, wanted.columns.values(), tagged=is_tagged)
+    first = next(parts)
+    if is_tagged and isinstance(first, Table) and has_a_word_a_row(first):  # a part could end inside a sentence
+        yield source
+        return
+    yield first
+    yield from parts
+
+
+def _reading_of(rows: Records, wanted: Wanted) -> Reading:
+    """`wanted` is what later files were read by."""
+    label_type = "" if wanted.label_names else rows.table.types.get(wanted.columns.get("label", ""), "")
+    return Reading(columns=dict(wanted.columns), label_names=tuple(wanted.label_names), label_type=label_type)
+
+
+def _read_files(spec: Spec, start: Start, task: type[Supervised], inputs: Mapping[str, Input | Table]) -> Splits:
+    wanted = _first_wanted(spec, start, task)
+    read = READERS[task.facts.reader]
+    by_use: dict[str, Records] = {}
+    later_parts: Iterator[Records] = iter(())
     for use, source in inputs.items():
-        if use == "predict" and not (task.prediction_files or isinstance(source, Table)):
-            parts = read_in_parts(source, spec.tables, wanted.columns.values(), tagged=task.reader == "tags")
-            first = next(parts)
-            could_cut_a_sentence = task.reader == "tags" and isinstance(first, Table) and has_a_word_a_row(first)
-            if not could_cut_a_sentence:
-                source = first
-                later = _later_parts(read, parts, spec.tables, splits)
-        splits[use] = read(source, spec.tables, wanted._replace(labelled=use in ("train", "eval")))
-        if len(splits) == 1:
-            wanted = _like(splits[use], wanted)
+        if use == "predict":
+            parts = _parts_to_predict(source, task, spec.tables, wanted)
+            source = next(parts)
+            later_parts = _later_parts(read, parts, spec.tables, by_use)
+        by_use[use] = read(source, spec.tables, wanted._replace(labelled=use in ("train", "eval")))
+        if len(by_use) == 1:
+            wanted = _like(by_use[use], wanted)
         if use == "train" and spec.more_training_files:
             more = [read(path, spec.tables, wanted) for path in spec.more_training_files]
-            splits[use] = splits[use].joined(more, f"the {len(more) + 1:,} training files")
-            wanted = _like(splits[use], wanted._replace(labels=() if job.do_train else wanted.labels))
-    whole = splits["train"] if job.do_train else None
-    if whole:
-        sense.check(whole)
-        trained_on = {"columns": dict(wanted.columns)}
-        if wanted.label_names:
-            trained_on["label_names"] = list(wanted.label_names)
-        if (kind := splits["train"].table.types.get(wanted.columns.get("label", ""))) and not wanted.label_names:
-            trained_on["label_type"] = kind
-        if spec.tables.skip_labels:
-            trained_on["skip_labels"] = list(map(label_key, spec.tables.skip_labels))
-    if job.do_eval and "eval" not in inputs and spec.settings["eval_fraction"]:
-        rows = splits.pop("train")
-        training, splits["eval"] = _divided(spec, start, rows, earlier)
-        if job.do_train:
-            splits["train"] = training
-            trained_on["held_out_rows"] = held_out.row_hashes(splits["eval"])
-            trained_on["held_out_by"] = [spec.data.eval_fraction, spec.tables.group_column]
-        log.info(f"Holding out {len(splits['eval']):,} of the {len(rows):,} rows for evaluation.")
-    if "predict" in splits and splits["predict"].labels is not None:  # as questions may come with their answers
-        splits.setdefault("eval", splits["predict"])
-    require("eval" in splits or not job.do_eval, f"{inputs.get('predict')} has no answers to score against.")
-    return Splits(task, splits, trained_on, whole, later)
+            by_use[use] = by_use[use].joined(more, f"the {len(more) + 1:,} training files")
+            wanted = _like(by_use[use], wanted._replace(labels=() if start.trains else wanted.labels))
+    if not start.trains:
+        return Splits(task, by_use, None, later_parts)
+    sense.check(by_use["train"])
+    return Splits(task, by_use, by_use["train"], later_parts, _reading_of(by_use["train"], wanted))
+
+
+def _with_evaluation_rows(spec: Spec, start: Start, splits: Splits) -> Splits:
+    """With no file to evaluate on, a part of the training file is held out, or questions that have answers are used."""
+    by_use = dict(splits.by_use)
+    part = None
+    if spec.job.do_eval and "eval" not in by_use and spec.settings["eval_fraction"]:
+        rows = by_use.pop("train")
+        training, by_use["eval"] = _divided(spec, start, rows)
+        if start.trains:
+            by_use["train"] = training
+            part = held_out.describe(by_use["eval"], spec.data.eval_fraction, spec.tables)
+        log.info(f"Holding out {len(by_use['eval']):,} of the {len(rows):,} rows for evaluation.")
+    if "predict" in by_use and by_use["predict"].labels is not None:
+        by_use.setdefault("eval", by_use["predict"])
+    require("eval" in by_use or not spec.job.do_eval, f"{spec.inputs.get('predict')} has no answers to score against.")
+    return dataclasses.replace(splits, by_use=by_use, held_out=part)
 
 
 def read_splits(spec: Spec, start: Start, display: Display) -> Splits:
     task, inputs = _choose_task(spec, start, display)
     if spec.data.task_name:
         by_use = _public_splits(spec, task, spec.data.task_name)
-        trained_on = {} if spec.job.do_train else start.settings_for(task).get("trained_on", {})
-        splits = Splits(task, by_use, trained_on, by_use.get("train"))
+        splits = Splits(task, by_use, by_use.get("train"))
     else:
-        splits = _own_splits(spec, start, task, inputs)
-    if not spec.job.do_train:
+        splits = _with_evaluation_rows(spec, start, _read_files(spec, start, task, inputs))
+    if not start.trains or "eval" not in splits.by_use:
         return splits
     by_use = dict(splits.by_use)
-    if evaluation := by_use.get("eval"):
-        held_out.warn_of_shared_groups(by_use["train"], evaluation, spec.tables)
-        is_checked = "unlabelled" in by_use and not start.keeps_its_data
-        if is_checked and (others := held_out.without(by_use.pop("unlabelled"), evaluation)):
-            by_use["unlabelled"] = others
-    hashes = np.concatenate([seen.by(*start.trained_on()), seen.hashes(by_use["train"])])
-    marks = {EARLIER_DIVISION: True} if start.keeps_its_data else {}
-    return dataclasses.replace(
-        splits, by_use=by_use, trained_on=splits.trained_on | {seen.KEY: seen.encode(hashes)} | marks
-    )
+    held_out.warn_of_shared_groups(by_use["train"], by_use["eval"], spec.tables)
+    is_checked = "unlabelled" in by_use and not has_early_split(start)
+    if is_checked and (others := held_out.without(by_use.pop("unlabelled"), by_use["eval"])):
+        by_use["unlabelled"] = others
+    return dataclasses.replace(splits, by_use=by_use)
 
 
 def for_training(task: Supervised, records: Records, options: TableOptions, has_weights: bool = True) -> Prepared:
-    """With each row's weight, scaled to a mean of 1 so that it changes no rate."""
+    """Prepares rows to learn from. Their weights are scaled to a mean of 1, so that they change no rate."""
     data = task.prepare(records, training=True)
     if not options.weight_column:
         return data

@@ -17,7 +17,7 @@ from xlnet_tf.display import Display
 from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.runs.paths import TEACHER_OUTPUTS
 from xlnet_tf.runs.run_dir import RunDir
-from xlnet_tf.runs.start import Start
+from xlnet_tf.runs.start import Resumed, Start
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.distillation import Distillable
@@ -45,9 +45,7 @@ def settings_for_student(teacher: Source, from_data: dict[str, Any]) -> dict[str
 
 
 def _checksum(teacher: Source, parts: Sequence[Prepared]) -> int:
-    total = zlib.crc32(json.dumps([teacher.task, teacher.text], sort_keys=True).encode())
-    for name in sorted(teacher.tensors):
-        total = zlib.crc32(np.ascontiguousarray(teacher.tensors[name]()).data, total)
+    total = zlib.crc32(json.dumps([teacher.task, teacher.text, teacher.checksum()], sort_keys=True).encode())
     for part in parts:
         total = zlib.crc32(json.dumps([part.records.inputs, part.records.extras.get("starts")]).encode(), total)
     return total
@@ -55,7 +53,7 @@ def _checksum(teacher: Source, parts: Sequence[Prepared]) -> int:
 
 def _compute(start: Start, parts: Sequence[Prepared], settings: Choices, display: Display) -> list[np.ndarray]:
     assert start.teacher is not None
-    pair = {} if settings["pair"] is None else {"pair": settings["pair"]}
+    pair = {"pair": True} if "text_pair" in parts[0].records.inputs else {}  # another library's model does not say
     with start.devices.strategy.scope():
         teacher = registry.restore(start.teacher, pair, precision=settings["precision"])
     assert isinstance(teacher, Distillable)
@@ -90,7 +88,7 @@ def add_outputs(
     else:
         outputs = _compute(start, parts, settings, display)
         if (
-            path and start.devices.is_chief and not (start.progress and stored)
+            path and start.devices.is_chief and not (isinstance(start, Resumed) and stored)
         ):  # a checkpoint goes with the stored ones
             with files.publishing(path) as staged:
                 folder.write_tensors(staged, dict(zip(names, outputs, strict=True)))

@@ -17,7 +17,7 @@ from xlnet_tf.errors import XLNetError, counted, require
 from xlnet_tf.runs import defaults, paths
 from xlnet_tf.runs.run_dir import RunDir
 from xlnet_tf.runs.spec import Spec
-from xlnet_tf.runs.start import Start, find_tokenizer
+from xlnet_tf.runs.start import Resumed, Start, find_tokenizer, has_early_split
 from xlnet_tf.tasks.language.pretraining import HeldOut, Pretraining
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.text.vocabulary import require_known_script
@@ -42,54 +42,61 @@ def _without(texts: list[str], held_out: list[str]) -> list[str]:
     return kept
 
 
+def _prepared(
+    spec: Spec, start: Start, run_dir: RunDir, tokenizer: Tokenizer | None, texts: list[str], name: str
+) -> Corpus:
+    """Tokenizes the texts into the run's folder of this name. Workers share the work, and then all read the whole."""
+    if not tokenizer:
+        raise XLNetError("The checkpoint came without a vocabulary. Name its spiece.model, with `spiece_model_file=`.")
+    named = None
+    resumed = ""
+    if name == paths.CORPUS:
+        named = spec.corpus.corpus_dir
+        resumed = start.progress.fixed.get("training data", "") if isinstance(start, Resumed) else ""
+    home = spec.job.model_dir if start.trains else None
+    overwrite = spec.job.overwrite or not named  # a corpus in `model_dir` is only this run's cache
+    folder = named or (os.path.join(home, name) if home else run_dir.scratch_folder())
+    devices = start.devices
+    corpus = prepare(texts, folder, tokenizer, spec.text, devices.worker, devices.workers, resumed, overwrite)
+    devices.exchange(0)
+    return corpus or prepare(texts, folder, tokenizer, spec.text, overwrite=overwrite) or Corpus(folder)
+
+
+def _training_text(spec: Spec, start: Start, run_dir: RunDir) -> Text:
+    options = spec.corpus
+    if options.record_info_dir or not start.trains:
+        uncased = defaults.objective(spec.settings, start)["uncased"]  # which 2019 records may say
+        return Text(find_tokenizer(spec, start, None, **{"uncased": True} if uncased else {}), None, None)
+    if not options.input_glob:
+        corpus = Corpus(str(options.corpus_dir))
+        return Text(corpus.tokenizer_for(find_tokenizer(spec, start)), corpus, None)
+    texts = paths.find_texts(spec, options.input_glob)
+    if not has_early_split(start):
+        texts = _without(texts, paths.find_texts(spec, options.eval_glob))
+    tokenizer = find_tokenizer(spec, start, lambda: prose.all_sentences(texts, spec.text))
+    if tokenizer and not isinstance(start, Resumed) and spec.text.from_raw_text:
+        first = itertools.islice(prose.all_sentences(texts[:: len(texts) // 20 + 1], spec.text), 2000)
+        require_known_script(tokenizer, first, options.input_glob)
+    return Text(tokenizer, _prepared(spec, start, run_dir, tokenizer, texts, paths.CORPUS), None)
+
+
 def read_text(spec: Spec, start: Start, run_dir: RunDir) -> Text:
     """Tokenizes into `model_dir` what has not been yet."""
-    options = spec.corpus
-    devices = start.devices
     settings = defaults.objective(spec.settings, start)  # which refuses lengths that cannot work, before a long wait
-
-    def prepared(texts: list[str], name: str, folder: str | None = None, resumed: str = "") -> Corpus:
-        """The workers share the work, and then all read the whole."""
-        if not tokenizer:
-            raise XLNetError(
-                "The checkpoint came without a vocabulary. Name its spiece.model, with `spiece_model_file=`."
-            )
-        home = spec.job.model_dir if spec.job.do_train else None
-        overwrite = spec.job.overwrite or not folder  # a corpus in `model_dir` is only this run's cache
-        folder = folder or (os.path.join(home, name) if home else run_dir.scratch_folder())
-        corpus = prepare(texts, folder, tokenizer, spec.text, devices.worker, devices.workers, resumed, overwrite)
-        devices.exchange(0)
-        return corpus or prepare(texts, folder, tokenizer, spec.text, overwrite=overwrite) or Corpus(folder)
-
-    corpus = None
-    if options.record_info_dir or not spec.job.do_train:
-        tokenizer = find_tokenizer(spec, start, None, **{"uncased": True} if settings["uncased"] else {})
-    elif options.input_glob:
-        texts = paths.find_texts(spec, options.input_glob)
-        if not start.keeps_its_data:
-            texts = _without(texts, paths.find_texts(spec, options.eval_glob))
-        tokenizer = find_tokenizer(spec, start, lambda: prose.all_sentences(texts, spec.text))
-        if tokenizer and not start.progress and spec.text.from_raw_text:
-            first = itertools.islice(prose.all_sentences(texts[:: len(texts) // 20 + 1], spec.text), 2000)
-            require_known_script(tokenizer, first, options.input_glob)
-        resumed = start.progress.fixed.get("training data", "") if start.progress else ""
-        corpus = prepared(texts, paths.CORPUS, options.corpus_dir, resumed)
-    else:
-        corpus = Corpus(str(options.corpus_dir))
-        tokenizer = corpus.tokenizer_for(find_tokenizer(spec, start))
-
+    text = _training_text(spec, start, run_dir)
     if not spec.job.do_eval:
-        return Text(tokenizer, corpus, None)
-    if options.eval_glob:
-        return Text(tokenizer, corpus, prepared(paths.find_texts(spec, options.eval_glob), paths.EVAL_CORPUS))
+        return text
+    if spec.corpus.eval_glob:
+        texts = paths.find_texts(spec, spec.corpus.eval_glob)
+        return text._replace(held_out=_prepared(spec, start, run_dir, text.tokenizer, texts, paths.EVAL_CORPUS))
     least = least_tokens(settings.section(PretrainConfig))
-    if corpus and len(corpus) >= 10 * least:
-        corpus, held = corpus.split(max(min(len(corpus) // 50, 2**16), least))
+    if text.corpus and len(text.corpus) >= 10 * least:
+        corpus, held = text.corpus.split(max(min(len(text.corpus) // 50, 2**16), least))
         log.info(f"Holding out the last {len(held):,} tokens for evaluation.")
-        return Text(tokenizer, corpus, held)
-    if spec.job.do_train:
+        return Text(text.tokenizer, corpus, held)
+    if start.trains:
         log.info("There is no held-out text. Give `eval_glob=` to measure the held-out loss.")
-    return Text(tokenizer, corpus, None)
+    return text
 
 
 def held_out_batches(task: Pretraining, text: Corpus, replicas: int, most_batches: int) -> HeldOut:
@@ -101,7 +108,7 @@ def held_out_batches(task: Pretraining, text: Corpus, replicas: int, most_batche
 
 
 def pretraining_batches(settings: Choices, task: Pretraining, corpus: Corpus | None) -> tuple[PretrainingData, int]:
-    """With the steps of an epoch."""
+    """Returns the batches, and the number of steps in an epoch."""
     size = settings["train_batch_size"]
     rows: Rows
     if corpus:

@@ -50,7 +50,9 @@ def compute(
         evaluator.progress = lambda done, _: update(earlier + done, known)
         for data in itertools.chain([first], map(task.prepare, more)):
             known += len(data.examples.lengths)
-            for part in [data] if task.prediction_files or data.records.labels is not None else in_parts(task, data):
+            for part in (
+                [data] if task.facts.prediction_files or data.records.labels is not None else in_parts(task, data)
+            ):
                 yield _as_saved(part.records, task.predictions(task.run(evaluator, part), part))
                 earlier += len(part.examples.lengths)
 

@@ -1,7 +1,5 @@
 """What a run is about to train on, shown so that a misreading is seen before it costs anything."""
 
-import collections
-
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.display import Display
@@ -41,9 +39,6 @@ def show(display: Display, task: Supervised, data: Prepared) -> None:
         text = "".join(spelled.get(i, pieces[i]) for i in ids).replace(WORD_START, " ").strip()
         target = " ".join(task.target(data, n).split())
         display.say(f"  {_shortened(text, _WIDTH)}" + (f"  ->  {_shortened(target, 60)}" if target else ""))
-    if names := {label_key(name): name for name in getattr(task.settings, "labels", ())}:
-        labels = (x for row in data.records.labels or () for x in (row if isinstance(row, list) else [row]))
-        counts: collections.Counter[str] = collections.Counter()
-        for label, count in collections.Counter(labels).items():
-            counts[names[label_key(label)]] += count
-        display.say(f"Labels: {listing((f'{name[:40]} {count:,}' for name, count in counts.most_common()), 30)}.")
+    if names := {label_key(name): name for name in task.labels}:
+        counts = [f"{names[label][:40]} {count:,}" for label, count in data.records.label_counts().most_common()]
+        display.say(f"Labels: {listing(counts, 30)}.")

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xlnet_tf.data import seen
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import listing, require
@@ -36,24 +35,21 @@ class Baseline(NamedTuple):
     model: Source | None = None
     is_binding: bool = False  # whether a model that scores below it is kept from being exported
 
-    def seen_texts(self) -> np.ndarray:
-        return seen.by(self.model.task.get("trained_on", {}) if self.model else {})
-
 
 def of_rows(task: Task, rows: Records) -> Baseline | None:
-    """TF-IDF, if it can do this task."""
+    """Returns TF-IDF as the baseline, if it can do this task."""
     return Baseline("TF-IDF", rows) if isinstance(task, Labelling) and "text" in task.inputs() else None
 
 
 def of_model(task: Task, model: Source, is_binding: bool) -> Baseline:
     name = model.task["name"]
     require(name == task.name, f"`baseline=` {model.origin} is a model for {name}, and this one is for {task.name}.")
-    pair = getattr(task.settings, "pair", None)
+    pair = "text_pair" in task.inputs()
     require(
         model.task.get("pair", pair) == pair,
         f"Of this model and `baseline=` {model.origin}, one reads pairs of texts and the other single ones.",
     )
-    ours = getattr(task.settings, "labels", ())
+    ours = task.labels
     theirs = model.task.get("labels", ())
     require(
         not ours or set(map(label_key, ours)) & set(map(label_key, theirs)),
@@ -64,7 +60,7 @@ def of_model(task: Task, model: Source, is_binding: bool) -> Baseline:
 
 
 def _features(training: Records, evaluation: Records, most: int) -> list[Any]:
-    """Of words and their pairs; or of characters, where words have no spaces between them."""
+    """Returns both sets' TF-IDF of words and their pairs; or of characters, where words have no spaces between them."""
     from scipy import sparse  # slow to import
     from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -107,7 +103,7 @@ def _tf_idf_logits(task: Labelling, training: Records, evaluation: Records) -> n
 
 
 def _with_labels(model: Source, labels: tuple[str, ...]) -> Source:
-    """The same model, which also knows these labels and never gives them. So it can be scored on rows with them."""
+    """Returns the model with these labels too, which it never gives. So it can be scored on rows that have them."""
     stored = registry.stored_settings(model)
     known = set(map(label_key, stored["labels"]))
     new = [label for label in labels if label_key(label) not in known]
@@ -120,22 +116,25 @@ def _with_labels(model: Source, labels: tuple[str, ...]) -> Source:
 
     tensors = {"logits/kernel": functools.partial(widened, "logits/kernel", 0)}
     bias = widened("logits/bias", _NEVER)
-    changes: dict[str, Any] = {"labels": (*stored["labels"], *new), "trained_on": {}}
+    changes: dict[str, Any] = {"labels": (*stored["labels"], *new)}
     if stored["name"] == "classification":  # these are settings for two labels only
         bias[0] += stored.get("predict_threshold", 0)
         changes |= {"predict_threshold": 0, "positive_label": ""}
     if stored.get("label_thresholds"):
         changes["label_thresholds"] = [*stored["label_thresholds"], *[0.0] * len(new)]
     return dataclasses.replace(
-        model, task=stored | changes, tensors=model.tensors | tensors | {"logits/bias": bias.copy}
+        model,
+        task=stored | changes,
+        lineage=model.lineage.with_tunings(()),  # which cannot be repeated with other labels
+        tensors=model.tensors | tensors | {"logits/bias": bias.copy},
     )
 
 
 def tally(baseline: Baseline, task: Supervised, data: Prepared, engine_for: Callable[[Source], Engine]) -> Tally:
     """`engine_for` restores a model on the devices, and gives the engine whose `task` it is."""
     if baseline.model:
-        pair = {"pair": task.settings.pair} if hasattr(task.settings, "pair") else {}
-        model = _with_labels(baseline.model, getattr(task.settings, "labels", ()))
+        pair = {"pair": "text_pair" in task.inputs()}  # which another library's model does not say
+        model = _with_labels(baseline.model, task.labels)
         engine = engine_for(dataclasses.replace(model, task=model.task | pair))
         other = engine.task
         assert isinstance(other, Supervised)

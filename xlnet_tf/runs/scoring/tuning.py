@@ -1,73 +1,61 @@
 """Fitting a temperature or a threshold on evaluation rows, and scoring those same rows fairly, by cross-fitting."""
 
-import copy
 import dataclasses
 import logging
 import math
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from xlnet_tf.config import from_mapping
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.data import seen
-from xlnet_tf.tasks.base import Task, with_settings
-from xlnet_tf.tasks.supervised import Prepared, Supervised, Tunable
+from xlnet_tf.data.lineage import Tuned
+from xlnet_tf.tasks.base import Task, with_settings, with_values_by_row
+from xlnet_tf.tasks.supervised import Prepared, Supervised
 
 log = logging.getLogger(__name__)
 
-KEY = "tuned_on"  # in `trained_on`: for each tuning, its rows, its options and the settings that it gave
 _FOLDS = 10
 
 
-def _holding(task: Task, tuning: dict[str, Any]) -> list[str]:
-    """Those of its settings that the task still has."""
-    return [name for name, x in tuning["settings"].items() if np.array_equal(getattr(task.settings, name), x)]
+def _still_held(task: Task, tuning: Tuned) -> list[str]:
+    """Returns the names of the settings that the task still has as this tuning found them."""
+    return [name for name, value in tuning.settings.items() if np.array_equal(getattr(task.settings, name), value)]
 
 
 def tune(task: Supervised, outputs: Any, data: Prepared, options: TuningOptions) -> tuple[Supervised, list[str]]:
-    """The task with the settings that suit these rows, and their names."""
-    if not isinstance(task, Tunable):
-        return task, []
-    found = task.tune(outputs, data, options, np.arange(len(data.records)))
-    for level, message in found.messages:
+    """Returns the task with the settings that suit these rows, and the names of those settings."""
+    fit = task.tune(outputs, data, options, np.arange(len(data.records)))
+    for level, message in fit.messages:
         log.log(level, message)
-    if not found.settings:
+    if not fit.settings:
         return task, []
-    tuned: Supervised = with_settings(task, found.settings)
-    earlier = [x for x in task.trained_on.get(KEY, ()) if set(_holding(tuned, x)) - set(found.settings)]
-    this = {
-        "rows": seen.encode(seen.hashes(data.records)),
-        "options": dataclasses.asdict(options) | {"retune": True},
-        "settings": found.settings,
-    }
-    tuned.trained_on = task.trained_on | {KEY: [*earlier, this]}
-    return tuned, list(found.settings)
+    tuned: Supervised = with_settings(task, fit.settings)
+    earlier = [tuning for tuning in task.lineage.tunings if set(_still_held(tuned, tuning)) - set(fit.settings)]
+    texts = seen.encode(seen.hashes(data.records))
+    this = Tuned(texts=texts, options=dataclasses.replace(options, retune=True), settings=fit.settings)
+    tuned.lineage = task.lineage.with_tunings((*earlier, this))
+    return tuned, list(fit.settings)
 
 
 def cross_fitted(task: Supervised, outputs: Any, data: Prepared) -> tuple[Supervised, list[str]]:
-    """The task with a value of each tuned setting for each row, fitted without that row; and those settings' names.
+    """Returns the task with each tuned setting fitted for each row without that row, and those settings' names.
 
     A row that the model was not tuned on gets the model's own value.
     """
     by_row: dict[str, np.ndarray] = {}
-    for tuning in task.trained_on.get(KEY, ()):
-        assert isinstance(task, Tunable)
+    for tuning in task.lineage.tunings:
         hashes = seen.hashes(data.records)
-        was_used = np.isin(hashes, seen.decode(tuning["rows"]))
+        was_used = np.isin(hashes, seen.decode(tuning.texts))
+        if not was_used.any():
+            continue
+        names = _still_held(task, tuning)
+        for name in names:
+            by_row[name] = np.repeat([getattr(task.settings, name)], len(hashes), axis=0)
         fold = hashes % _FOLDS  # which keeps copies together, in any order of the rows
-        if was_used.any():
-            names = _holding(task, tuning)
-            by_row |= {name: np.repeat([getattr(task.settings, name)], len(hashes), axis=0) for name in names}
         for number in np.unique(fold[was_used]):
             others = np.flatnonzero(fold != number)
-            options = from_mapping(TuningOptions, tuning["options"])
-            fitted = task.tune(outputs, data, options, others).settings if len(others) else tuning["settings"]
+            fitted = task.tune(outputs, data, tuning.options, others).settings if len(others) else tuning.settings
             for name in names:  # only a threshold can fail to be found, and then no row passes it
                 by_row[name][was_used & (fold == number)] = fitted.get(name, math.inf)
-    if not by_row:
-        return task, []
-    view = copy.copy(task)
-    view.settings = SimpleNamespace(**vars(task.settings) | by_row)
-    return view, list(by_row)
+    return (with_values_by_row(task, by_row) if by_row else task), list(by_row)

@@ -2,26 +2,34 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.errors import counted
 from xlnet_tf.runs.defaults import follows_2019
 from xlnet_tf.runs.scoring.scores import Comparison, Scores, unseen_rows
-from xlnet_tf.serving import gate
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.tally import Tally, interval
+from xlnet_tf.weights.judgement import Judgement
 
 _FEW_ROWS = 200
+_RARE_CLASS_ADVICE = 'It does rank the rare rows first: try `class_weights="balanced"`.'
 _TOO_FEW_ROWS = 30  # for a poor score to be blamed on the labels
 
 
 class Verdict(NamedTuple):
     text: str
     is_bad: bool
-    learned_nothing: bool = False  # whether it gives every row one answer, or none
 
 
-def is_useless(review: Review, tally: Tally) -> bool:
-    return not review.ranks_a_rare_class and (bool(review.flaw) or tally.value <= tally.chance)
+def is_useless(scores: Scores) -> bool:
+    """Whether the model gives the rows one answer, or does no better than that would."""
+    if scores.review is None:
+        return False
+    rows = unseen_rows(scores.is_seen)
+    sameness = scores.review.sameness(rows)
+    tally = scores.review.tally.select(rows)
+    return not sameness.ranks_a_rare_class and (bool(sameness.flaw) or tally.value <= tally.chance)
 
 
 def _finds_no_signal(comparison: Comparison | None) -> bool:
@@ -52,7 +60,7 @@ def _schedule_causes(settings: Choices) -> list[str]:
 
 
 def _causes(settings: Choices | None, lacks_signal: bool) -> list[str]:
-    """`settings` are those of the run, if it trained."""
+    """Returns the likely causes of a poor score. `settings` are those of the run, if it trained."""
     causes = _schedule_causes(settings) if settings else []
     if causes and settings and settings["model_dir"]:  # or the run would be resumed, with what it began with
         causes.append("Train again with `overwrite=True`, or in a new `model_dir=`.")
@@ -67,51 +75,94 @@ def _scored(tally: Tally) -> str:
     return f"{tally.metric} {tally.value:.4g}"
 
 
-def of_useless(scores: Scores, tally: Tally, settings: Choices | None, rows: str) -> Verdict:
+def _of_useless(scores: Scores, settings: Choices | None, rows_in_words: str) -> str:
     assert scores.review is not None
-    flaw = scores.review.flaw or f"does no better than a constant answer ({_scored(tally)}, against {tally.chance:.4g})"
+    rows = unseen_rows(scores.is_seen)
+    tally = scores.review.tally.select(rows)
+    sameness = scores.review.sameness(rows)
+    flaw = sameness.flaw or f"does no better than a constant answer ({_scored(tally)}, against {tally.chance:.4g})"
     causes = _causes(settings, _finds_no_signal(scores.comparison))
-    if len(tally.rows) < _TOO_FEW_ROWS:
+    if sameness.ranks_a_rare_class:
+        causes.insert(0, _RARE_CLASS_ADVICE)
+    if len(rows) < _TOO_FEW_ROWS:
         causes.insert(0, "So few rows say little: label more, or give more as `eval_file=`.")
     advice = " ".join(causes) or "docs/troubleshooting.md lists the causes."
-    text = f"Verdict: on {rows}, the model {flaw}. {advice}"
-    return Verdict(text, is_bad=True, learned_nothing=gate.LEARNED_NOTHING in scores.results)
+    return f"Verdict: on {rows_in_words}, the model {flaw}. {advice}"
 
 
-def of_scores(scores: Scores, settings: Choices | None) -> Verdict:
-    review = scores.review
-    assert review is not None
-    rows = unseen_rows(scores.is_seen)
-    tally = review.tally.select(rows)
-    if is_useless(review, tally):
-        return of_useless(scores, tally, settings, f"the {counted(len(rows), 'evaluation row')}")
-    if scores.is_seen.all():
-        return Verdict("Verdict: none, since the model has learned from every evaluation row. Give it others.", True)
+def of_training_rows(scores: Scores, settings: Choices, evaluation: Scores | None) -> Verdict:
+    """For a model that has not even learned these. `evaluation` is one that could not tell, if there was any."""
+    text = _of_useless(scores, settings, f"{len(scores.data.records):,} of its training rows")
+    return Verdict(" ".join([text, *(evaluation.caveats if evaluation else ())]), is_bad=True)
 
+
+class _Contest(NamedTuple):
+    """The model against a baseline or a constant answer."""
+
+    rival: str
+    ours: Tally
+    theirs: float
+    low: float  # the interval of the gain
+    high: float
+
+
+def _contest(scores: Scores, tally: Tally, groups: np.ndarray) -> _Contest:
     comparison = scores.comparison
     # To beat a TF-IDF that is below a constant would mean nothing.
     if comparison and not (comparison.baseline.rows and comparison.theirs.value < comparison.theirs.chance):
-        tally = comparison.ours
         title = comparison.baseline.title
-        other = comparison.theirs.value
-        low = comparison.low
-        high = comparison.high
-    else:
-        title = "a constant answer"
-        other = tally.chance
-        low, high = (bound - other for bound in interval(tally, scores.groups[rows]))
+        return _Contest(title, comparison.ours, comparison.theirs.value, comparison.low, comparison.high)
+    low, high = interval(tally, groups)
+    return _Contest("a constant answer", tally, tally.chance, low - tally.chance, high - tally.chance)
+
+
+def _of_contest(scores: Scores, review: Review, settings: Choices | None) -> Verdict:
+    rows = unseen_rows(scores.is_seen)
+    tally = review.tally.select(rows)
+    rival, ours, theirs, low, high = _contest(scores, tally, scores.groups[rows])
+    noun = "row" if "eval_seen_rows_unknown" in scores.results else "unseen row"
     figures = (
-        f"{_scored(tally)} against {other:.4g} on {counted(len(tally.rows), 'unseen row')}, "
+        f"{_scored(ours)} against {theirs:.4g} on {counted(len(ours.rows), noun)}, "
         f"a gain of between {low:+.3f} and {high:+.3f}"
     )
     outcome = "better than" if low > 0 else "worse than" if high < 0 else "not distinguishable from"
     advice = []
-    if review.flaw:
-        advice.append(f'It {review.flaw}, but ranks the rare rows first: try `class_weights="balanced"`.')
+    if flaw := review.sameness(rows).flaw:
+        advice.append(f"It {flaw}. {_RARE_CLASS_ADVICE}")
     if low <= 0:
-        is_near_chance = interval(review.tally.select(rows), scores.groups[rows])[0] <= tally.chance
-        advice += _causes(settings, is_near_chance and _finds_no_signal(comparison))
-        if high >= 0 and len(tally.rows) < _FEW_ROWS:
+        is_near_chance = interval(tally, scores.groups[rows])[0] <= tally.chance
+        advice += _causes(settings, is_near_chance and _finds_no_signal(scores.comparison))
+        if high >= 0 and len(ours.rows) < _FEW_ROWS:
             advice.append("More evaluation rows would tell them apart.")
         advice = advice or ["Try more labelled rows or a larger `init_checkpoint=`, and read the report's mistakes."]
-    return Verdict(" ".join([f"Verdict: {outcome} {title} ({figures}).", *advice]), is_bad=high < 0)
+    return Verdict(" ".join([f"Verdict: {outcome} {rival} ({figures}).", *advice]), is_bad=high < 0)
+
+
+def of_scores(scores: Scores, settings: Choices | None) -> Verdict:
+    """`settings` are those of the run, if it trained."""
+    review = scores.review
+    assert review is not None
+    rows = unseen_rows(scores.is_seen)
+    tally = review.tally.select(rows)
+    rows_in_words = f"the {counted(len(rows), 'evaluation row')}"
+    if tally.value == tally.chance == tally.full_marks:
+        verdict = Verdict(
+            f"Verdict: none, since one constant answer is right on {rows_in_words}. Give it others.", True
+        )
+    elif is_useless(scores):
+        verdict = Verdict(_of_useless(scores, settings, rows_in_words), is_bad=True)
+    elif scores.is_seen.all():
+        verdict = Verdict("Verdict: none, since the model has learned from every evaluation row. Give it others.", True)
+    else:
+        verdict = _of_contest(scores, review, settings)
+    return verdict._replace(text=" ".join([verdict.text, *scores.caveats]))
+
+
+def with_refusals(verdict: Verdict, judgement: Judgement) -> Verdict:
+    """A good verdict does not hide a refusal that these rows could not lift."""
+    if verdict.is_bad or not judgement.refusals:
+        return verdict
+    reasons = "; and ".join(refusal.reason for refusal in judgement.refusals)
+    return Verdict(
+        f"{verdict.text} It still cannot be exported, since in an earlier evaluation {reasons}.", is_bad=True
+    )

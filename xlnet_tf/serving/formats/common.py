@@ -21,7 +21,7 @@ def one_pass(task: Task) -> Any:
 
     def core(batch: Batch) -> Tensors:
         outputs = task.outputs(batch)
-        return outputs | {name: zero_padding(outputs[name], batch) for name in task.per_token}
+        return outputs | {name: zero_padding(outputs[name], batch) for name in task.facts.per_token}
 
     def tokens(input_ids: tf.Tensor, segment_ids: tf.Tensor, length: tf.Tensor) -> Tensors:
         return guarded(

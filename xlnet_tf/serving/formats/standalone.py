@@ -36,6 +36,12 @@ class Piece(NamedTuple):
     end: int
 
 
+class Word(NamedTuple):
+    first_piece: int
+    start: int
+    end: int
+
+
 def _softmax(logits: np.ndarray) -> np.ndarray:
     odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)
@@ -62,6 +68,36 @@ def _best_valid_tags(logits: np.ndarray, prefixes: list[str], kinds: list[str]) 
     for previous in reversed(pointers):
         path.append(int(previous[path[-1]]))
     return path[::-1]
+
+
+def _parse_tags(labels: list[str]) -> tuple[list[str], list[str]]:
+    """Returns each tag's prefix and its kind, as B and PER. O has neither, and plain tags have no prefixes."""
+    prefixes = []
+    kinds = []
+    for label in labels:
+        match = _TAG.fullmatch(label)
+        if not match and label.upper() != "O":
+            return [""] * len(labels), labels
+        prefixes.append(match[1].upper() if match else "")
+        kinds.append(match[2] if match else "")
+    return prefixes, kinds
+
+
+def _entity_runs(words: list[Word], tags: list[int], prefixes: list[str], kinds: list[str]) -> list[list[int]]:
+    """Returns the numbers of the words in each entity."""
+    has_prefixes = any(prefixes)
+    runs: list[list[int]] = []
+    for n, tag in enumerate(tags):
+        follows_a_space = n > 0 and words[n].start > words[n - 1].end
+        if has_prefixes:
+            follows_an_end = follows_a_space and prefixes[tags[n - 1]] in ("E", "S", "L", "U")
+            begins = prefixes[tag] in ("B", "S", "U") or follows_an_end
+        else:
+            begins = follows_a_space
+        if n == 0 or begins or kinds[tag] != kinds[tags[n - 1]]:
+            runs.append([])
+        runs[-1].append(n)
+    return [run for run in runs if kinds[tags[run[0]]]]
 
 
 class Predictor:
@@ -213,43 +249,41 @@ class Predictor:
         numbers = [min(max(n - margin, 0) // step, len(windows) - 1) for n in range(len(ids))]
         return np.array([windows[number][n - number * step] for n, number in enumerate(numbers)])
 
+    def _words(self, pieces: list[Piece]) -> list[Word]:
+        """Joins pieces into words, wherever a letter follows a letter with no space between them."""
+        words: list[Word] = []
+        last_character = ""
+        for n, piece in enumerate(pieces):
+            if piece.end <= piece.start:
+                continue
+            spelling = self.vocabulary.id_to_piece(piece.id).strip("▁")
+            are_letters = _LETTER.match(last_character) and _LETTER.match(spelling)
+            if are_letters and piece.start <= words[-1].end and not self.settings["splits_words"]:
+                words[-1] = words[-1]._replace(end=piece.end)
+            else:
+                words.append(Word(n, piece.start, piece.end))
+            last_character = spelling[-1:]
+        return words
+
     def _entities(self, text: str) -> Answer:
         """A word has the tag of its first piece. An entity's score is the mean probability of its words' tags."""
         pieces = self.pieces(text)
+        words = self._words(pieces)
         logits = self._piece_logits([piece.id for piece in pieces])
-        words: list[list[int]] = []  # each one's first piece, its start, its end and its last piece's id
-        for n, piece in enumerate(pieces):
-            if piece.end > piece.start:
-                ends = [self.vocabulary.id_to_piece(x).strip("▁") for x in (words[-1][3] if words else 0, piece.id)]
-                joins = words and piece.start <= words[-1][2] and _LETTER.match(ends[0][-1:]) and _LETTER.match(ends[1])
-                if joins and not self.settings["splits_words"]:
-                    words[-1][2:] = [piece.end, piece.id]
-                else:
-                    words.append([n, piece.start, piece.end, piece.id])
-        matches = list(map(_TAG.fullmatch, self.labels))
-        named = any(matches) and all(x or label.upper() == "O" for x, label in zip(matches, self.labels, strict=True))
-        prefixes = [match[1].upper() if named and match else "" for match in matches]
-        kinds = [match[2] if match else "" for match in matches] if named else self.labels
-        logits = logits[[word[0] for word in words]].reshape(len(words), len(self.labels))
+        logits = logits[[word.first_piece for word in words]].reshape(len(words), len(self.labels))
+        prefixes, kinds = _parse_tags(self.labels)
         is_constrained = self.settings["valid_tags_only"] and words
-        tags = _best_valid_tags(logits, prefixes, kinds) if is_constrained else logits.argmax(axis=1)
-        runs: list[list[int]] = []
-        for n, tag in enumerate(tags):
-            gap = n and words[n][1] > words[n - 1][2]
-            is_next = prefixes[tag] in ("B", "S", "U") or (gap and prefixes[tags[n - 1]] in ("E", "S", "L", "U"))
-            if not n or kinds[tag] != kinds[tags[n - 1]] or (is_next if named else gap):
-                runs.append([])
-            runs[-1].append(n)
-        runs = [run for run in runs if kinds[tags[run[0]]]]
-        spans = [(words[run[0]][1], words[run[-1]][2]) for run in runs]
-        return {
-            "entities": [text[start:end] for start, end in spans],
-            "labels": [kinds[tags[run[0]]] for run in runs],
-            "starts": [start for start, _ in spans],
-            "ends": [end for _, end in spans],
-            "scores": [np.mean([_softmax(logits[n])[tags[n]] for n in run]) for run in runs],
-            "count": len(runs),
-        }
+        tags = _best_valid_tags(logits, prefixes, kinds) if is_constrained else logits.argmax(axis=1).tolist()
+        found: Answer = {"entities": [], "labels": [], "starts": [], "ends": [], "scores": []}
+        for run in _entity_runs(words, tags, prefixes, kinds):
+            start = words[run[0]].start
+            end = words[run[-1]].end
+            found["entities"].append(text[start:end])
+            found["labels"].append(kinds[tags[run[0]]])
+            found["starts"].append(start)
+            found["ends"].append(end)
+            found["scores"].append(np.mean([_softmax(logits[n])[tags[n]] for n in run]))
+        return found | {"count": len(found["entities"])}
 
     def _span(self, question: str, context: str) -> Answer:
         """A span counts only in the window where its start has the most context."""

@@ -1,12 +1,14 @@
 """A summary of the text, and a linear layer over it: what classification, regression and their kin share."""
 
 import abc
+import dataclasses
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.tasks import LabellingSettings
 from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.readers.records import Records
@@ -15,14 +17,34 @@ from xlnet_tf.model.heads import Logits, Summary
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.model.parts import sizes
 from xlnet_tf.tasks import distillation, documents
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
-from xlnet_tf.tasks.supervised import Prepared, tokenized
+from xlnet_tf.tasks.base import TEXTS, Compute, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
+from xlnet_tf.tasks.facts import FOR_PAIRS, FOR_TEXTS, Facts
+from xlnet_tf.tasks.labelling import head_start
+from xlnet_tf.tasks.supervised import Prepared, Situation, tokenized
 from xlnet_tf.text import layout
+from xlnet_tf.weights.source import Source
+
+
+def with_pooling(settings: Choices, source: Source | None, compares_texts: bool) -> Choices:
+    """Suggests the mean, which means something before any training; unless the model uses <cls> already, or must."""
+    if settings.origin("summary_type") != "default":
+        return settings
+    stored = source.task if source else {}
+    if source and any(name.startswith("summary/") for name in source.tensors):
+        return settings.suggest("model", {"summary_type": stored.get("summary_type", "last")})
+    if source and compares_texts:
+        return settings.suggest("data", {"summary_type": "last"})
+    return settings.suggest("model", {"summary_type": "last" if stored.get("pooling") == "cls" else "mean"})
 
 
 class Labelling(distillation.Distillable):
     Settings: ClassVar[type] = LabellingSettings
-    finds_label_errors = True
+    facts = Facts(recipe=FOR_TEXTS, recipe_for_pairs=FOR_PAIRS, finds_label_errors=True)
+
+    def __init_subclass__(cls) -> None:
+        """A parent's linear start and its loss for a teacher do not suit a subclass that changes its loss."""
+        if vars(cls).keys() & {"losses", "logits"} and "facts" not in vars(cls):
+            cls.facts = dataclasses.replace(cls.facts, starts_as_linear_model=False, can_be_distilled=False)
 
     # What each task provides
 
@@ -41,6 +63,15 @@ class Labelling(distillation.Distillable):
     @abc.abstractmethod
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]: ...
 
+    # Choosing the settings
+
+    @classmethod
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        if not situation.to_choose_from():
+            return settings
+        settings = with_pooling(settings, situation.source, compares_texts=settings["pair"])
+        return settings if settings["long_documents"] else super().choose_settings(settings, situation)
+
     # The model
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
@@ -48,6 +79,33 @@ class Labelling(distillation.Distillable):
         self.summary = Summary(self.config, s.summary_type, s.use_summ_proj, dtype=precision)
         self.linear = Logits(self.config, len(s.labels) or 1)
         return [self.summary, self.linear]
+
+    def start_head(self, data: Prepared, compute: Compute | None) -> None:
+        """A frozen backbone's mean does not show how two texts relate, so a head for pairs gets only its bias."""
+        if not (compute and self.facts.starts_as_linear_model):
+            return
+        settings = self.settings
+        is_plain = settings.use_summ_proj and settings.summary_type != "attn" and not settings.long_documents
+        if settings.pair or not is_plain:
+            head_start.fit_bias(self.linear, data.examples.fields, self.in_head_units)
+            return
+        examples = head_start.sample(data.examples)
+        states = compute(self.pooled_states, examples)["states"]
+        head_start.fit_head(self.summary, self.linear, states, examples.fields, self.in_head_units)
+
+    def in_head_units(self, targets: np.ndarray) -> np.ndarray:
+        """Returns numeric targets as the linear layer must give them."""
+        return targets
+
+    def pooled_states(self, batch: Batch) -> Tensors:
+        """What the head reads of the backbone, [B, D]."""
+        real = padding_mask(batch)
+        hidden = read(self.backbone, batch, None, rows=self.summary.rows(real)).hidden
+        return {"states": tf.cast(self.summary.pool(hidden, real, None)[:, 0], tf.float32)}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.settings.labels
 
     @property
     def long_documents(self) -> bool:

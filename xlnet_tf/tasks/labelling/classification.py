@@ -1,5 +1,6 @@
 """One label for each text or pair."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Tensors, cross_entropy
 from xlnet_tf.tasks.labelling import class_weights
 from xlnet_tf.tasks.labelling.confidence import Classifier
-from xlnet_tf.tasks.review import Review, class_scores, review_choices
+from xlnet_tf.tasks.review import Review, Sameness, accuracy, class_scores, review_choices, without_rows
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
 
 
@@ -34,7 +35,13 @@ def _ranks_a_rare_class(probabilities: np.ndarray, truth: np.ndarray) -> bool:
 class Classification(Classifier):
     name = "classification"
     Settings: ClassVar[type] = ClassificationSettings
-    reader = "classes"
+    facts = dataclasses.replace(
+        Classifier.facts,
+        reader="classes",
+        reader_settings=("skip_labels",),
+        starts_as_linear_model=True,
+        can_be_distilled=True,
+    )
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -103,8 +110,14 @@ class Classification(Classifier):
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         names, truth = self.settings.labels, data.examples.fields["label"]
         review = review_choices(names, truth, self.choose(numbers).numpy(), self.confidence(numbers).numpy())
-        review = review._replace(ranks_a_rare_class=_ranks_a_rare_class(self.probabilities(numbers).numpy(), truth))
-        return self.with_curves(review, numbers, truth)
+        probabilities = self.probabilities(numbers).numpy()
+
+        def sameness(rows: np.ndarray) -> Sameness:
+            ranks = _ranks_a_rare_class(probabilities[rows], truth[rows])
+            return review.sameness(rows)._replace(ranks_a_rare_class=ranks)
+
+        detailed = review._replace(sameness=sameness, unscored_labels=without_rows(review.classes))
+        return self.with_curves(detailed, numbers, truth)
 
     def _positive(self) -> int:
         given = self.settings.positive_label or self.settings.labels[1]
@@ -123,7 +136,7 @@ class Classification(Classifier):
 
         chosen = self.choose(logits).numpy()
         scores = {
-            "eval_accuracy": np.mean(truth == chosen),
+            "eval_accuracy": accuracy(truth, chosen).value,
             "eval_macro_f1": metrics.f1_score(truth, chosen, average="macro", zero_division=0),
             "eval_matthews_corrcoef": metrics.matthews_corrcoef(truth, chosen) if len({*truth, *chosen}) > 1 else 0,
         }

@@ -1,5 +1,6 @@
 """Any number of labels for each text or pair."""
 
+import dataclasses
 import itertools
 import logging
 from typing import Any, ClassVar
@@ -14,12 +15,12 @@ from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.tasks import distillation
-from xlnet_tf.tasks.base import Tensors, with_settings
+from xlnet_tf.tasks.base import Compute, Tensors, with_settings
 from xlnet_tf.tasks.labelling import class_weights
 from xlnet_tf.tasks.labelling.confidence import Classifier
-from xlnet_tf.tasks.review import Review, average_score, class_scores
+from xlnet_tf.tasks.review import Review, average_score, class_scores, one_answer, without_rows
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Tuning
-from xlnet_tf.tasks.tally import f1_of
+from xlnet_tf.tasks.tally import Tally, f1_of
 
 _LEAST_POSITIVES = 5  # a threshold tuned on fewer rows would fit their noise
 
@@ -27,7 +28,9 @@ _LEAST_POSITIVES = 5  # a threshold tuned on fewer rows would fit their noise
 class MultiLabel(Classifier):
     name = "multi_label"
     Settings: ClassVar[type] = MultiLabelSettings
-    reader = "label_lists"
+    facts = dataclasses.replace(
+        Classifier.facts, reader="label_lists", starts_as_linear_model=True, can_be_distilled=True
+    )
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -52,12 +55,13 @@ class MultiLabel(Classifier):
         present = marks.sum(axis=0)
         return (np.maximum(len(marks) - present, 1) / np.maximum(present, 1)).astype(np.float32)
 
-    def initialize_head(self, data: Prepared) -> None:
+    def start_head(self, data: Prepared, compute: Compute | None) -> None:
         """Starts at the labels' frequencies. From even odds, the model would saturate its tanh to say "no" to all."""
         if not self.linear.bias.numpy().any():
             marks = data.examples.fields["label"]
             present = (marks * data.examples.fields.get("class_weight", 1)).sum(axis=0)
             self.linear.bias.assign(np.log((present + 1) / ((~marks).sum(axis=0) + 1)))
+        super().start_head(data, compute)
 
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         each = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(batch["label"], tf.float32), logits)
@@ -106,11 +110,16 @@ class MultiLabel(Classifier):
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         truth, given = data.examples.fields["label"], self.choose(numbers).numpy()
         error = np.where(given != truth, self.probabilities(np.where(given, numbers, -numbers)), 0).max(axis=1)
-        counts = (marks.sum(axis=1) for marks in (given & truth, given, truth))
-        tally = f1_of("eval_micro_f1", *counts, chance=_constant_f1(truth))  # type: ignore[misc]
-        review = Review(tally, self._shown(truth), error, class_scores(self.settings.labels, truth, given))
-        if (given == given[0]).all() and (truth != truth[0]).any():
-            review = review._replace(flaw="gives every row the same labels" if given.any() else "finds no label")
+        classes = class_scores(self.labels, truth, given)
+        true_labels = self._shown(truth)
+        review = Review(
+            _micro_f1(truth, given),
+            true_labels,
+            error,
+            classes,
+            sameness=one_answer(self._shown(given), true_labels, _describe_sameness),
+            unscored_labels=without_rows(classes),
+        )
         return self.with_curves(review, numbers, truth)
 
     def metrics(self, data: Prepared) -> Metrics:
@@ -119,7 +128,7 @@ class MultiLabel(Classifier):
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         given, count = self.choose(logits).numpy(), len(self.settings.labels)
         return {
-            "eval_micro_f1": average_score(count, truth, given, "micro").f1,
+            "eval_micro_f1": _micro_f1(truth, given).value,
             "eval_macro_f1": average_score(count, truth, given, "macro").f1,
             "eval_accuracy": np.mean((given == truth).all(axis=1)),
         }
@@ -141,8 +150,17 @@ class MultiLabel(Classifier):
         return Tuning(settings | {"label_thresholds": thresholds}, [(logging.INFO, message), *messages])
 
 
+def _micro_f1(truth: np.ndarray, given: np.ndarray) -> Tally:
+    right = (given & truth).sum(axis=1)
+    return f1_of("eval_micro_f1", right, given.sum(axis=1), truth.sum(axis=1), lambda rows: _constant_f1(truth[rows]))
+
+
+def _describe_sameness(labels: str) -> str:
+    return "gives every row the same labels" if labels else "finds no label"
+
+
 def _constant_f1(truth: np.ndarray) -> float:
-    """That of giving every row the commonest labels, as many as is best."""
+    """Returns the F1 of giving every row the commonest labels, as many as is best."""
     right = np.cumsum(np.sort(truth.sum(axis=0))[::-1])
     return float(np.max(2 * right / (len(truth) * np.arange(1, len(right) + 1) + truth.sum())))
 

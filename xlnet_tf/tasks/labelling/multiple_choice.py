@@ -6,15 +6,19 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.tasks import ChoiceSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers.choices import MAX_OPTIONS
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model.dropout import Seed
+from xlnet_tf.tasks import lengths
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, flatten_groups, weighted_loss
+from xlnet_tf.tasks.facts import FOR_PAIRS, Facts
+from xlnet_tf.tasks.labelling.base import with_pooling
 from xlnet_tf.tasks.labelling.confidence import Classifier
-from xlnet_tf.tasks.review import Review, review_choices
-from xlnet_tf.tasks.supervised import Predictions, Prepared, tokenized
+from xlnet_tf.tasks.review import Review, accuracy, review_choices
+from xlnet_tf.tasks.supervised import Predictions, Prepared, Situation, tokenized
 from xlnet_tf.text import layout
 from xlnet_tf.text.normalize import row_numbers
 
@@ -45,8 +49,24 @@ def _present(logits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
 class MultipleChoice(Classifier):
     name = "multiple_choice"
     Settings: ClassVar[type] = ChoiceSettings
-    reader = "choices"
-    can_be_distilled = False
+    facts = Facts(reader="choices", reader_settings=("option_columns",), recipe=FOR_PAIRS, finds_label_errors=True)
+
+    @classmethod
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """A question is read with one option at a time, so the lengths must hold its longest."""
+        if not (data := situation.to_choose_from()):
+            return settings
+        rows, tokenizer = data
+        settings = with_pooling(settings, situation.source, compares_texts=True)
+        if lengths.was_made_short(settings):
+            return settings
+        questions = rows.inputs["question"]
+        options = [max(options, key=len) for options in rows.inputs["options"]]
+        asked = lengths.most_tokens(tokenizer, zip(questions, options, strict=True))
+        room = min(max(asked, lengths.SHORTEST), lengths.LONGEST - lengths.SHORTEST)
+        settings = lengths.lengthened(settings, "max_qa_length", room)
+        whole = lengths.most_tokens(tokenizer, zip(rows.inputs["context"], questions, options, strict=True))
+        return lengths.with_room_for(settings, whole)
 
     def inputs(self) -> dict[str, tf.TensorSpec]:
         # The count is needed because a server's batching pads `options` with other texts.
@@ -132,4 +152,4 @@ class MultipleChoice(Classifier):
         return self.with_curves(review, numbers, truth)
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-        return {"eval_accuracy": np.mean(logits.argmax(1) == truth)}
+        return {"eval_accuracy": accuracy(truth, logits.argmax(1)).value}

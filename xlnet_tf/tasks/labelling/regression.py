@@ -1,48 +1,79 @@
 """A number for each text or pair."""
 
+import dataclasses
+import functools
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.tasks import RegressionSettings
 from xlnet_tf.data.batching import Batch
+from xlnet_tf.data.lineage import Reading
 from xlnet_tf.data.readers.labels import label_key, label_numbers
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.tasks.labelling.base import Labelling
-from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
+from xlnet_tf.tasks.review import Review, Sameness
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation
 from xlnet_tf.tasks.tally import Correlation
 
 
-def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    """They are undefined where either side is constant; that counts as 0."""
-    from scipy import stats  # slow to import
+def correlation(predicted: np.ndarray, truth: np.ndarray, by_rank: bool = False) -> Correlation:
+    """Tallies Pearson's correlation, or Spearman's. Where either side is constant, it counts as 0."""
+    metric = "eval_spearmanr" if by_rank else "eval_pearsonr"
+    return Correlation(metric, np.stack([predicted, truth], axis=1), by_rank=by_rank)
 
-    measures = {"eval_pearsonr": stats.pearsonr, "eval_spearmanr": stats.spearmanr}
-    if not (np.ptp(predicted) > 0 and np.ptp(truth) > 0):
-        return dict.fromkeys(measures, 0.0)
-    return {name: float(measure(predicted.astype(float), truth.astype(float))[0]) for name, measure in measures.items()}
+
+def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    tallies = [correlation(predicted, truth), correlation(predicted, truth, by_rank=True)]
+    return {tally.metric: tally.value for tally in tallies}
+
+
+def _sameness(predicted: np.ndarray, truth: np.ndarray, rows: np.ndarray) -> Sameness:
+    """The targets' spread is measured by medians, which one mistyped target does not move."""
+    distances = np.abs(truth[rows] - np.median(truth[rows]))
+    distances = distances[distances > 0]
+    if len(distances) and predicted[rows].std() >= np.median(distances) / 20:
+        return Sameness()
+    return Sameness("predicts nearly one number for every row", len(distances))
 
 
 class Regression(Labelling):
     name = "regression"
     Settings: ClassVar[type] = RegressionSettings
+    facts = dataclasses.replace(
+        Labelling.facts, reader_settings=("skip_labels",), starts_as_linear_model=True, can_be_distilled=True
+    )
 
     @classmethod
-    def continues(cls, stored: dict[str, Any], records: Records) -> bool:
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """The targets are standardised, unless they are near enough to the model's units as they are."""
+        if rows := situation.rows:
+            targets = label_numbers(rows.labels or (), rows.table.where).astype(float)
+            standard = (targets - settings["target_mean"]) / settings["target_scale"]
+            if abs(standard.mean()) > 5 or not 0.3 <= standard.std() <= 3:
+                units = {"target_mean": float(targets.mean()), "target_scale": float(targets.std()) or 1.0}
+                settings = settings.suggest("data", units)
+        return super().choose_settings(settings, situation)
+
+    @classmethod
+    def continues(cls, stored: dict[str, Any], reading: Reading, records: Records) -> bool:
         """Whole numbers may be classes: two of them always are, and more are unless the columns are the model's own."""
         found = set(map(str, records.labels or ()))
         if len(found) <= 2 or not all(map(is_number, found)):
             return False
         are_whole = all(label_key(x).lstrip("+-").isdigit() for x in found)
-        return not are_whole or super().continues(stored, records)
+        return not are_whole or super().continues(stored, reading, records)
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         return {"label": label_numbers(records.labels or (), records.table.where)}
+
+    def in_head_units(self, targets: np.ndarray) -> np.ndarray:
+        return (targets - self.settings.target_mean) / self.settings.target_scale
 
     def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
         return super().logits(batch, seed) * self.settings.target_scale + self.settings.target_mean
@@ -68,17 +99,22 @@ class Regression(Labelling):
         truth = data.examples.fields["label"]
         predicted = numbers[:, 0]
         return Review(
-            Correlation("eval_pearsonr", np.stack([predicted, truth], axis=1)),
+            correlation(predicted, truth),
             [str(score) for score in truth],
             np.abs(predicted - truth),
             is_distance=True,
-            flaw="predicts nearly one number for every row" if predicted.std() < truth.std() / 20 else "",
+            sameness=functools.partial(_sameness, predicted, truth),
         )
 
     def metrics(self, data: Prepared) -> Metrics:
         truth = data.examples.fields["label"]
-        note = f"always giving the median would miss by {np.abs(truth - np.median(truth)).mean():.4g}"
-        return Metrics("eval_pearsonr", {"eval_mean_absolute_error": note})
+        distances = np.abs(truth.astype(float) - np.median(truth))
+        notes = {"eval_mean_absolute_error": f"always giving the median would miss by {distances.mean():.4g}"}
+        farthest = int(distances.argmax())
+        if len(truth) >= 10 and distances[farthest] ** 2 > 0.9 * np.square(distances).sum():
+            where = data.records.table.where(farthest)
+            notes["eval_pearsonr"] = f"one target decides it, {truth[farthest]:g} at {where}"
+        return Metrics("eval_pearsonr", notes)
 
     def score(self, logits: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
         errors = logits[:, 0].astype(float) - truth

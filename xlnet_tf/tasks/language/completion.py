@@ -7,18 +7,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
+from xlnet_tf.config.fields import split_list
 from xlnet_tf.config.tasks import CompletionSettings
 from xlnet_tf.data.batching import Batch, Examples, InOrder
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model import decoding
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import LanguageModelHead
+from xlnet_tf.tasks import lengths
 from xlnet_tf.tasks.base import Core, Engine, Loss, Tensors, padding_mask, weighted_loss
+from xlnet_tf.tasks.facts import Facts
 from xlnet_tf.tasks.language.base import CONTEXT, LanguageModel
 from xlnet_tf.tasks.qa import squad_metrics
-from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, tokenized
-from xlnet_tf.tasks.tally import mean_of
+from xlnet_tf.tasks.review import Review, one_answer
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation, Supervised, tokenized
+from xlnet_tf.tasks.tally import Tally, mean_of
 from xlnet_tf.text import layout
 from xlnet_tf.text.letters import WORD
 from xlnet_tf.text.tokenizer import as_strings
@@ -32,19 +36,46 @@ def _f1(found: str, wanted: str) -> float:
     return squad_metrics.overlap_f1(WORD.findall(found), WORD.findall(wanted))
 
 
+def _tally(texts: list[str], truth: list[str]) -> Tally:
+    def always_the_commonest(rows: np.ndarray) -> float:
+        wanted = collections.Counter(truth[n] for n in rows)
+        [(commonest, _)] = wanted.most_common(1)
+        total = sum(count * _f1(commonest, text) for text, count in wanted.items())
+        return total / len(rows) if len(wanted) > 1 else 0.0
+
+    return mean_of("eval_f1", np.array(list(map(_f1, texts, truth))), always_the_commonest)
+
+
 class Completion(Supervised, LanguageModel):
     """A row is `prompt <sep> <cls>`; in training `completion <sep>` follows, marked as segment 1."""
 
     name = "completion"
-    packs = False
     replies = True
     Settings: ClassVar[type] = CompletionSettings
-    reader = "completions"
-    is_one_pass = False
+    facts = Facts(reader="completions", packs=False, table_is_output_layer=True, is_one_pass=False)
+
+    @classmethod
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """The lengths hold the longest completion, and the longest prompt beside it."""
+        if not (data := situation.to_choose_from()):
+            return settings
+        rows, tokenizer = data
+        # A chat, or a prompt of several columns, has its instructions first and what must be answered last.
+        has_parts = any(rows.extras.get("chat", ())) or len(split_list(rows.columns.get("text", ""))) > 1
+        if has_parts and settings.origin("keep") == "default":
+            settings = settings.suggest("data", {"keep": "both"})
+        if lengths.was_made_short(settings):
+            return settings
+        limit = settings["max_seq_length"] if "max_seq_length" in settings.pinned else lengths.LONGEST
+        room = min(limit // 2, lengths.most_tokens(tokenizer, zip(rows.labels or ())) + 1)
+        name = "max_completion_length"
+        settings = lengths.lengthened(settings, name, max(room, settings.usual[name]))
+        tokens = lengths.most_tokens(tokenizer, zip(rows.inputs["text"])) + settings[name]
+        return lengths.with_room_for(settings, tokens, max(lengths.LONGEST, settings[name] + lengths.SHORTEST))
 
     @property
     def most_rows(self) -> int:
-        """That one device should take the loss of at once. Each token of a completion has a logit for every piece."""
+        """Each token of a completion has a logit for every piece."""
         return max(1, _MOST_LOGITS // (self.settings.max_completion_length * self.config.n_token))
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
@@ -142,7 +173,7 @@ class Completion(Supervised, LanguageModel):
         pairs = list(zip(numbers["texts"], self._truth(data), strict=True))
         return {
             "eval_exact_match": float(np.mean([found == wanted for found, wanted in pairs])),
-            "eval_f1": float(np.mean([_f1(*pair) for pair in pairs])),
+            "eval_f1": _tally(numbers["texts"], self._truth(data)).value,
             "eval_loss": numbers["loss"],
         }
 
@@ -154,11 +185,9 @@ class Completion(Supervised, LanguageModel):
     def review(self, numbers: Any, data: Prepared) -> Review:
         truth = self._truth(data)
         is_wrong = np.array(truth, object) != numbers["texts"]
-        [(commonest, _)] = collections.Counter(truth).most_common(1)
-        chance = float(np.mean([_f1(commonest, wanted) for wanted in truth])) if len(set(truth)) > 1 else 0.0
         return Review(
-            mean_of("eval_f1", np.array(list(map(_f1, numbers["texts"], truth))), chance),
+            _tally(numbers["texts"], truth),
             truth,
             np.where(is_wrong, np.exp(numbers["log_probability"], dtype=float), 0),
-            flaw="writes the same for every prompt" if len(set(numbers["texts"])) == 1 < len(set(truth)) else "",
+            sameness=one_answer(numbers["texts"], truth, lambda _: "writes the same for every prompt"),
         )

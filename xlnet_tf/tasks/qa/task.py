@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.tasks import AnswerSettings
 from xlnet_tf.data.batching import Batch, Examples
@@ -19,10 +20,11 @@ from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.span_head import SpanHead
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
+from xlnet_tf.tasks.facts import Facts
 from xlnet_tf.tasks.qa import squad_metrics, windows
 from xlnet_tf.tasks.qa.windows import Windows
-from xlnet_tf.tasks.review import Review
-from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Supervised, Tuning, as_examples, chunks
+from xlnet_tf.tasks.review import Review, without_answers
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation, Supervised, Tuning, as_examples, chunks
 from xlnet_tf.tasks.tally import Share
 from xlnet_tf.text import layout
 
@@ -47,8 +49,18 @@ def _top(log_probs: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
 class QuestionAnswering(Supervised):
     name = "question_answering"
     Settings: ClassVar[type] = AnswerSettings
-    reader = "questions"
-    prediction_files = ("predictions.json", "nbest_predictions.json", "null_odds.json")
+    facts = Facts(reader="questions", prediction_files=("predictions.json", "nbest_predictions.json", "null_odds.json"))
+
+    @classmethod
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """Windows overlap even beside the longest question, so that an answer at one's edge lies inside the next."""
+        has_own_windows = settings.origin("doc_stride") == "model" and not settings.is_given("max_seq_length")
+        if situation.is_resumed or (has_own_windows and not situation.rows):
+            return settings
+        space = settings["max_seq_length"] - 3
+        room = space - min(settings["max_query_length"], space * 3 // 4)
+        most = max(room * 3 // 4, 1)
+        return settings.suggest("default", {"doc_stride": most}) if most < settings["doc_stride"] else settings
 
     def make_heads(self, precision: str) -> list[keras.Layer]:
         self.span = SpanHead(self.config)
@@ -229,14 +241,18 @@ class QuestionAnswering(Supervised):
         served = self._served(numbers)
         is_known = np.array([question.answers is not None for question in questions])
         f1 = is_known * np.array([squad_metrics.exact_and_f1(*x)[1] for x in zip(questions, served, strict=True)])
-        abstaining = 100 * sum(question.answers == [] for question in questions) / is_known.sum()
+        has_answer = np.array([bool(question.answers) for question in questions])
+
+        def abstaining(rows: np.ndarray) -> float:
+            return 100 * (is_known & ~has_answer)[rows].sum() / max(is_known[rows].sum(), 1)
+
         return Review(
             Share("f1", np.stack([f1, is_known], axis=1), abstaining, full_marks=100),
             [" | ".join(dict.fromkeys(question.answers or ())) for question in questions],
             is_known - f1,
             is_distance=True,
             predicted=served,
-            flaw="answers no question" if abstaining < 100 and not any(served) else "",
+            sameness=without_answers(np.array(list(map(bool, served))), has_answer, "answers no question"),
         )
 
     def tune(self, numbers: Answers, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
@@ -253,7 +269,7 @@ class QuestionAnswering(Supervised):
         ids = [question.id for question in data.records.extras["parsed"]]
         contents: list[list] = [texts, numbers.n_best, odds]
         by_id = [dict(zip(ids, content, strict=True)) for content in contents]
-        return Predictions(texts, None, odds, json_files=dict(zip(self.prediction_files, by_id, strict=True)))
+        return Predictions(texts, None, odds, json_files=dict(zip(self.facts.prediction_files, by_id, strict=True)))
 
 
 def token_span(span: tuple[int, int] | None, starts: np.ndarray, ends: np.ndarray) -> tuple[int, int]:

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from xlnet_tf import hardware
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.tasks import TaggingSettings
 from xlnet_tf.data.batching import Batch, Examples
 from xlnet_tf.data.readers import labels
@@ -25,12 +26,21 @@ from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import Logits
 from xlnet_tf.model.masks import comparable
 from xlnet_tf.tasks import distillation
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, cross_entropy, read, weighted_loss
-from xlnet_tf.tasks.review import Review, average_score, class_scores, review_choices
-from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, as_examples, chunks, report_cut
+from xlnet_tf.tasks.base import TEXTS, Compute, Core, Engine, Loss, Tensors, cross_entropy, read, weighted_loss
+from xlnet_tf.tasks.facts import Facts
+from xlnet_tf.tasks.review import (
+    Review,
+    Sameness,
+    average_score,
+    class_scores,
+    review_choices,
+    without_answers,
+    without_rows,
+)
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation, as_examples, chunks, report_cut
 from xlnet_tf.tasks.tagging import entities, viterbi
 from xlnet_tf.tasks.tagging.windows import Windows, make_windows
-from xlnet_tf.tasks.tally import f1_of
+from xlnet_tf.tasks.tally import Tally, f1_of
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Pieces, as_strings
 
@@ -41,15 +51,15 @@ class Alignment(NamedTuple):
     """How one text's words, tokens and windows correspond."""
 
     piece: np.ndarray  # for each word, the token that covers its start, or -1
-    began: np.ndarray  # for each word, whether that token began earlier
+    starts_inside: np.ndarray  # for each word, whether that token began earlier
     places: np.ndarray  # for each token: its window, counted from `first_window`, and its position there
     tags: np.ndarray  # for each token, counted from 1; 0 where it has none
     first_window: int
 
     @property
-    def own(self) -> np.ndarray:
-        """The words that start a token."""
-        return (self.piece >= 0) & ~self.began
+    def starts_a_token(self) -> np.ndarray:
+        """For each word, whether a token starts where it does."""
+        return (self.piece >= 0) & ~self.starts_inside
 
 
 def _starts_in(text: str, words: list[str]) -> np.ndarray:
@@ -101,6 +111,14 @@ def _kinds(
     return kinds, true_ids, predicted_ids
 
 
+def _counts(entities_by_row: Iterable[set[Span]]) -> np.ndarray:
+    return np.array([len(spans) for spans in entities_by_row])
+
+
+def _entity_f1(gold: list[set[Span]], served: list[set[Span]]) -> Tally:
+    return f1_of("eval_f1", _counts(map(set.intersection, served, gold)), _counts(served), _counts(gold))
+
+
 def _has_parts_of_words(records: Records) -> bool:
     """Whether some kind of entity often starts or ends inside a word. A stray one is a slip of the mouse."""
     by_kind = collections.defaultdict(list)
@@ -113,9 +131,12 @@ def _has_parts_of_words(records: Records) -> bool:
 class Tagging(distillation.Distillable):
     name = "tagging"
     Settings: ClassVar[type] = TaggingSettings
-    reader = "tags"
-    per_token = ("logits",)
-    finds_label_errors = True
+    facts = Facts(reader="tags", per_token=("logits",), can_be_distilled=True, finds_label_errors=True)
+
+    @classmethod
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """A tagger reads in windows, so the texts do not decide its length."""
+        return settings
 
     @classmethod
     def settings_from(cls, records: Records) -> dict[str, Any]:
@@ -130,6 +151,10 @@ class Tagging(distillation.Distillable):
             "splits_words": _has_parts_of_words(records),
         }
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.settings.labels
+
     @functools.cached_property
     def named(self) -> bool:
         return entities.are_entities(self.settings.labels)
@@ -143,7 +168,7 @@ class Tagging(distillation.Distillable):
         self._traced_tags = tf.function(hardware.on_host(self._best_tags), words, autograph=False)
         return [self.linear]
 
-    def initialize_head(self, data: Prepared) -> None:
+    def start_head(self, data: Prepared, compute: Compute | None) -> None:
         """Starts at the tags' frequencies. Otherwise the layers learn those first, by giving all words one state."""
         if not self.linear.bias.numpy().any():
             counts = np.bincount(data.examples.tokens["tags"], minlength=len(self.settings.labels) + 1)[1:] + 1
@@ -166,15 +191,15 @@ class Tagging(distillation.Distillable):
         by_word = []
         for logits, x in zip(numbers, data.extra, strict=True):
             by_word.append(np.full((len(x.piece), logits.shape[1]), np.nan, np.float32))
-            by_word[-1][x.own] = logits[x.piece[x.own]]
+            by_word[-1][x.starts_a_token] = logits[x.piece[x.starts_a_token]]
         return np.concatenate(by_word)
 
     def with_teacher(self, data: Prepared, outputs: np.ndarray, like: Examples) -> Examples:
         examples = data.examples
-        places = [x.places[x.piece[x.own]] + [x.first_window, 0] for x in data.extra]
+        places = [x.places[x.piece[x.starts_a_token]] + [x.first_window, 0] for x in data.extra]
         window, position = np.concatenate(places).T
         teacher = np.full((examples.lengths.sum(), outputs.shape[1]), np.nan, np.float32)
-        teacher[examples.starts[window] + position] = outputs[np.concatenate([x.own for x in data.extra])]
+        teacher[examples.starts[window] + position] = outputs[np.concatenate([x.starts_a_token for x in data.extra])]
         added = {"teacher": np.nan_to_num(teacher), "has_teacher": np.isfinite(teacher[:, 0])}
         return dataclasses.replace(examples, tokens=examples.tokens | added)
 
@@ -253,20 +278,25 @@ class Tagging(distillation.Distillable):
             cut += int(windows.truncated.numpy().sum())
         report_cut(records, cut, f"1 MB. The words beyond are not learned from, and are tagged {self._default_tag()}.")
         _warn_of_split_pieces(records, offsets)
-        examples, truth, inside = Examples.join(parts), self._truth(records), self._inside_ids()
-        alignments, window_tags = [], np.zeros(examples.lengths.sum(), np.int32)
+        examples = Examples.join(parts)
+        truth = self._truth(records)
+        inside = self._inside_ids()
+        alignments = []
+        window_tags = np.zeros(examples.lengths.sum(), np.int32)
         for n, first_window in enumerate(itertools.accumulate(counts[:-1], initial=0)):
-            words, (starts, ends) = word_starts[n], np.array(offsets[n], int)
-            solid = np.flatnonzero(ends > starts)
-            piece = np.append(solid, -1)[np.searchsorted(ends[solid], words, side="right")]
+            words = word_starts[n]
+            starts, ends = np.array(offsets[n], int)
+            with_characters = np.flatnonzero(ends > starts)  # a lone word-start mark has none
+            piece = np.append(with_characters, -1)[np.searchsorted(ends[with_characters], words, side="right")]
             tags = np.zeros(len(starts), np.int32)
             if truth:
-                word = np.searchsorted(words, starts[solid], side="right") - 1
+                word = np.searchsorted(words, starts[with_characters], side="right") - 1
                 continues = np.diff(word, prepend=-1) == 0
-                tags[solid] = 1 + np.where(continues, inside[truth[n][word]], truth[n][word])
-            own = places[n] - places[n][:1]  # the first token is at the start of the first window
-            window_tags[examples.starts[first_window + own[:, 0]] + own[:, 1]] = tags
-            alignments.append(Alignment(piece, np.append(starts, 2**30)[piece] < words, own, tags, first_window))
+                tags[with_characters] = 1 + np.where(continues, inside[truth[n][word]], truth[n][word])
+            token_places = places[n] - places[n][:1]  # the first token is at the start of the first window
+            window_tags[examples.starts[first_window + token_places[:, 0]] + token_places[:, 1]] = tags
+            starts_inside = np.append(starts, 2**30)[piece] < words
+            alignments.append(Alignment(piece, starts_inside, token_places, tags, first_window))
         examples = dataclasses.replace(examples, tokens=examples.tokens | {"tags": window_tags})
         return Prepared(records, examples, alignments, [x.first_window for x in alignments])
 
@@ -289,7 +319,7 @@ class Tagging(distillation.Distillable):
         for by_piece, place, x in zip(np.split(best, bounds), places, data.extra, strict=True):
             tags = by_piece[place]
             chosen.append(np.full(len(x.piece), default))
-            chosen[-1][x.piece >= 0] = np.where(x.began[x.piece >= 0], inside[tags], tags)
+            chosen[-1][x.piece >= 0] = np.where(x.starts_inside[x.piece >= 0], inside[tags], tags)
         return chosen, np.array([row.min(initial=1) for row in np.split(probabilities, bounds)])
 
     def _shown(self, rows: list[np.ndarray]) -> list[str]:
@@ -341,8 +371,20 @@ class Tagging(distillation.Distillable):
         right = np.array([(a == b).sum() for a, b in zip(chosen, truth, strict=True)])
         words = np.array(list(map(len, truth)))
         review = review_choices(self.settings.labels, np.concatenate(truth), np.concatenate(chosen), np.ones(1))
-        tally = f1_of("eval_f1", right, words, words, review.tally.chance)
-        return review._replace(tally=tally, truth=self._shown(truth), error=np.where(right < words, confidence, 0))
+
+        def words_of(rows: np.ndarray) -> np.ndarray:
+            return np.flatnonzero(np.repeat(np.isin(np.arange(len(words)), rows), words))
+
+        def sameness(rows: np.ndarray) -> Sameness:
+            return review.sameness(words_of(rows))
+
+        return review._replace(
+            tally=f1_of("eval_f1", right, words, words, lambda rows: review.tally.select(words_of(rows)).chance),
+            truth=self._shown(truth),
+            error=np.where(right < words, confidence, 0),
+            sameness=sameness,
+            unscored_labels=without_rows(review.classes),
+        )
 
     def review(self, numbers: list[np.ndarray], data: Prepared) -> Review:
         if not self.named:
@@ -350,15 +392,16 @@ class Tagging(distillation.Distillable):
         texts, _ = _texts_and_word_starts(data.records)
         gold = self._gold(data.records)
         served = list(map(set, self._served(numbers, data.records)))
-        right, predicted, true = (
-            np.array(list(map(len, rows))) for rows in (map(set.intersection, served, gold), served, gold)
-        )
+        is_wrong = np.array([found != wanted for found, wanted in zip(served, gold, strict=True)])
+        true_kinds = {span.kind for spans in gold for span in spans}
+        own_kinds = dict.fromkeys(kind for _, kind in map(entities.parse, self.labels) if kind)
         return Review(
-            f1_of("eval_f1", right, predicted, true),
+            _entity_f1(gold, served),
             list(map(_described, texts, gold)),
-            np.where(2 * right < predicted + true, self._chosen(numbers, data)[1], 0),
+            np.where(is_wrong, self._chosen(numbers, data)[1], 0),
             class_scores(*_kinds(gold, served)),
-            flaw="finds no entity" if true.any() and not predicted.any() else "",
+            sameness=without_answers(_counts(served) > 0, _counts(gold) > 0, "finds no entity"),
+            unscored_labels=tuple(kind for kind in own_kinds if kind not in true_kinds),
             predicted=list(map(_described, texts, served)),
         )
 
@@ -372,7 +415,10 @@ class Tagging(distillation.Distillable):
         tags, logits = np.concatenate([x.tags for x in data.extra]), np.concatenate(numbers)
         results = {"eval_f1": accuracy, "eval_accuracy": accuracy}
         if self.named:
-            kinds, true_ids, predicted_ids = _kinds(self._gold(data.records), self._served(numbers, data.records))
+            gold = self._gold(data.records)
+            served = list(map(set, self._served(numbers, data.records)))
+            kinds, true_ids, predicted_ids = _kinds(gold, served)
             total = average_score(len(kinds), true_ids, predicted_ids, "micro")
-            results |= {"eval_f1": total.f1, "eval_precision": total.precision, "eval_recall": total.recall}
+            f1 = _entity_f1(gold, served).value
+            results |= {"eval_f1": f1, "eval_precision": total.precision, "eval_recall": total.recall}
         return results | {"eval_loss": float(np.mean(cross_entropy(tags[tags > 0] - 1, logits[tags > 0])))}

@@ -1,0 +1,123 @@
+"""Storing a run's model and its scores. Nothing else writes to `MODEL_DIR/model`.
+
+| A run that          | Changes                                                                                    |
+|---------------------|--------------------------------------------------------------------------------------------|
+| trains              | all of it. `start` has refused a folder that it could not resume, unless told to overwrite |
+| tunes its own model | the tuned settings; and the weights, only if they are a checkpoint that the run has chosen  |
+| evaluates           | the judgement, only if it evaluated the very weights and settings that are stored          |
+| does anything else  | nothing                                                                                    |
+
+Each of these writes happens under the folder's lock. When weights or settings are replaced, their scores go first, so
+that not even a kill leaves scores beside a model that they are not about.
+"""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xlnet_tf import files
+from xlnet_tf.config import from_mapping
+from xlnet_tf.config.fields import tuned_settings
+from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.runs.paths import SCORE_FILES
+from xlnet_tf.runs.run_dir import RunDir
+from xlnet_tf.tasks.base import Task, with_settings
+from xlnet_tf.weights import folder, saving
+from xlnet_tf.weights.judgement import Finding
+from xlnet_tf.weights.model_dir import IS_STORED_MODEL, MODEL, RESULTS
+from xlnet_tf.weights.source import Source
+
+log = logging.getLogger(__name__)
+
+
+def _stored_model(run_dir: RunDir) -> Source | None:
+    with contextlib.suppress(XLNetError):  # there is none, or it is damaged
+        return folder.open_folder(os.path.join(run_dir.model_dir, MODEL)) if run_dir.model_dir else None
+    return None
+
+
+def _is_stored(task: Task, stored: Source) -> bool:
+    return saving.is_set_as(task, stored) and saving.has_weights_of(task, stored)
+
+
+def with_what_is_stored(task: Task, tunable: Iterable[str], run_dir: RunDir) -> Task:
+    """If the stored model has the task's very weights, returns the task with that model's tuning and its judgement."""
+    stored = _stored_model(run_dir)
+    tuned = {name: stored.task.get(name) for name in tunable} if stored else {}
+    has_any = stored and (stored.judgement.refusals or any(value is not None for value in tuned.values()))
+    holds = stored and has_any and saving.has_weights_of(task, stored)
+    run_dir.devices.exchange(0)  # every worker has read the model before the chief replaces it
+    if not (stored and holds):
+        return task
+    task = with_settings(task, tuned)
+    given = {**stored.lineage.given, **task.lineage.given}
+    task.lineage = task.lineage.with_tunings(stored.lineage.tunings).with_given(given)
+    task.judgement = stored.judgement
+    return task
+
+
+def _write_model(task: Task, stored: Source | None, run_dir: RunDir) -> str | None:
+    """Returns the model's path, unless there is no folder to write to."""
+
+    def write(path: str) -> None:
+        has_weights = stored is not None and saving.has_weights_of(task, stored)
+        if not (stored and has_weights and from_mapping(task.Settings, stored.task) == task.settings):
+            run_dir.remove(*SCORE_FILES)
+        if has_weights:
+            folder.update(path, saving.describe(task), task.lineage, task.judgement)
+        else:
+            saving.save(task, path)
+
+    return run_dir.write(MODEL, write) if run_dir.model_dir else None
+
+
+def store_trained(task: Task, run_dir: RunDir) -> str | None:
+    return _write_model(task, _stored_model(run_dir), run_dir)
+
+
+def store_tuned(task: Task, findings: Sequence[Finding], run_dir: RunDir, chose_checkpoint: bool) -> str | None:
+    """Only the settings that can be tuned change. Any others that the user gave were for this run alone."""
+    stored = _stored_model(run_dir)
+    if stored is None:  # the run has only checkpoints so far
+        return _write_model(task, None, run_dir)
+    has_weights = saving.has_weights_of(task, stored)
+    require(  # which an object store, having no locks, cannot rule out
+        has_weights or chose_checkpoint,
+        f"Another run has replaced the model in {run_dir.model_dir} meanwhile, so nothing was stored. Tune it again.",
+    )
+    tuned = {name: getattr(task.settings, name) for name in tuned_settings(task.settings)}
+    kept = with_settings(task, vars(from_mapping(task.Settings, stored.task)) | tuned)
+    if has_weights:
+        is_as_evaluated = kept.settings == task.settings and saving.reads_as(task, stored)
+        kept.judgement = stored.judgement.after(findings if is_as_evaluated else ())
+    return _write_model(kept, stored, run_dir)
+
+
+def store_findings(task: Task, findings: Sequence[Finding], run_dir: RunDir) -> None:
+    """For a run that only evaluates. It takes the lock only if there is something to write."""
+    has_failed = any(not finding.passed for finding in findings)
+    stored = _stored_model(run_dir)
+    if run_dir.results_dir != run_dir.model_dir or not (stored and (stored.judgement.refusals or has_failed)):
+        return
+
+    def write(path: str) -> None:
+        with run_dir.lock():
+            stored = folder.open_folder(path)  # anew, now that it cannot change
+            judgement = stored.judgement.after(findings if _is_stored(task, stored) else ())
+            # Even an unchanged one is written. In model folder 1 it lies in the scores that are about to be replaced.
+            folder.update(path, stored.task, stored.lineage, judgement)
+
+    try:
+        run_dir.write(MODEL, write)
+    except XLNetError as error:
+        log.warning(f"What this evaluation found is not stored with the model. {error}")
+
+
+def store_results(task: Task, results: dict[str, Any], run_dir: RunDir) -> None:
+    """Scores that are not those of the model beside them are marked so."""
+    stored = _stored_model(run_dir) if run_dir.results_dir == run_dir.model_dir else None
+    if stored and not _is_stored(task, stored):
+        results = results | {IS_STORED_MODEL: False}
+    run_dir.write(RESULTS, lambda path: files.write_json(path, results))

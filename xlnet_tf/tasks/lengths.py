@@ -1,0 +1,37 @@
+"""Choosing how many tokens a model reads, from its training texts. Short texts are packed, and pay nothing for it."""
+
+import heapq
+import math
+from collections.abc import Iterable, Sequence
+
+from xlnet_tf.config.choices import Choices
+from xlnet_tf.text.tokenizer import Tokenizer
+
+SHORTEST = 128  # tokens that a model reads at least, since later texts may be longer than its training texts
+LONGEST = 512
+SPECIAL_TOKENS = 3  # in the row of a pair
+
+
+def most_tokens(tokenizer: Tokenizer, rows: Iterable[Sequence[str]]) -> int:
+    """Counts the tokens of the longest row's texts together. Only the rows with the most bytes are tokenized."""
+    longest = heapq.nlargest(200, rows, key=lambda texts: sum(len(text.encode(errors="replace")) for text in texts))
+    return max(map(len, tokenizer.encode(" ".join(texts)[: 20 * LONGEST] for texts in longest)))
+
+
+def was_made_short(settings: Choices) -> bool:
+    """Whether the starting model reads less than a rule would ever choose. Someone wanted that, so it stays."""
+    return settings.origin("max_seq_length") == "model" and settings["max_seq_length"] < SHORTEST
+
+
+def lengthened(settings: Choices, name: str, length: int) -> Choices:
+    """Suggests a length, unless the starting model has a greater one."""
+    is_enough = settings.origin(name) == "model" and settings[name] >= length
+    return settings if is_enough else settings.suggest("data", {name: length})
+
+
+def with_room_for(settings: Choices, tokens: int, longest: int = LONGEST) -> Choices:
+    """Suggests a `max_seq_length` that holds this many tokens of text, in steps of 64."""
+    if was_made_short(settings):
+        return settings
+    length = math.ceil((tokens + SPECIAL_TOKENS) / 64) * 64
+    return lengthened(settings, "max_seq_length", min(max(length, SHORTEST), longest))
