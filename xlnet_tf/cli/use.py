@@ -1,17 +1,17 @@
 """`xlnet-tf embed`, `explain`, `fill`, `score` and `generate`: a model on `--text`, or on `--input_file`."""
 
-import contextlib
 import dataclasses
 import itertools
 import json
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from xlnet_tf import api, files, outputs
+from xlnet_tf.api import evaluating
 from xlnet_tf.cli import console
 from xlnet_tf.cli.convert import load
 from xlnet_tf.cli.flags import Flags
@@ -104,44 +104,55 @@ def _inputs(flags: Flags) -> list[str]:
     return list(filter(None, paths))
 
 
+def _print_vectors(flags: Flags, model: api.Model, batches: Iterable[list[Row]]) -> None:
+    for rows in batches:
+        for line in _embedded(flags, model, rows):
+            if flags.json or flags.tokens:
+                console.show_json(line)
+            else:
+                print(" ".join(f"{x:.6g}" for x in line["embedding"]))
+
+
+def _write_array_header(file: BinaryIO, rows: int, width: int) -> None:
+    """NumPy pads its header, so that it can be written again once the number of rows is known."""
+    file.seek(0)
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
+
+
+def _write_vectors(flags: Flags, model: api.Model, batches: Iterable[list[Row]], to_array: bool) -> None:
+    terminal = console.terminal()
+    total = _line_count(flags) if flags.input_file and terminal.has_bars else None
+    done = 0
+    with (
+        files.publishing(flags.output_file) as staged,
+        open(staged, "wb") as file,
+        terminal.bar("Embedding", total) as update,
+    ):
+        if to_array:
+            _write_array_header(file, done, model.config.d_model)
+        for rows in batches:
+            if to_array:
+                file.write(_vectors(flags, model, rows).astype("<f4").tobytes())
+            else:
+                file.writelines(json.dumps(line).encode() + b"\n" for line in _embedded(flags, model, rows))
+            done += len(rows)
+            update(done)
+        if to_array:
+            _write_array_header(file, done, model.config.d_model)
+    log.info(f"Wrote {counted(done, 'vector')} to {flags.output_file}.")
+
+
 def embed(flags: Flags) -> None:
     to_array = (flags.output_file or "").endswith(".npy")
     require(not (to_array and flags.tokens), "--tokens needs JSON Lines: an array has no room for them.")
     if flags.output_file:
         outputs.check([outputs.Output("output_file", flags.output_file, "file")], _inputs(flags))
-    batches, model, done = _row_batches(flags, 256), load(flags), 0
-
-    def write_header(file: Any) -> None:
-        # NumPy pads its header, so that it can be written again once the number of rows is known.
-        file.seek(0)
-        shape = (done, model.config.d_model)
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
-
-    with contextlib.ExitStack() as stack:
-        if flags.output_file:
-            out = stack.enter_context(open(stack.enter_context(files.publishing(flags.output_file)), "wb"))
-            shows_bar = flags.input_file and console.terminal().has_bars
-            update = stack.enter_context(console.terminal().bar("Embedding", _line_count(flags) if shows_bar else None))
-        if to_array:
-            write_header(out)
-        for rows in batches:
-            if to_array:
-                out.write(_vectors(flags, model, rows).astype("<f4").tobytes())
-            elif flags.output_file:
-                out.writelines(json.dumps(line).encode() + b"\n" for line in _embedded(flags, model, rows))
-            else:
-                for line in _embedded(flags, model, rows):
-                    if flags.json or flags.tokens:
-                        console.show_json(line)
-                    else:
-                        print(" ".join(f"{x:.6g}" for x in line["embedding"]))
-            done += len(rows)
-            if flags.output_file:
-                update(done)
-        if to_array:
-            write_header(out)
+    batches = _row_batches(flags, 256)
+    model = load(flags)
     if flags.output_file:
-        log.info(f"Wrote {counted(done, 'vector')} to {flags.output_file}.")
+        _write_vectors(flags, model, batches, to_array)
+    else:
+        _print_vectors(flags, model, batches)
 
 
 def _line_count(flags: Flags) -> int | None:
@@ -172,8 +183,8 @@ def explain(flags: Flags) -> None:
     model = load(flags)
     batches: Iterable[tuple[list[str], list[str] | None]]
     if flags.input_file and model._task.inputs().keys() == {"text", "text_pair"}:
-        pairs = read_records(flags.input_file, from_mapping(TableOptions, flags.values), Wanted(False, pair=True))
-        batches = [(pairs.inputs["text"], pairs.inputs["text_pair"])]
+        pairs = evaluating.read_inputs(model._task, flags.input_file, from_mapping(TableOptions, flags.values))
+        batches = [(pairs["text"], pairs["text_pair"])]
     else:
         batches = ((texts, None if flags.text_pair is None else [flags.text_pair]) for texts in _batches(flags, 16))
     for texts, text_pair in batches:
