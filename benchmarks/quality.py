@@ -107,15 +107,6 @@ def label_errors() -> None:
         print(f"the first {top} rows hold {len(flipped.intersection(ranked[:top]))} of the {len(flipped)} flipped ones")
 
 
-def new_label() -> None:
-    """A third class, of lines from novels, is added to the model of two."""
-    lines = [x for path in sorted(BOOKS.glob("*.md")) for x in path.read_text().splitlines() if 40 < len(x) < 200]
-    novels = [(line.lower(), "novel") for line in random.Random(0).sample(lines, 350)]
-    model = trained("new-label", table(training_sentences(300) + novels[200:]), init_checkpoint=sentiment())
-    new = 100 * model.evaluate(table(novels[:200]))["eval_accuracy"]
-    print(f"dev: {dev_accuracy(sentiment()):.1f} before, {dev_accuracy(model):.1f} after; the new class: {new:.1f}")
-
-
 def int8() -> None:
     model = sentiment()
     with tempfile.TemporaryDirectory() as folder:
@@ -151,7 +142,7 @@ def muon() -> None:
         print(f"{name}: held-out loss {pretrained(name, **settings).results['eval_loss']:.3f}")
 
 
-CHECKS = {x.__name__: x for x in (confidence, explanations, label_errors, new_label, int8, distillation, muon)}
+CHECKS = {x.__name__: x for x in (confidence, explanations, label_errors, int8, distillation, muon)}
 
 if __name__ == "__main__":
     if not (sys.argv[1:] and set(sys.argv[1:]) <= CHECKS.keys() and VOCABULARY.exists()):

@@ -26,6 +26,7 @@ OTHER_PROGRAMS_FLAGS = {
     "squad_dir",
     "model_config_file",
     "enable_batching",
+    "grpc_max_threads",
     "batching_parameters_file",
     "xla_cpu_compilation_enabled",
     "tf_xla_persistent_cache_directory",

@@ -46,8 +46,9 @@ def test_checkpoint_1_resumes(command, tmp_path):
 
 
 def same_answers(found, expected):
-    assert found.keys() == expected.keys()
-    for name, values in found.items():
+    assert found.keys() - {"probability"} == expected.keys()  # which came later
+    for name in expected:
+        values = found[name]
         if values.dtype.kind == "f":
             close(values, expected[name], 1e-5)
         else:

@@ -41,7 +41,7 @@ class Display:
 
     def results(self, results: Mapping[str, Any], notes: Mapping[str, str]) -> None: ...
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None: ...
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]], title: str = "") -> None: ...
 
     def verdict(self, text: str, is_bad: bool) -> None:
         """A bad one reaches even a caller who asked for silence."""
@@ -78,7 +78,9 @@ class Terminal(Display):
             note = f"  ({notes[name]})" if name in notes else ""
             print(printable(f"{name} = {number(value)}{note}"), file=self.output)
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]], title: str = "") -> None:
+        if title:
+            print(f"{title}:", file=self.output)
         table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False)
         for row in rows:
             table.add_row(*(Text(printable(number(cell))) for cell in row))

@@ -241,7 +241,7 @@ def test_tf_idf_learns_what_one_word_decides(spaced):
     if not spaced:
         rows = [("".join(chr(0x4E00 + sum(word.encode())) for word in text.split()), label) for text, label in rows]
     training, test = (prepared(task, [x for _, x in part], [x for x, _ in part]) for part in (rows[:200], rows[200:]))
-    assert baselines.tally(baselines.of_rows(task, training.records), task, test, None).value == 1
+    assert baselines.review(baselines.of_rows(task, training.records), task, test, None).tally.value == 1
 
 
 def test_a_model_with_fewer_labels_can_be_the_baseline(trained, command, tmp_path):

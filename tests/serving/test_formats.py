@@ -125,9 +125,9 @@ def test_a_smaller_export_is_scored_and_runs_without_tensorflow(trained, form, p
     [
         ("completion", {"format": "onnx"}, "needs a loop"),
         ("long_documents", {"format": "litert"}, "long_documents"),
-        ("classification", {"precision": "int8"}, 'needs `export_format="onnx"` or `export_format="litert"`'),
+        ("classification", {"precision": "int8"}, 'needs `format="onnx"` or `format="litert"`'),
         ("classification", {"format": "onnx", "precision": "bfloat16"}, "saved_model"),
-        ("classification", {"format": "onnx", "xla": True}, "export_xla"),
+        ("classification", {"format": "onnx", "xla": True}, "`xla=True`"),
     ],
 )
 def test_what_a_format_lacks_is_refused(name, options, message, tmp_path):

@@ -1,9 +1,13 @@
 """What the exporter refuses to publish."""
 
+import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tensorflow as tf
+import yaml
 
 import xlnet_tf
 from tests import every_task
@@ -15,7 +19,7 @@ from xlnet_tf.config import ExportConfig, TableOptions
 from xlnet_tf.data.readers.memory import as_input
 from xlnet_tf.display import Display
 from xlnet_tf.runs import exporting
-from xlnet_tf.serving import checks, export, gate
+from xlnet_tf.serving import checks, deployment, export, gate
 
 ROWS = [{"text": text, "label": label} for text, label in reviews(60)]
 
@@ -31,8 +35,8 @@ def in_service(tmp_path_factory):
     ("name", "settings", "config", "change"),
     [
         ("classification", {"labels": ("neg", "pos", "meh")}, {}, None),
-        ("classification", {"labels": ("meh", "neg", "pos")}, {}, "the labels were neg, pos, and are meh, neg, pos"),
-        ("classification", {"labels": ("neg", "other")}, {}, "the labels were"),
+        ("classification", {"labels": ("meh", "neg", "pos")}, {}, "(added: meh; moved or spelled anew: neg, pos)"),
+        ("classification", {"labels": ("neg", "other")}, {}, "(added: other; removed 1 of 2: pos)"),
         ("classification", {"pair": True}, {}, "the inputs were text, and are text, text_pair"),
         ("classification", {}, {"export_inputs": "ids"}, "the inputs were text, and are input_ids"),
         ("classification", {}, {"export_format": "onnx"}, "the format was saved_model"),
@@ -51,6 +55,45 @@ def test_a_new_model_puts_its_added_labels_after_those_in_service(in_service, tm
         "pos",
         "meh",
     )
+
+
+def test_a_version_must_keep_every_signature_and_output(tmp_path):
+    """The second release's export has a threshold, and all the signatures of its time."""
+    shutil.copytree(FIXTURES / "formats/second_release/export", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(XLNetError, match="lacks the output `confident`"):
+        Model(every_task.make("classification")).export(tmp_path)
+    model = Model(every_task.make("classification", min_probability=0.6, config={"n_layer": 1}))
+    with pytest.raises(XLNetError, match="lacks the signature `tokenize` and it lacks the signature `tokens`"):
+        model.export(tmp_path, tokens=False)
+    assert not list(tmp_path.glob("*2*"))
+
+    def traced(**outputs):
+        return SimpleNamespace(structured_outputs={name: tf.TensorSpec(None, kind) for name, kind in outputs.items()})
+
+    functions = {"serving_default": traced(label=tf.int32, logits=tf.float32, more=tf.bool)}
+    [reason] = gate.lost_signatures(functions, str(tmp_path), ExportConfig())
+    assert "`serving_default` lacks the output `probabilities`" in reason
+    assert "the output `label` of `serving_default` has another type" in reason
+    assert "`logits`" not in reason and "`more`" not in reason
+
+
+def test_the_servers_files_merge_no_requests_and_released_ones_are_mended(tmp_path, capfd):
+    shutil.copytree(FIXTURES / "formats/second_release/export", tmp_path, dirs_exist_ok=True)
+    released = {name: (tmp_path / name).read_text() for name in ("compose.yaml", "batching.config")}
+    deployment._write_server_files(str(tmp_path), ExportConfig())
+    [service] = yaml.safe_load((tmp_path / "compose.yaml").read_text())["services"].values()
+    assert "--grpc_max_threads=256" in service["command"]
+    assert not any("batching" in flag for flag in service["command"])
+    assert not re.search(r"(?m)^pad_", (tmp_path / "batching.config").read_text())
+    assert "Warning" not in capfd.readouterr().err
+
+    for name, text in released.items():
+        (tmp_path / name).write_text(text + "# mine")
+    deployment._write_server_files(str(tmp_path), ExportConfig())
+    assert (tmp_path / "compose.yaml").read_text().endswith("# mine")
+    output = capfd.readouterr().err
+    assert "Remove pad_variable_length_inputs" in output
+    assert "It turns batching on" in output
 
 
 def test_a_released_export_is_protected_too(tmp_path):

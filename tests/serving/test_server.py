@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import socket
 import subprocess
 import threading
 import time
+from unittest import mock
 
 import grpc
 import numpy as np
@@ -21,7 +23,8 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 from tests import every_task, support
 from tests.support import close
 from xlnet_tf import Client, Model, XLNetError
-from xlnet_tf.serving.repository import Repository, Servable
+from xlnet_tf.cli import query
+from xlnet_tf.serving.repository import HarmfulRequest, Repository, Servable
 from xlnet_tf.serving.server import Server
 
 TEXTS = [text for text, _ in support.reviews(7)] + ["", "明天 Zoë"]
@@ -47,6 +50,20 @@ def free_port():
 def builtin(export_dir):
     with Server(str(export_dir), port=0, rest_port=0, max_request_bytes=2**16) as server:
         yield f"127.0.0.1:{server.port}", f"http://127.0.0.1:{server.rest_port}"
+
+
+@pytest.fixture(autouse=True)
+def harmful(monkeypatch):
+    """The requests that would have hurt TF Serving. A test that sends one on purpose takes it out again."""
+    refusals = []
+
+    def noted(error, message):
+        refusals.append(message)
+        XLNetError.__init__(error, message)
+
+    monkeypatch.setattr(HarmfulRequest, "__init__", noted)
+    yield refusals
+    assert not refusals
 
 
 @pytest.fixture(scope="module", params=["builtin", "tensorflow_model_server"])
@@ -156,15 +173,57 @@ def test_a_bare_stub_and_rest_instances(addresses, model):
         ),
         (b'{"signature_name": "tokens", "inputs": {"input_ids": [[1e99]], "segment_ids": [[0]], "length": [1]}}', 400),
         (b'{"instances": ["' + b"a" * 2**16 + b'"]}', 413),
+        (json.dumps({"instances": ["a"] * 1025}).encode(), 400),
+        (rb'{"instances": ["\ud800"]}', 400),
     ],
-    ids=range(13),
+    ids=range(15),
 )
-def test_a_bad_rest_request_gets_a_4xx(builtin, body, status):
+def test_a_bad_rest_request_gets_a_4xx(builtin, body, status, harmful):
     reply = requests.post(f"{builtin[1]}/v1/models/xlnet:predict", body, timeout=30)
     assert (reply.status_code, list(reply.json())) == (status, ["error"])
+    harmful.clear()
 
 
-def test_a_bad_grpc_request_gets_its_status(builtin):
+def test_what_would_hurt_the_real_server_is_refused_with_a_warning(builtin, harmful, capfd):
+    url = f"{builtin[1]}/v1/models/xlnet:predict"
+    no_width = {"signature_name": "tokens", "inputs": {"input_ids": [[]], "segment_ids": [[]], "length": [0]}}
+    for body in ({"inputs": []}, {"instances": []}, {"instances": [["a"]]}, no_width):
+        assert requests.post(url, json=body, timeout=30).status_code == 400
+        assert harmful.pop()
+        assert "could hang or stop TF Serving" in capfd.readouterr().err
+    assert requests.post(url + "?a=b", json={"instances": ["a"]}, timeout=30).status_code == 400
+
+
+@pytest.mark.parametrize("kind", [0, 1], ids=["grpc", "rest"])
+def test_the_client_sends_nothing_that_misfits(addresses, kind):
+    with Client(addresses[kind], batch_size=5000) as client:
+        for signature, inputs, message in (
+            ("serving_default", {"text": [["a", "b"]]}, "text must hold one value for each row"),
+            ("serving_default", {"text": [7]}, "row 0 has the wrong type"),
+            ("tokens", {"input_ids": [1], "segment_ids": [0], "length": [1]}, "must hold a list of numbers"),
+        ):
+            with pytest.raises(XLNetError, match=message):
+                client.predict(signature=signature, **inputs)
+        nothing = client.predict([])
+        assert (nothing["label"].shape, nothing["logits"].shape, nothing["truncated"].dtype) == ((0,), (0, 2), bool)
+        assert client.predict(signature="tokens", input_ids=[], segment_ids=[], length=[])["logits"].shape == (0, 2)
+        assert client.predict(signature="tokens", input_ids=[[]], segment_ids=[[]], length=[0])["invalid"].all()
+        assert len(client.predict(["\ud800"] + ["a"] * 1030)["label"]) == 1031
+
+
+def test_the_probability_and_the_embedding(addresses, model):
+    with Client(addresses[0]) as client:
+        answers = client.predict(TEXTS)
+        vectors = client.predict(TEXTS, signature="embed")["embedding"]
+    assert (answers.version, answers.labels) == (1, model.labels)
+    close(answers["probability"], answers["probabilities"].max(axis=1))
+    close(vectors[:7], model.embed(TEXTS[:7], pooling="cls"))
+    weights = {name: weight.numpy() for name, weight in model._task.weights.items()}
+    summary = np.tanh(vectors @ weights["summary/projection/kernel"] + weights["summary/projection/bias"])
+    close(summary @ weights["logits/kernel"] + weights["logits/bias"], answers["logits"])
+
+
+def test_a_bad_grpc_request_gets_its_status(builtin, harmful):
     claims_much = tf.make_tensor_proto(["a"])
     claims_much.tensor_shape.dim[0].size = 2**40
     codes = grpc.StatusCode
@@ -179,6 +238,53 @@ def test_a_bad_grpc_request_gets_its_status(builtin):
             with pytest.raises(grpc.RpcError) as error:
                 prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=30)
             assert error.value.code() == code
+        for spec, code in (
+            ({"name": "xlnet", "signature_name": "none"}, codes.FAILED_PRECONDITION),
+            ({}, codes.INVALID_ARGUMENT),
+        ):
+            with pytest.raises(grpc.RpcError) as error:
+                prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(
+                    predict_pb2.PredictRequest(model_spec=spec), timeout=30
+                )
+            assert error.value.code() == code
+    assert len(harmful) == 2  # the wrong type, and the wrong rank
+    harmful.clear()
+
+
+@pytest.fixture(scope="module")
+def two_versions(export_dir, tmp_path_factory):
+    """The second has another label and a threshold."""
+    home = shutil.copytree(export_dir, tmp_path_factory.mktemp("versions") / "export")
+    newer = Model(
+        every_task.make("classification", labels=("neg", "好", "new"), min_probability=0.5, config={"n_layer": 1})
+    )
+    newer.export(home)
+    return home, newer
+
+
+@pytest.mark.parametrize("scheme", ["", "http://"])
+def test_one_version_answers_a_whole_call_across_a_swap(two_versions, model, scheme, monkeypatch):
+    home, newer = two_versions
+    with Server(str(home), port=0, rest_port=0) as server:
+        monkeypatch.setattr(server.models, "refresh", lambda: None)
+        second = server.models._current
+        server.models._current = Servable(str(home / "1"), 1)
+        answer = server._answer
+        calls = itertools.count()
+
+        def swapping(*request):
+            if next(calls) == 2:
+                server.models._current = second
+            return answer(*request)
+
+        monkeypatch.setattr(server, "_answer", swapping)
+        address = f"{scheme}127.0.0.1:{server.rest_port if scheme else server.port}"
+        with Client(address, batch_size=2, retries=0) as client:
+            answers = client.predict(iter(TEXTS))
+        assert (answers.version, answers.labels, len(answers["confident"])) == (2, newer.labels, len(TEXTS))
+        close(answers["logits"], newer.predict(TEXTS)["logits"])
+        with Client(address, version=1) as client, pytest.raises(XLNetError, match="does not serve"):
+            client.predict(TEXTS)
 
 
 @pytest.mark.slow
@@ -234,6 +340,26 @@ def test_the_query_command(builtin, model, command, tmp_path):
     assert json.loads(lines[1])["label_names"] == ["neg", "好"]
     assert "AVAILABLE" in command("query", "status", server=builtin[0])
 
+    expected = model.predict(["good day"])
+    [label], [probability] = expected["label"], expected["probability"]
+    [other] = set(model.labels) - {label}
+    with mock.patch("sys.stdout.isatty", return_value=True):
+        output = command("query", server=builtin[0], text="good day")
+    assert output == f"{label} ({probability:.2f}); next: {other} {1 - probability:.2f}\n"
+
+
+@pytest.mark.parametrize(
+    ("row", "line"),
+    [
+        ({"score": 3.14159, "truncated": True}, "score: 3.14; the text was cut"),
+        ({"label": "a", "probability": 0.5, "confident": False}, "a (0.50); not confident"),
+        ({"entities": ["Oslo", ""], "labels": ["LOC", ""], "count": 1}, "Oslo = LOC"),
+        ({"embedding": [0.5] * 384, "truncated": False}, "embedding: 0.5, 0.5, 0.5, 0.5, 0.5 and 379 more"),
+    ],
+)
+def test_a_short_answer_for_every_task(row, line):
+    assert query._short_answer(row, ()) == line
+
 
 def test_serve_starts_the_official_server_only_for_every_interface(export_dir, command, tmp_path, monkeypatch):
     (program := tmp_path / "tensorflow_model_server").touch(0o755)
@@ -248,9 +374,10 @@ def test_serve_starts_the_official_server_only_for_every_interface(export_dir, c
     monkeypatch.setattr(os, "execv", execv)
     monkeypatch.setattr("xlnet_tf.cli.serve.Server", builtin_server)
     assert "would listen on 127.0.0.1" in command("serve", export_dir=export_dir, fails=True)
-    assert f"would run {program} --model_name=xlnet --model_base_path={export_dir}" in command(
-        "serve", export_dir=export_dir, host="0.0.0.0", fails=True
-    )
+    output = command("serve", export_dir=export_dir, host="0.0.0.0", fails=True)
+    assert f"would run {program} --model_name=xlnet --model_base_path={export_dir}" in output
+    assert "--grpc_max_threads=256" in output
+    assert "batching" not in output
     assert "Name the folder above it" in command("serve", export_dir=export_dir / "1", fails=True)
 
 
@@ -303,22 +430,34 @@ def test_each_version_has_its_own_labels(export_dir, tmp_path):
     found = [support.read_json(tmp_path / f"{version}/assets.extra/model.json") for version in (1, 2)]
     assert [x["labels"] for x in found] == [["neg", "好"], ["好", "neg"]]
     assert (found[0]["task"], found[0]["tokenizer"]["uncased"]) == ("classification", False)
-    assert set(Servable(newer).signatures) == {"serving_default", "label_names"}
+    assert set(Servable(newer).signatures) == {"serving_default", "embed", "label_names"}
     assert "--rest_api_timeout_in_ms=60000" in (tmp_path / "compose.yaml").read_text()
 
 
-def test_a_full_queue_is_not_called_a_missing_server():
+@pytest.mark.parametrize(
+    ("code", "details", "message", "tries"),
+    [
+        (grpc.StatusCode.UNAVAILABLE, "The batch scheduling queue is full", "is overloaded", 2),
+        (grpc.StatusCode.RESOURCE_EXHAUSTED, "Server Threadpool Exhausted", "is overloaded", 2),
+        (grpc.StatusCode.RESOURCE_EXHAUSTED, "Received message larger than max", "refused the request", 1),
+    ],
+)
+def test_a_busy_server_is_tried_again_and_not_called_missing(code, details, message, tries):
+    calls = []
+
     def refuse(_, context):
-        context.abort(grpc.StatusCode.UNAVAILABLE, "The batch scheduling queue is full")
+        calls.append(context)
+        context.abort(code, details)
 
     methods = {"GetModelStatus": grpc.unary_unary_rpc_method_handler(refuse)}
     handler = grpc.method_handlers_generic_handler("tensorflow.serving.ModelService", methods)
     server = grpc.server(concurrent.futures.ThreadPoolExecutor(1), [handler])
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
-    with Client(f"127.0.0.1:{port}", retries=1) as client, pytest.raises(XLNetError, match="is overloaded"):
+    with Client(f"127.0.0.1:{port}", retries=1) as client, pytest.raises(XLNetError, match=message):
         client.status()
     server.stop(0)
+    assert len(calls) == tries
 
 
 def test_the_client_is_safe_from_the_servers_batching(tmp_path, monkeypatch):
@@ -331,6 +470,11 @@ def test_the_client_is_safe_from_the_servers_batching(tmp_path, monkeypatch):
         return predict(self, signature, inputs | {"options": np.pad(inputs["options"], [(0, 0), (0, 3)], "wrap")})
 
     monkeypatch.setattr(Servable, "predict", merged)
+    raw = {
+        name: np.array(x, object) for name, x in {"context": [b"a"], "question": [b"b"], "options": [[b"\xff"]]}.items()
+    }
+    reply = Servable(str(tmp_path / "1")).predict("serving_default", raw | {"option_count": np.ones(1, np.int32)})
+    assert reply["label"].tolist() == ["\ufffd".encode()]  # a reply is UTF-8, whatever was sent
     with Server(str(tmp_path), port=0, rest_port=0) as server:
         for address in (f"127.0.0.1:{server.port}", f"http://127.0.0.1:{server.rest_port}"):
             with Client(address, retries=0) as client:

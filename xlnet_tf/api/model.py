@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from xlnet_tf import display, files, hardware, outputs
 from xlnet_tf.api import evaluating
-from xlnet_tf.api.predictions import Predictions, typed_labels
 from xlnet_tf.config import ExportConfig, TableOptions, TextOptions, XLNetConfig, from_mapping
 from xlnet_tf.config.fields import declared, field_names
 from xlnet_tf.config.inference import EmbedOptions, FillOptions, GenerateOptions, Sampling, ScoreOptions
@@ -38,6 +37,7 @@ from xlnet_tf.outputs import Output
 from xlnet_tf.runs import exporting
 from xlnet_tf.serving import export, protocol
 from xlnet_tf.serving.core import ChunkedCore
+from xlnet_tf.serving.predictions import Predictions, typed_labels
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
@@ -173,10 +173,7 @@ class Model:
         elif text is not None:
             inputs = {"text": text, **inputs}
         columns = protocol.checked_inputs(inputs, set(specs))
-        arrays = {name: protocol.from_lists(columns[name], spec.dtype, name) for name, spec in specs.items()}
-        for name, x in arrays.items():
-            each = "a list of texts" if specs[name].shape.rank == 2 else "one value"
-            require(x.ndim == specs[name].shape.rank, f"{name} must hold {each} for each row.")
+        arrays = protocol.as_arrays(columns, specs)
 
         def answers(rows: slice) -> dict[str, np.ndarray]:
             outputs = self._answer(**{name: tf.constant(x[rows], specs[name].dtype) for name, x in arrays.items()})

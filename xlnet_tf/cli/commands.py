@@ -161,7 +161,7 @@ COMMANDS = {
         "export_dir",
     ),
     "query": Command(
-        "send texts to a server, and print a JSON object for each.",
+        "send texts to a server. A terminal gets a line for each, and a pipe JSON.",
         'COMMAND --text="Close the socket."\nCOMMAND --server=http://localhost:8501 --input_file=texts.txt',
         "query:run",
         Schema(_QUERY),

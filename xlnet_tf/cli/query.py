@@ -1,18 +1,26 @@
 """`xlnet-tf query`."""
 
 import json
+import sys
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.data.readers import forms, records
 from xlnet_tf.data.readers.columns import Wanted, find_column
+from xlnet_tf.display import printable
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving.client import Client
-from xlnet_tf.serving.protocol import LABEL_NAMES
+from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
 
 _INPUTS = ("text", "text_pair", "question", "context")
+_REMARKS = {"confident": (False, "not confident"), "truncated": (True, "the text was cut")}  # by output and its value
+_MOST_OTHERS = 3
+_MOST_VALUES = 5
 
 
 def _from_file(flags: Flags, wanted: dict[str, str]) -> dict[str, list[Any]]:
@@ -32,8 +40,54 @@ def _from_file(flags: Flags, wanted: dict[str, str]) -> dict[str, list[Any]]:
     return inputs
 
 
-def _label_names(client: Client, count: int) -> list[str]:
-    return client.predict(signature=LABEL_NAMES, index=range(count))["label"].tolist()
+def _inputs(flags: Flags, client: Client) -> dict[str, list[Any]]:
+    inputs: dict[str, list[Any]] = {name: [flags.given[name]] for name in _INPUTS if name in flags.given}
+    if flags.options:
+        inputs["options"] = [flags.options.split("|")]
+    require(bool(inputs) != bool(flags.input_file), "Give --text (or --question and --context), or an --input_file.")
+    if not flags.input_file:
+        return inputs
+    known = client.metadata()
+    require(flags.signature in known, f"The model has no signature {flags.signature!r}. It has: {listing(known)}.")
+    return _from_file(flags, known[flags.signature]["inputs"])
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return listing(map(_shown, value), _MOST_VALUES)
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _answer_in_words(row: dict[str, Any]) -> str:
+    if "entities" in row:
+        entities = zip(row["entities"][: row["count"]], row["labels"], strict=False)
+        return ", ".join(f"{entity} = {kind}" for entity, kind in entities) or "no entities"
+    if "label" in row:
+        return f"{row['label']} ({row['probability']:.2f})" if "probability" in row else row["label"]
+    if "labels" in row:
+        return row["labels"] or "no label"
+    return "; ".join(f"{name}: {_shown(value)}" for name, value in row.items() if name not in _REMARKS)
+
+
+def _short_answer(row: dict[str, Any], labels: Sequence[str]) -> str:
+    """Returns one line for a person to read: the answer, the next likeliest labels, and any doubt."""
+    parts = [_answer_in_words(row)]
+    parts += [remark for name, (value, remark) in _REMARKS.items() if row.get(name) is value]
+    if labels:
+        probabilities = row["probabilities"]
+        others = [n for n in np.argsort(probabilities)[::-1] if labels[n] != row.get("label")][:_MOST_OTHERS]
+        likeliest = ", ".join(f"{labels[n]} {probabilities[n]:.2f}" for n in others)
+        parts.append(f"{'next' if 'label' in row else 'likeliest'}: {likeliest}")
+    return "; ".join(parts)
+
+
+def _show(inputs: dict[str, Any], row: dict[str, Any], labels: Sequence[str], is_short: bool) -> None:
+    """`inputs` are shown too, so that an answer can be told from its neighbours."""
+    if is_short:
+        text = " ".join(" | ".join(inputs.values()).split())
+        print(printable(f"{text[:60]}  ->  " * bool(inputs) + _short_answer(row, labels)))
+    else:
+        console.show_json(inputs | row | ({"label_names": list(labels)} if labels else {}))
 
 
 def run(flags: Flags) -> None:
@@ -41,27 +95,14 @@ def run(flags: Flags) -> None:
     with Client(flags.server, flags.model_name, **settings) as client:
         if flags.status or flags.metadata:
             return print(json.dumps(client.status() if flags.status else client.metadata(), indent=2))
-        inputs: dict[str, list[Any]] = {name: [flags.given[name]] for name in _INPUTS if name in flags.given}
-        if flags.options:
-            inputs["options"] = [flags.options.split("|")]
-        require(
-            bool(inputs) != bool(flags.input_file), "Give --text (or --question and --context), or an --input_file."
-        )
-        known = client.metadata()
-        if flags.input_file:
-            require(
-                flags.signature in known, f"The model has no signature {flags.signature!r}. It has: {listing(known)}."
-            )
-            inputs = _from_file(flags, known[flags.signature]["inputs"])
-        names = None
+        inputs = _inputs(flags, client)
+        echoed = [name for name in _INPUTS if name in inputs and flags.input_file]
+        is_short = sys.stdout.isatty() and flags.signature == DEFAULT_SIGNATURE
         # A batch at a time, so that the answers flow as they come.
         for start in range(0, len(next(iter(inputs.values()))), flags.batch_size):
             batch = {name: values[start : start + flags.batch_size] for name, values in inputs.items()}
-            outputs = {name: x.tolist() for name, x in client.predict(signature=flags.signature, **batch).items()}
-            if "probabilities" in outputs and LABEL_NAMES in known:
-                names = names or _label_names(client, len(outputs["probabilities"][0]))
-                outputs["label_names"] = [names] * len(outputs["probabilities"])
-            if flags.input_file:  # so that an answer can be told from its neighbours
-                outputs = {name: batch[name] for name in _INPUTS if name in batch} | outputs
-            for row in zip(*outputs.values(), strict=True):
-                console.show_json(dict(zip(outputs, row, strict=True)))
+            answers = client.predict(signature=flags.signature, **batch)
+            columns = [values.tolist() for values in answers.values()]
+            for n, values in enumerate(zip(*columns, strict=True)):
+                row = dict(zip(answers, values, strict=True))
+                _show({name: batch[name][n] for name in echoed}, row, answers.labels, is_short)

@@ -23,10 +23,7 @@ _EVERY_INTERFACE = ("0.0.0.0", "::", "[::]")
 def _official_command(program: str, flags: Flags) -> list[str]:
     base = flags.export_dir if files.is_remote(flags.export_dir) else os.path.abspath(flags.export_dir)
     command = [program, f"--model_name={flags.model_name}", f"--model_base_path={base}", f"--port={flags.port}"]
-    command += [f"--rest_api_port={flags.rest_port}", deployment.REST_TIMEOUT, deployment.XLA_FLAGS["cpu"]]
-    if files.gfile.exists(batching := os.path.join(base, deployment.BATCHING)):
-        command += ["--enable_batching=true", f"--batching_parameters_file={batching}"]
-    return command
+    return [*command, f"--rest_api_port={flags.rest_port}", *deployment.SERVER_FLAGS, deployment.XLA_FLAGS["cpu"]]
 
 
 def run(flags: Flags) -> None:

@@ -103,10 +103,10 @@ def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices
 
 
 def fits_head(settings: Choices, start: Start, task: Task) -> bool:
-    """Whether the task may fit its head before training: a new head on a pretrained backbone, outside the 2019 way."""
+    """Whether the task may fit its head before training: if it is new or has new labels, outside the 2019 way."""
     if not start.source or isinstance(start, Resumed) or follows_2019(settings):
         return False
-    return not saving.keeps_outputs(task, start.source)
+    return not saving.has_same_outputs(task, start.source.task)
 
 
 def compiling(settings: Choices, devices: Devices, model: XLNetConfig) -> Compiling | None:

@@ -91,7 +91,8 @@ def _beside(baseline: Baseline | None, scores: Scores, plan: Plan, task: Supervi
 
     if not (baseline and scores.review):
         return scores
-    return compared(scores, baseline, baselines.tally(baseline, task, scores.data, engine_for))
+    theirs = baselines.review(baseline, task, scores.data, engine_for)
+    return compared(scores, baseline, theirs.tally, theirs.marks() if theirs.marks and baseline.is_binding else None)
 
 
 def _on_evaluation_rows(

@@ -11,10 +11,10 @@ from xlnet_tf.config.fields import field_names, names_with, tuned_settings
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.reading import NONE
 from xlnet_tf.config.tasks import PoolingSettings
-from xlnet_tf.data.readers.labels import are_among, are_related, in_named_order, label_key
+from xlnet_tf.data.readers.labels import are_among, are_related, describe_change, in_named_order, label_key
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.errors import counted, listing, require
+from xlnet_tf.errors import listing, require
 from xlnet_tf.runs import defaults, inheriting
 from xlnet_tf.runs.data import teacher
 from xlnet_tf.runs.data.splits import Splits
@@ -79,11 +79,6 @@ def _from_the_model(settings: Choices, start: Start, task: type[Supervised], lab
 def _ordered_labels(labels: Sequence[str], known: Sequence[str], rows: Records, settings: Choices) -> tuple[str, ...]:
     """Clients know a label by its place, so those of the version in service, or of the starting model, keep theirs."""
     if are_among(labels, known):
-        if absent := len(known) - len(labels):
-            log.info(
-                f"The data lacks {counted(absent, 'label')} of the model's {len(known):,}, and the model keeps them "
-                "all. If the data is for another job, give its labels other names, as `label_names=` does for integers."
-            )
         return tuple(known)
     if rows.label_names and settings.origin("label_names") != "model":
         return tuple(labels)
@@ -120,7 +115,27 @@ def _shown(value: Any) -> str:
     return listing(value) if isinstance(value, tuple) else repr(value)
 
 
-def _say_what_changes(parent: Source, task: type[Supervised], settings: Choices) -> None:
+def _say_how_labels_change(before: Sequence[str], now: Sequence[str], rows: Records) -> None:
+    if not are_related(now, before):
+        log.warning(
+            f"The labels are not the starting model's ({describe_change(before, now)}), so its head starts anew."
+        )
+        return
+    if change := describe_change(before, now):
+        log.info(f"The labels change ({change}).")
+    with_rows = rows.label_counts()
+    # A tagger has an I- tag for each kind, whether its data has or not.
+    missing = [label for label in before if label_key(label) not in with_rows and not label.upper().startswith("I-")]
+    if not missing:
+        return
+    fate = "keeps them, but will forget them" if are_among(before, now) else "loses them"
+    log.warning(
+        f"{len(missing):,} of the model's {len(before):,} labels are missing from {rows.title}: {listing(missing, 5)}. "
+        f"The model {fate}, so include their rows. If the data is for another job, give its labels other names."
+    )
+
+
+def _say_what_changes(parent: Source, task: type[Supervised], settings: Choices, rows: Records) -> None:
     if parent.task["name"] != task.name:
         log.warning(
             f"{parent.origin} is a model for {parent.task['name']}, and this run trains it for {task.name}. "
@@ -132,6 +147,9 @@ def _say_what_changes(parent: Source, task: type[Supervised], settings: Choices)
     dropped = []
     changes = []
     for name, value in vars(settings.section(task.Settings)).items():
+        if name == "labels" and parent.task.get("labels"):
+            _say_how_labels_change(before[name], value, rows)
+            continue
         if name not in parent.task or settings.is_given(name) or before[name] == value:
             continue
         if name not in tuned:
@@ -172,6 +190,6 @@ def choose(settings: Choices, start: Start, splits: Splits, tokenizer: Tokenizer
     rows = None if is_resumed else splits.whole
     situation = Situation(start.source, tokenizer, rows, is_resumed, defaults.follows_2019(settings))
     settings = task.choose_settings(settings, situation)
-    if isinstance(start, Continued):
-        _say_what_changes(start.source, task, settings)
+    if isinstance(start, Continued) and rows:
+        _say_what_changes(start.source, task, settings, rows)
     return settings.suggest("default", {"task_type": task.name}).completed(settings.section(task.Settings))

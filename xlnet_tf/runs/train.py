@@ -15,7 +15,7 @@ from xlnet_tf.runs.evaluate import Evaluators
 from xlnet_tf.runs.plan import Plan, Training
 from xlnet_tf.runs.run_dir import RunDir
 from xlnet_tf.runs.start import Resumed, check_resumable
-from xlnet_tf.tasks.base import Core, Task, rebuilt
+from xlnet_tf.tasks.base import Core, HeadFit, Task, rebuilt
 from xlnet_tf.training.callbacks import Callbacks
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.history import History
@@ -51,7 +51,10 @@ def build(plan: Plan) -> Task:
         return Evaluator(task, start.devices, batch_size, xla=False, function=function).outputs(examples)
 
     if plan.training and plan.training.head_data is not None:
-        task.start_head(plan.training.head_data, compute if plan.training.fits_head else None)
+        fit = None
+        if start.source and plan.training.fits_head:
+            fit = HeadFit(compute, frozenset(saving.shared_outputs(task, start.source)))
+        task.start_head(plan.training.head_data, fit)
     return task
 
 

@@ -68,8 +68,7 @@ def _run_on_texts(task: Task, texts: Mapping[str, Sequence[Any]]) -> tuple[Batch
     specs = task.inputs()
     inputs = sample_inputs(task, specs, len(_SAMPLES))
     if texts:
-        columns = protocol.checked_inputs(dict(texts), set(specs))
-        inputs = {name: protocol.from_lists(columns[name], spec.dtype, name) for name, spec in specs.items()}
+        inputs = protocol.as_arrays(protocol.checked_inputs(dict(texts), set(specs)), specs)
     taken: list[tuple[Batch, Tensors]] = []
 
     def core(batch: Batch) -> Tensors:

@@ -61,9 +61,10 @@ def _first_at_least(values: list[int], least: tf.Tensor) -> tf.Tensor:
 class ChunkedCore:
     """`Task.outputs` over a batch of any size: longest rows first, a chunk at a time, each at its own width."""
 
-    def __init__(self, task: Task, xla: bool = False, device: str = "cpu") -> None:
+    def __init__(self, task: Task, xla: bool = False, device: str = "cpu", function: Core | None = None) -> None:
+        """`function` is what to compute, if that is not the task's own `outputs`."""
         self.task, self.xla, self.device, self.buckets = task, xla, device, BUCKETS[device]
-        self.outputs = tf.function(task.outputs, [TOKENS], jit_compile=xla, autograph=False)
+        self.outputs = tf.function(function or task.outputs, [TOKENS], jit_compile=xla, autograph=False)
 
     def _tight_shape(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The next chunk's rows and width, from the lengths that are left, longest first."""

@@ -5,13 +5,14 @@ import logging
 import os
 import re
 import shlex
+import zlib
 from typing import Any
 
 from xlnet_tf import files, templating
 from xlnet_tf.config import ExportConfig
 from xlnet_tf.config.inference import ClientOptions
 from xlnet_tf.errors import XLNetError
-from xlnet_tf.serving.protocol import DEFAULT_MODEL, DEFAULT_SIGNATURE, GRPC_PORT, REST_PORT
+from xlnet_tf.serving.protocol import DEFAULT_MODEL, DEFAULT_SIGNATURE, GRPC_PORT, MAX_ROWS, REST_PORT
 from xlnet_tf.serving.repository import versions
 
 log = logging.getLogger(__name__)
@@ -19,8 +20,16 @@ log = logging.getLogger(__name__)
 IMAGE = "tensorflow/serving:2.20.0"
 # Either flag turns XLA on for both kinds of device.
 XLA_FLAGS = {"cpu": "--xla_cpu_compilation_enabled=true", "gpu": "--xla_gpu_compilation_enabled=true"}
-REST_TIMEOUT = f"--rest_api_timeout_in_ms={ClientOptions.timeout * 1000:.0f}"  # its own default is half our client's
-BATCHING = "batching.config"
+# There is no --enable_batching. A server that merges requests fails those of different widths unless it pads them, and
+# one that pads them dies of a request of the wrong rank.
+SERVER_FLAGS = (
+    f"--rest_api_timeout_in_ms={ClientOptions.timeout * 1000:.0f}",  # its own default is half our client's
+    "--grpc_max_threads=256",  # its own default is 4 for each CPU, and it refuses the calls beyond those
+)
+_BATCHING = "batching.config"
+# The CRC-32 of each compose.yaml and batching.config that an earlier release wrote. Those turned padding on.
+_RELEASED_FILES = {0x6B87048B, 0x6F098774, 0x1F974AD4, 0x9CB42F07, 0xA414FA53, 0xAF4C008C, 0xDF79522E, 0xF2B01FAD}
+_RELEASED_FILES |= {0xEED952A1, 0xD44135AD}
 _CARDS = ("README.md", "MODEL_CARD.md")  # the second, where the first is the user's own
 _HOME = f"/models/{DEFAULT_MODEL}"
 
@@ -47,18 +56,17 @@ def _batching(device: str) -> str:
     # A GPU takes about as long for many rows as for one, so it is worth waiting longer for them.
     wait, queue = (5000, 64) if device == "gpu" else (2000, 16)
     return f"""\
-max_batch_size {{ value: 1024 }}
+# Only for a server with --enable_batching, and only if every input that clients send has one value a row.
+# Never add pad_variable_length_inputs: with it, one malformed request ends the server.
+max_batch_size {{ value: {MAX_ROWS} }}
 batch_timeout_micros {{ value: {wait} }}
 max_enqueued_batches {{ value: {queue} }}
 num_batch_threads {{ value: 2 }}
-pad_variable_length_inputs: true
 """
 
 
 def _compose(device: str, xla: bool) -> str:
-    flags = [f"--model_config_file={_HOME}/models.config", "--enable_batching=true"]
-    flags.append(f"--batching_parameters_file={_HOME}/{BATCHING}")
-    flags.append(REST_TIMEOUT)
+    flags = [f"--model_config_file={_HOME}/models.config", *SERVER_FLAGS]
     if xla:
         flags.append(XLA_FLAGS[device])
     command = "".join(f"      - {flag}\n" for flag in flags)
@@ -80,7 +88,28 @@ services:
 
 
 def _server_files(device: str, xla: bool) -> dict[str, str]:
-    return {"models.config": _MODELS, BATCHING: _batching(device), "compose.yaml": _compose(device, xla)}
+    return {"models.config": _MODELS, _BATCHING: _batching(device), "compose.yaml": _compose(device, xla)}
+
+
+def _is_unedited(content: bytes) -> bool:
+    """Whether a server's file is as this release or an earlier one wrote it."""
+    for device in XLA_FLAGS:
+        for xla in (False, True):
+            if content.decode(errors="replace") in _server_files(device, xla).values():
+                return True
+    return zlib.crc32(content) in _RELEASED_FILES
+
+
+def _warn_of_edited_file(path: str, content: bytes, missing_flag: str | None) -> None:
+    advice = []
+    if re.search(rb"(?m)^\s*pad_variable_length_inputs\s*:\s*true", content):
+        advice.append("Remove pad_variable_length_inputs from it, or one malformed request can end the server.")
+    if re.search(rb"--enable_batching(?!=false)", content):
+        advice.append("It turns batching on, which is not safe for every client: see docs/serving.md.")
+    if missing_flag:
+        advice.append(f"Add {missing_flag} to it.")
+    if advice:
+        log.warning(f"{path} has your changes, so it was left. {' '.join(advice)}")
 
 
 def _write_server_files(export_dir: str, config: ExportConfig) -> None:
@@ -88,15 +117,13 @@ def _write_server_files(export_dir: str, config: ExportConfig) -> None:
     compose = os.path.join(export_dir, "compose.yaml")
     before = files.read_bytes(compose) if files.gfile.exists(compose) else b""
     had_xla = any(flag.encode() in before for flag in XLA_FLAGS.values())  # an older version may still need it
-    ours = {
-        text.encode() for device in XLA_FLAGS for xla in (False, True) for text in _server_files(device, xla).values()
-    }
     for name, text in _server_files(config.export_device, config.compiled or had_xla).items():
         path = os.path.join(export_dir, name)
-        if not files.gfile.exists(path) or files.read_bytes(path) in ours:
+        if not files.gfile.exists(path) or _is_unedited(content := files.read_bytes(path)):
             files.write_text(path, text)
-    if before and before not in ours and config.compiled and not had_xla:
-        log.warning(f"{compose} has your changes, so it was left. Add {XLA_FLAGS[config.export_device]} to it.")
+            continue
+        lacks_xla = path == compose and config.compiled and not had_xla
+        _warn_of_edited_file(path, content, XLA_FLAGS[config.export_device] if lacks_xla else None)
 
 
 def _card(
@@ -114,7 +141,7 @@ def _card(
     arguments = ", ".join(f"{name}=tf.constant({value!r})" for name, value in example.items())
     return templating.render(
         "card.md",
-        purpose="embeddings" if any("embedding" in x.structured_outputs for x in functions.values()) else task["name"],
+        purpose="embeddings" if "embedding" in next(iter(functions.values())).structured_outputs else task["name"],
         version=version,
         signatures=[(name, shown(inputs(x)), shown(x.structured_outputs)) for name, x in functions.items()],
         labels=json.dumps(task["labels"], ensure_ascii=False) if task.get("labels") else "",

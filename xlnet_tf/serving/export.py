@@ -18,14 +18,15 @@ from xlnet_tf import files
 from xlnet_tf.config import ExportConfig
 from xlnet_tf.config.model import provenance
 from xlnet_tf.errors import XLNetError, require
-from xlnet_tf.hardware import on_host
+from xlnet_tf.hardware import on_any_device, on_host
 from xlnet_tf.serving import checks, deployment, endpoints, gate, protocol
 from xlnet_tf.serving.checks import sample_inputs
 from xlnet_tf.serving.core import ChunkedCore, guarded
 from xlnet_tf.serving.formats import FORMATS, standalone
 from xlnet_tf.serving.formats.common import Runner, one_pass
 from xlnet_tf.serving.repository import DESCRIPTION, WARM_UP, Servable, versions
-from xlnet_tf.tasks.base import TOKENS, Core, Embeds, Signature, Task, Tensors, reach, rebuilt
+from xlnet_tf.tasks.base import TEXTS, TOKENS, Core, Embeds, PoolsTexts, Signature, Task, Tensors, reach, rebuilt
+from xlnet_tf.text import layout
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.folder import VOCABULARY
 
@@ -73,13 +74,27 @@ def _label_names(labels: Sequence[str]) -> Signature:
     return Signature(label_names, {"index": tf.TensorSpec([None], tf.int32)})
 
 
-def signatures(task: Task, core: Core, config: ExportConfig) -> dict[str, Signature]:
+def _embed(task: PoolsTexts, core: Core) -> Signature:
+    @on_host
+    def embed(text: tf.Tensor) -> Tensors:
+        row = task.encode({"text": text})
+        return on_any_device(core)(layout.pad(row)) | {"truncated": row.truncated}
+
+    return Signature(embed, {"text": TEXTS})
+
+
+def signatures(task: Task, core: Core, config: ExportConfig, in_chunks: bool = False) -> dict[str, Signature]:
+    """`in_chunks` is for an export. It bounds the memory of `embed`, as `core` does that of the others."""
     tokens = Signature(lambda **batch: guarded(task, core, batch), TOKENS)
     if not config.takes_text:
         return {"serving_default": tokens, "tokens": tokens}
     offered = task.signatures(core) | {"tokens": tokens}
     if not config.export_tokens:
         del offered["tokens"], offered["tokenize"]
+    if isinstance(task, PoolsTexts) and task.inputs().keys() == {"text"}:
+        # It is never compiled, which would double the shapes to warm up.
+        chunked = ChunkedCore(task, device=config.export_device, function=task.embedding)
+        offered["embed"] = _embed(task, chunked if in_chunks else task.embedding)
     if task.labels:
         offered[protocol.LABEL_NAMES] = _label_names(task.labels)
     return offered
@@ -152,7 +167,7 @@ def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[s
     endpoints.attach(root, task, text)
     with task.backbone.stored_positions(reach(task), may_change=True) as root.positions:
         core = ChunkedCore(task, config.compiled, config.export_device)
-        offered = signatures(task, core, config)
+        offered = signatures(task, core, config, in_chunks=True)
         functions = {name: traced(signature) for name, signature in offered.items()}
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, folder, functions, options)
@@ -207,6 +222,7 @@ def export(task: Task, export_dir: str, config: ExportConfig, evidence: Evidence
     try:
         with files.publishing(path, last=converter.FILE if converter else "saved_model.pb", replace=False) as staged:
             functions = (_write_converted if converter else _write_saved_model)(task, staged, config)
+            gate.refuse(gate.lost_signatures(functions, export_dir, config), config)
             if config.is_converted:
                 scores = _judge_conversion(task, staged, config, evidence)
                 results |= scores.results

@@ -4,10 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from xlnet_tf import files
 from xlnet_tf.config import ExportConfig
+from xlnet_tf.data.readers.labels import describe_change
 from xlnet_tf.errors import listing, require
 from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
 from xlnet_tf.serving.repository import DESCRIPTION, versions
@@ -16,29 +18,40 @@ from xlnet_tf.tasks.base import TOKENS, Task
 BELOW_FLOAT32 = "it scores clearly below its own float32 model, so try a higher `export_precision=`"
 
 
-def _served_inputs(folder: str) -> set[str]:
+def _served_signatures(folder: str) -> Mapping[str, Any]:
+    """Returns a version's SignatureDefs, which only a SavedModel has."""
     if not files.gfile.exists(path := os.path.join(folder, "saved_model.pb")):
-        return set()
+        return {}
     [graph] = saved_model_pb2.SavedModel.FromString(files.read_bytes(path)).meta_graphs or [None]
-    return set(graph.signature_def[DEFAULT_SIGNATURE].inputs) if graph else set()
+    return {name: x for name, x in graph.signature_def.items() if not name.startswith("__")} if graph else {}
+
+
+def _newest(export_dir: str) -> str | None:
+    published = versions(export_dir)
+    return os.path.join(export_dir, str(published[-1])) if published else None
+
+
+def _for_clients_of(folder: str, changes: list[str]) -> list[str]:
+    return [f"it would break the clients of {folder}, since {' and '.join(changes)}"] if changes else []
 
 
 def in_service(export_dir: str) -> dict[str, Any]:
-    """The newest version's description. The first release's exports have none."""
-    newest = versions(export_dir)[-1:]
-    return files.read_json_if_any(os.path.join(export_dir, str(*newest), DESCRIPTION)) if newest else {}
+    """Returns the newest version's description. The first release's exports have none."""
+    folder = _newest(export_dir)
+    return files.read_json_if_any(os.path.join(folder, DESCRIPTION)) if folder else {}
 
 
 def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[str]:
-    published = versions(export_dir)
-    if not published:
+    """Returns what would break the newest version's clients, as far as that is known before any training."""
+    folder = _newest(export_dir)
+    if not folder:
         return []
-    folder = os.path.join(export_dir, str(published[-1]))
     old = in_service(export_dir)
     labels = list(task.labels)
     pair = "text_pair" in task.inputs()
     inputs = set(task.inputs() if config.takes_text else TOKENS)
-    old_inputs = _served_inputs(folder) or inputs
+    served = _served_signatures(folder).get(DEFAULT_SIGNATURE)
+    old_inputs = set(served.inputs) if served else inputs
     changes = []
     if old.get("task", task.name) != task.name:
         changes.append(f"the task was {old['task']}, and is {task.name}")
@@ -49,14 +62,44 @@ def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[
     elif old.get("settings", {}).get("pair", pair) != pair:
         changes.append("one reads pairs of texts and the other single ones")
     elif old.get("labels", []) != labels[: len(old.get("labels", []))]:
-        changes.append(f"the labels were {listing(old['labels'], 20)}, and are {listing(labels, 20)}")
-    return [f"it would break the clients of {folder}, since {change}" for change in changes]
+        changes.append(f"its labels differ ({describe_change(old['labels'], labels)})")
+    return _for_clients_of(folder, changes)
+
+
+def _lost_threshold(task: Task, export_dir: str) -> list[str]:
+    """Every format has the output `confident`, though only a SavedModel declares it."""
+    had_one = in_service(export_dir).get("settings", {}).get("min_probability") is not None
+    if not had_one or vars(task.settings).get("min_probability", 0) is not None:
+        return []
+    change = (
+        "it lacks the output `confident`, which takes a `min_probability=` or a `target_precision=` that is reached"
+    )
+    return _for_clients_of(str(_newest(export_dir)), [change])
+
+
+def lost_signatures(functions: Mapping[str, Any], export_dir: str, config: ExportConfig) -> list[str]:
+    """Returns what the newest version offers and these traced signatures do not. Additions break no client."""
+    folder = _newest(export_dir)
+    if not folder or config.export_format != "saved_model":
+        return []
+    changes = []
+    for name, served in sorted(_served_signatures(folder).items()):
+        if name not in functions:
+            changes.append(f"it lacks the signature `{name}`")
+            continue
+        outputs = functions[name].structured_outputs
+        for output, tensor in sorted(served.outputs.items()):
+            if output not in outputs:
+                changes.append(f"`{name}` lacks the output `{output}`")
+            elif outputs[output].dtype != tf.as_dtype(tensor.dtype):
+                changes.append(f"the output `{output}` of `{name}` has another type")
+    return _for_clients_of(folder, changes)
 
 
 def check(task: Task, export_dir: str, config: ExportConfig) -> None:
     """Refuses a model that would break the clients of the version in service, or that its own judgement refuses."""
-    refusals = [refusal.reason for refusal in task.judgement.refusals]
-    refuse(breaking_changes(task, export_dir, config) + refusals, config)
+    refusals = task.judgement.reasons()
+    refuse(breaking_changes(task, export_dir, config) + _lost_threshold(task, export_dir) + refusals, config)
 
 
 def refuse(reasons: list[str], config: ExportConfig) -> None:

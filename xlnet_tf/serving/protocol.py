@@ -16,6 +16,7 @@ from xlnet_tf.serving.padded_rows import padded_rows
 
 DEFAULT_MODEL, GRPC_PORT, REST_PORT = ServerOptions.model_name, ServerOptions.port, ServerOptions.rest_port
 DEFAULT_SIGNATURE, LABEL_NAMES = "serving_default", "label_names"
+MAX_ROWS = 1024  # in one request
 DATA_TYPES = types_pb2.DataType
 
 
@@ -93,6 +94,22 @@ def from_lists(values: Sequence[Any], dtype: tf.DType, name: str, first_row: int
     except (ValueError, TypeError) as error:
         where = next((f"{name}, row {n}" for n, row in enumerate(rows, first_row) if not _fits(row, dtype)), name)
         raise XLNetError(f"{where} has the wrong type: {error}.") from None
+
+
+def as_arrays(
+    columns: dict[str, list[Any]], specs: dict[str, tf.TensorSpec], first_row: int = 0
+) -> dict[str, np.ndarray]:
+    """Returns a signature's inputs, each with the type and the number of axes that its spec has."""
+    arrays = {}
+    for name, spec in specs.items():
+        array = from_lists(columns[name], spec.dtype, name, first_row)
+        if not len(array):
+            array = array.reshape([0] * (spec.shape.rank or 1))
+        values = "texts" if spec.dtype == tf.string else "numbers"
+        each = f"a list of {values}" if spec.shape.rank == 2 else "one value"
+        require(spec.shape.rank in (None, array.ndim), f"{name} must hold {each} for each row.")
+        arrays[name] = array
+    return arrays
 
 
 def _fits(row: Any, dtype: tf.DType) -> bool:

@@ -12,17 +12,26 @@ from tensorflow_serving.apis import get_model_metadata_pb2, get_model_status_pb2
 
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, listing, require
-from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
+from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE, MAX_ROWS
 
 log = logging.getLogger(__name__)
 
 WARM_UP = "assets.extra/tf_serving_warmup_requests"
 DESCRIPTION = "assets.extra/model.json"
-MAX_ROWS, MAX_WIDTH = 4096, 4096
+_MAX_WIDTH = 4096
+_MAX_CELLS = 2**24
 
 
 class BadRequest(XLNetError):
     pass
+
+
+class NoSuchSignature(BadRequest):
+    pass
+
+
+class HarmfulRequest(BadRequest):
+    """Where TF Serving merges requests, such a one hangs, fails the others, or ends the server."""
 
 
 class NotFound(XLNetError):
@@ -49,7 +58,9 @@ class Servable:
 
     def input_types(self, signature: str) -> dict[str, tf.DType]:
         if (signature or DEFAULT_SIGNATURE) not in self.signatures:
-            raise BadRequest(f"No signature {signature[:60]!r}. The model has: {listing(sorted(self.signatures))}.")
+            raise NoSuchSignature(
+                f"No signature {signature[:60]!r}. The model has: {listing(sorted(self.signatures))}."
+            )
         return {
             name: tf.as_dtype(x.dtype) for name, x in self.signatures[signature or DEFAULT_SIGNATURE].inputs.items()
         }
@@ -65,11 +76,11 @@ class Servable:
         definition = self.signatures[signature or DEFAULT_SIGNATURE]
         for name, value in inputs.items():
             if value.ndim != (rank := len(definition.inputs[name].tensor_shape.dim)):
-                raise BadRequest(f"{name} must have {rank} axes, with the batch first, and has {value.ndim}.")
+                raise HarmfulRequest(f"{name} must have {rank} axes, with the batch first, and has {value.ndim}.")
             # A signature that flags long rows cuts them too, so fewer of them may be wider.
-            most_width = MAX_WIDTH * MAX_ROWS // max(len(value), 1) if "invalid" in definition.outputs else MAX_WIDTH
+            most_width = _MAX_CELLS // max(len(value), 1) if "invalid" in definition.outputs else _MAX_WIDTH
             if len(value) > MAX_ROWS or max(value.shape[1:], default=0) > most_width:
-                raise BadRequest(f"{name} has shape {value.shape}. The limit is {MAX_ROWS} rows of {MAX_WIDTH}.")
+                raise BadRequest(f"{name} has shape {value.shape}. The limit is {MAX_ROWS:,} rows of {most_width:,}.")
         if len({len(value) for value in inputs.values()}) > 1:
             raise BadRequest("All inputs must have the same number of rows.")
         feeds = {definition.inputs[name].name: value for name, value in inputs.items()}
@@ -138,6 +149,8 @@ class Repository:
 
     def find(self, name: str, version: int | None) -> Servable:
         current = self._current
+        if not name:
+            raise BadRequest("The request names no model.")
         if name != self.name or version not in (None, current.version):
             asked = name[:60] if version is None else f"{name[:60]}, version {version}"
             raise NotFound(f"No model {asked}. This server has {self.name}, version {current.version}.")

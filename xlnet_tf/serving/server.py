@@ -1,8 +1,12 @@
-"""A small server for development, which speaks TF Serving's predict, status and metadata over gRPC and REST."""
+"""A small server for development, which speaks TF Serving's predict, status and metadata over gRPC and REST.
+
+It refuses what TF Serving refuses, and also what would hurt TF Serving, so that a client can be rehearsed on it.
+"""
 
 import concurrent.futures
 import contextlib
 import json
+import logging
 import math
 import re
 import socket
@@ -11,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 import grpc
+import numpy as np
 import tensorflow as tf
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -21,10 +26,16 @@ from werkzeug.wrappers import Request, Response
 from xlnet_tf.config.inference import ServerOptions
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.serving import protocol
-from xlnet_tf.serving.repository import BadRequest, NotFound, Repository
+from xlnet_tf.serving.repository import BadRequest, HarmfulRequest, NoSuchSignature, NotFound, Repository, Servable
+
+log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = int(ServerOptions.max_request_mb * 2**20)
 _RUNNING = 4  # requests in the model at once, which bounds its memory
+_GRPC_CODES: dict[type, Any] = {
+    NotFound: grpc.StatusCode.NOT_FOUND,
+    NoSuchSignature: grpc.StatusCode.FAILED_PRECONDITION,
+}
 _ROUTE = re.compile(r"/v1/models/([^/:]+)(?:/versions/(\d{1,18}))?(:predict|/metadata)?")
 
 
@@ -95,6 +106,17 @@ class Server(contextlib.ExitStack):
         for stop in (stopped.set, rest.shutdown, lambda: rpc.stop(5).wait()):
             self.callback(stop)
 
+    def _answer(self, servable: Servable, signature: str, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        for name, values in inputs.items():
+            if not values.size:
+                raise HarmfulRequest(f"{name} is empty. Send at least one row, and one entry in each.")
+        with self._running:
+            return servable.predict(signature, inputs)
+
+    def _warn_if_harmful(self, error: Exception) -> None:
+        if isinstance(error, HarmfulRequest):
+            log.warning(f"Refused a request that could hang or stop TF Serving if its batching were on: {error}")
+
     # gRPC
 
     def _rpc_handlers(self) -> list[Any]:
@@ -106,10 +128,8 @@ class Server(contextlib.ExitStack):
                     version = spec.version.value if spec.HasField("version") else None
                     return answer(request, spec.name, version).SerializeToString()
                 except (XLNetError, DecodeError) as error:
-                    code = (
-                        grpc.StatusCode.NOT_FOUND if isinstance(error, NotFound) else grpc.StatusCode.INVALID_ARGUMENT
-                    )
-                    return context.abort(code, str(error))
+                    self._warn_if_harmful(error)
+                    return context.abort(_GRPC_CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT), str(error))
 
             return grpc.unary_unary_rpc_method_handler(handle)
 
@@ -133,14 +153,15 @@ class Server(contextlib.ExitStack):
             # A short proto can claim a huge shape, which its last value is then repeated to fill.
             sizes = [dim.size for dim in tensor.tensor_shape.dim]
             held = len(tensor.string_val) if dtype == tf.string else self.max_request_bytes // 4
-            if tensor.dtype != dtype.as_datatype_enum or min(sizes, default=0) < 0 or math.prod(sizes) > held:
-                raise BadRequest(f"{key} must be a {dtype.name} tensor that holds all its values.")
+            if tensor.dtype != dtype.as_datatype_enum:
+                raise HarmfulRequest(f"{key} must be a tensor of {dtype.name}.")
+            if min(sizes, default=0) < 0 or math.prod(sizes) > held:
+                raise BadRequest(f"{key} must hold all the values that its shape claims.")
             try:
                 inputs[key] = tf.make_ndarray(tensor)
             except ValueError as error:
                 raise BadRequest(f"{key}: {error}") from None
-        with self._running:
-            outputs = servable.predict(signature, inputs)
+        outputs = self._answer(servable, signature, inputs)
         if unknown := set(request.output_filter) - set(outputs):
             raise BadRequest(f"No output {sorted(unknown)}.")
         reply = predict_pb2.PredictResponse()
@@ -158,6 +179,7 @@ class Server(contextlib.ExitStack):
         try:
             reply = self._route(request)
         except XLNetError as error:
+            self._warn_if_harmful(error)
             reply, status = {"error": str(error)}, 404 if isinstance(error, NotFound) else 400
         except exceptions.HTTPException as error:
             reply, status = {"error": error.description}, error.code or 400
@@ -168,7 +190,7 @@ class Server(contextlib.ExitStack):
 
     def _route(self, request: Request) -> dict[str, Any]:
         route = _ROUTE.fullmatch(request.path)
-        if not route or request.method != ("POST" if route[3] == ":predict" else "GET"):
+        if not route or request.query_string or request.method != ("POST" if route[3] == ":predict" else "GET"):
             raise BadRequest("Use POST /v1/models/NAME:predict, GET /v1/models/NAME or GET /v1/models/NAME/metadata.")
         name, version = route[1], int(route[2]) if route[2] else None
         if route[3] == ":predict":
@@ -188,6 +210,7 @@ class Server(contextlib.ExitStack):
         servable = self.models.find(name, version)
         try:
             body = json.loads(data)
+            json.dumps(body, ensure_ascii=False).encode()  # which refuses a lone surrogate, as TF Serving does
             if not isinstance(body, dict) or ("instances" in body) == ("inputs" in body):
                 raise ValueError('the body must be an object with either "instances" or "inputs"')
             signature = str(body.get("signature_name", ""))
@@ -197,10 +220,8 @@ class Server(contextlib.ExitStack):
             inputs = {key: protocol.from_json(value, types[key]) for key, value in columns.items()}
         except (ValueError, TypeError, RecursionError, RuntimeError) as error:
             raise BadRequest(f"Malformed request: {error}") from None
-        with self._running:
-            outputs = {
-                key: protocol.readable(x).tolist() for key, x in sorted(servable.predict(signature, inputs).items())
-            }
+        answer = self._answer(servable, signature, inputs)
+        outputs = {key: protocol.readable(values).tolist() for key, values in sorted(answer.items())}
         if len(outputs) == 1:  # a single output loses its name
             return {"predictions" if "instances" in body else "outputs": next(iter(outputs.values()))}
         if "instances" in body:

@@ -28,7 +28,6 @@ from xlnet_tf.weights.judgement import Judgement
 T = TypeVar("T", bound="Task")
 Tensors = dict[str, tf.Tensor]
 Core = Callable[[Batch], Tensors]  # `Task.outputs`, as the caller chooses to run it
-Compute = Callable[[Core, Examples], dict[str, np.ndarray]]  # runs a function of batches over some examples
 MAX_TOKENIZED = 4096  # ids in a row of `tokenize`, which pads every row to the longest
 TEXTS = tf.TensorSpec([None], tf.string)
 TOKENS = {
@@ -45,6 +44,13 @@ class Loss(NamedTuple):
     weight: tf.Tensor
     statistics: Tensors  # more float32 sums; always `tokens`, the count of tokens read
     state: Tensors  # for the same rows' next step
+
+
+class HeadFit(NamedTuple):
+    """What a task needs to fit the new part of its head to a pretrained backbone, before training."""
+
+    compute: Callable[[Core, Examples], dict[str, np.ndarray]]  # runs a function of batches over some examples
+    kept_labels: frozenset[int]  # the places of those whose output weights came with the starting model
 
 
 class Signature(NamedTuple):
@@ -85,6 +91,15 @@ class Embeds(Protocol):
 
     def reusable(self) -> Callable:
         """The `__call__` of an export that other TensorFlow programs can train through."""
+
+
+@runtime_checkable
+class PoolsTexts(Protocol):
+    """A task whose head reads one vector of each text, which an export also offers, as the signature `embed`."""
+
+    def embedding(self, batch: Batch) -> Tensors: ...
+
+    def encode(self, inputs: Tensors) -> layout.Row: ...
 
 
 class Task(abc.ABC):
@@ -152,10 +167,10 @@ class Task(abc.ABC):
     def inputs(self) -> dict[str, tf.TensorSpec]:
         return {"text": TEXTS}
 
-    def start_head(self, data: Any, compute: Compute | None) -> None:  # noqa: B027
+    def start_head(self, data: Any, fit: HeadFit | None) -> None:  # noqa: B027
         """Lets the training data set where the head starts, once any stored weights are loaded.
 
-        `compute` is given where the head is new and the backbone is pretrained, so that it can be fitted to its states.
+        `fit` is given where the backbone is pretrained, and the head is new or has new labels.
         """
 
     def initial_state(self, rows: int) -> Tensors:

@@ -53,6 +53,16 @@ def without_answers(is_answered: np.ndarray, has_answer: np.ndarray, description
     return find
 
 
+Mark = tuple[Any, ...]  # a label; followed, for an entity, by where it starts and ends
+
+
+class Marks(NamedTuple):
+    """For each row, the labels that it has and those that the model gives it."""
+
+    wanted: list[set[Mark]]
+    given: list[set[Mark]]
+
+
 class Review(NamedTuple):
     tally: Tally
     truth: list[str]  # spelled as `Predictions.shown` is
@@ -61,6 +71,7 @@ class Review(NamedTuple):
     confusion: np.ndarray | None = None  # [true, predicted], in the order of `classes`
     is_distance: bool = False  # whether `error` is how far off it is
     sameness: FindSameness = lambda _: Sameness()
+    marks: Callable[[], Marks] | None = None  # of a task whose labels mean the same in every row
     unscored_labels: tuple[str, ...] = ()  # those of the model's that no row has, of which the score says nothing
     predicted: list[str] | None = None  # where that is not `Predictions.shown`
     reliability: np.ndarray | None = None  # [bins, 2]: the mean probability, and how often it came true

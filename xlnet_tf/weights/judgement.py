@@ -4,10 +4,13 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+_MOST_REASONS = 4  # in one message
+
 
 class Check(enum.StrEnum):
     LEARNED_NOTHING = "learned_nothing"
     BELOW_BASELINE = "below_baseline"
+    LOST_A_LABEL = "lost_a_label"
 
 
 @dataclass(frozen=True)
@@ -16,12 +19,14 @@ class Refusal:
 
     check: Check
     rows: int = 0  # that it failed on
-    baseline: str = ""  # the checksum of the weights that it lost to. Model folder 1 did not say
+    subject: str = ""  # the label that it lost; or the checksum of the baseline that it lost to, where that is known
 
     @property
     def reason(self) -> str:
         if self.check == Check.LEARNED_NOTHING:
             return "it gave every row the same answer or none, so it has learned nothing"
+        if self.check == Check.LOST_A_LABEL:
+            return f"it never gave the label {self.subject!r}, which its `baseline=` had right"
         rows = f" on {self.rows:,} rows" if self.rows else ""
         return f"it scored clearly below its `baseline=`{rows}"
 
@@ -33,11 +38,11 @@ class Finding:
     check: Check
     passed: bool
     rows: int
-    baseline: str = ""
+    subject: str = ""
     is_clear: bool = True  # false where the model passed only because the rows could not tell it from its baseline
 
     def is_about(self, refusal: Refusal) -> bool:
-        return self.check == refusal.check and refusal.baseline in ("", self.baseline)
+        return self.check == refusal.check and refusal.subject in ("", self.subject)
 
     def lifts(self, refusal: Refusal) -> bool:
         """Fewer rows give a wider interval, so an unclear pass counts only on as many rows as the failure had."""
@@ -50,11 +55,16 @@ class Judgement:
 
     refusals: tuple[Refusal, ...] = ()
 
+    def reasons(self) -> list[str]:
+        reasons = [refusal.reason for refusal in self.refusals]
+        more = len(reasons) - _MOST_REASONS
+        return [*reasons[:_MOST_REASONS], f"it failed {more:,} more checks"] if more > 1 else reasons
+
     def after(self, findings: Iterable[Finding]) -> "Judgement":
         """Returns the judgement with a refusal for each failure, and without those that a pass has lifted."""
         refusals = list(self.refusals)
         for finding in findings:
             refusals = [refusal for refusal in refusals if not finding.lifts(refusal)]
             if not finding.passed and not any(map(finding.is_about, refusals)):
-                refusals.append(Refusal(finding.check, finding.rows, finding.baseline))
+                refusals.append(Refusal(finding.check, finding.rows, finding.subject))
         return Judgement(tuple(refusals))

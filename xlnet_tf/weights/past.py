@@ -54,7 +54,7 @@ def judgement_as_json(judgement: Judgement) -> dict[str, Any]:
 
 
 def judgement_from_json(stored: Mapping[str, Any]) -> Judgement:
-    return Judgement(tuple(Refusal(Check(x["check"]), x["rows"], x["baseline"]) for x in stored["refusals"]))
+    return Judgement(tuple(Refusal(Check(x["check"]), x["rows"], x["subject"]) for x in stored["refusals"]))
 
 
 def unrecorded_lineage(task: str) -> Lineage:

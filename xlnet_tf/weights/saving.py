@@ -156,18 +156,14 @@ def has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
     return stored.get("label_count", 1) == (len(labels) or 1)
 
 
-def _shared_outputs(task: Saveable, source: Source) -> dict[int, int]:
+def shared_outputs(task: Saveable, source: Source) -> dict[int, int]:
+    """Maps the place of each label whose output weights a source can give the task to its place there."""
     is_same_task = source.task.get("name") == task.name
     return shared_labels(task.labels, source.task.get("labels", ())) if is_same_task else {}
 
 
-def keeps_outputs(task: Saveable, source: Source) -> bool:
-    """Whether training on from a source keeps any of its output layer."""
-    return has_same_outputs(task, source.task) or bool(_shared_outputs(task, source))
-
-
 def _for_other_labels(read: Reader, shared: Mapping[int, int], count: int) -> np.ndarray:
-    """A new label starts from the mean of the old ones, so a classifier does not choose it until it is trained."""
+    """A new label starts from the mean of the old ones, so no model chooses it until it is fitted or trained."""
     old = read()
     new = np.repeat(old.mean(axis=-1, keepdims=True), count, axis=-1)
     new[..., list(shared)] = old[..., list(shared.values())]
@@ -178,7 +174,7 @@ def load(task: Saveable, source: Source, *, may_be_fresh: bool) -> None:
     labels = task.labels
     skip: list[str] = []
     if not has_same_outputs(task, source.task):
-        shared = _shared_outputs(task, source)
+        shared = shared_outputs(task, source)
         if shared and may_be_fresh:
             log.info(f"Keeping the output weights of {len(shared):,} of the {len(labels):,} labels. The rest are new.")
             readers = {

@@ -130,3 +130,18 @@ def shared_labels(labels: Sequence[str], known: Sequence[str]) -> dict[int, int]
 def are_related(found: Sequence[str], known: Sequence[str]) -> bool:
     """Whether data with these labels is for a model's own job: it has only labels of the model's, or it adds some."""
     return are_among(found, known) or bool(shared_labels(found, known))
+
+
+def describe_change(before: Sequence[str], now: Sequence[str]) -> str:
+    """Tells what differs between two lists of labels, however long they are."""
+    keys_before = set(map(label_key, before))
+    keys_now = set(map(label_key, now))
+    added = [label for label in now if label_key(label) not in keys_before]
+    removed = [label for label in before if label_key(label) not in keys_now]
+    moved = [old for old, new in zip(before, now, strict=False) if old != new]
+    parts = [f"added: {listing(added)}"] if added else []
+    if removed:
+        parts.append(f"removed {len(removed):,} of {len(before):,}: {listing(removed)}")
+    elif moved:
+        parts.append(f"moved or spelled anew: {listing(moved)}")
+    return "; ".join(parts)

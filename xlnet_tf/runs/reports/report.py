@@ -1,6 +1,7 @@
 """An evaluation in detail: a table for each class, and a page with no scripts and nothing to fetch."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from xlnet_tf.inference.explaining import MAX_TOKENS, Explainer, Explanation, ca
 from xlnet_tf.runs.paths import MISTAKES, REPORT
 from xlnet_tf.runs.reports import mistakes
 from xlnet_tf.runs.run_dir import RunDir
+from xlnet_tf.runs.scoring import by_label
 from xlnet_tf.runs.scoring.scores import Scores
 from xlnet_tf.runs.scoring.verdict import Verdict
 from xlnet_tf.tasks.base import Engine
@@ -21,7 +23,9 @@ from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training.history import History
 
 _CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Support")
-_MOST_CLASSES, _MOST_MISTAKES = 50, 25
+_MANY_LABELS = 20  # with more, only the worst are shown first
+_MOST_TABLE_ROWS = 10
+_MOST_MISTAKES = 25
 _EXPLAINING_BUDGET = 10**12  # tokens times weights: about 15 s on a small CPU
 
 
@@ -32,6 +36,28 @@ class Chart(NamedTuple):
     points: list[tuple[float, float]]
     ticks: list[tuple[int, int, str]]
     diagonal: bool = False
+
+
+class LabelTable(NamedTuple):
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+def _leading_tables(scores: Scores, review: Review) -> list[LabelTable]:
+    """Returns what a reader should see first: the labels that changed, and of many, the worst and the most confused."""
+    tables = []
+    if changes := by_label.notable(scores.comparison.label_changes if scores.comparison else ()):
+        rows = [(x.label, x.rows, "new" if x.is_new else x.right_before, x.right_now) for x in changes]
+        header = ("Label", "Rows", "Right before", "Right now")
+        tables.append(LabelTable("Labels that clearly fell from the baseline, or are new", header, rows))
+    if len(review.classes) > _MANY_LABELS:
+        worst = [score for score in by_label.worst_first(review.classes) if score.support and score.f1 < 1]
+        title = f"The worst of the {len(review.classes):,} labels"
+        tables.append(LabelTable(title, _CLASS_HEADER, worst[:_MOST_TABLE_ROWS]))
+        pairs = by_label.confusions(review.marks()) if review.marks else []
+        tables.append(LabelTable("The pairs most confused", ("Label", "Taken for", "Rows"), pairs[:_MOST_TABLE_ROWS]))
+    return [table for table in tables if table.rows]
 
 
 def _curve(title: str, lines: list[dict[str, Any]], key: str) -> Chart | None:
@@ -96,6 +122,7 @@ def _page(
     records = scores.data.records
     curves = [_curve("Training loss", history.training, "loss")]
     curves += [_curve(key, history.evaluations, key) for key in (task.metrics(scores.data).main, "eval_loss")]
+    classes = (scores.review or review).classes
     measure = "Error" if review.is_distance else "Confidence"
     return templating.render(
         "report.html",
@@ -108,7 +135,9 @@ def _page(
         results=[(name, value, scores.notes.get(name, "")) for name, value in scores.results.items()],
         curves=[curve for curve in curves if curve],
         review=scores.review,
+        leading_tables=_leading_tables(scores, scores.review or review),
         class_header=_CLASS_HEADER,
+        classes=by_label.worst_first(classes) if len(classes) > _MANY_LABELS else classes,
         mistake_header=(records.table.unit.capitalize(), "Text", "True", "Predicted", measure),
         mistakes=mistakes.listed(records, review)[:_MOST_MISTAKES],
         mistakes_file=MISTAKES,
@@ -136,11 +165,10 @@ def review(
     explanations = _explanations(engine, task, records, served) if run_dir.results_dir else {}
     if not run_dir.devices.is_chief:
         return
-    if classes := scores.review.classes:
-        commonest = set(sorted(classes, key=lambda score: -score.support)[:_MOST_CLASSES])
-        display.table(_CLASS_HEADER, [score for score in classes if score in commonest])
-        if len(classes) > _MOST_CLASSES:
-            display.say(f"These are the {_MOST_CLASSES} commonest of {len(classes):,} labels.")
+    if 0 < len(scores.review.classes) <= _MANY_LABELS:
+        display.table(_CLASS_HEADER, scores.review.classes)
+    for table in _leading_tables(scores, scores.review):
+        display.table(table.header, table.rows, table.title)
 
     def write(path: str) -> None:
         files.write_text(path, _page(history, task, scores, served, explanations, verdict, run_dir.warnings))

@@ -16,8 +16,8 @@ from xlnet_tf.runs.scoring.tuning import cross_fitted
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Engine, Task, with_settings
 from xlnet_tf.tasks.labelling.base import Labelling
+from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Prepared, Supervised
-from xlnet_tf.tasks.tally import Tally
 from xlnet_tf.text.letters import UNSPACED
 from xlnet_tf.weights.source import Source
 
@@ -130,8 +130,8 @@ def _with_labels(model: Source, labels: tuple[str, ...]) -> Source:
     )
 
 
-def tally(baseline: Baseline, task: Supervised, data: Prepared, engine_for: Callable[[Source], Engine]) -> Tally:
-    """`engine_for` restores a model on the devices, and gives the engine whose `task` it is."""
+def review(baseline: Baseline, task: Supervised, data: Prepared, engine_for: Callable[[Source], Engine]) -> Review:
+    """Reviews the baseline's answers. `engine_for` restores a model, and gives the engine whose `task` it is."""
     if baseline.model:
         pair = {"pair": "text_pair" in task.inputs()}  # which another library's model does not say
         model = _with_labels(baseline.model, task.labels)
@@ -140,10 +140,10 @@ def tally(baseline: Baseline, task: Supervised, data: Prepared, engine_for: Call
         assert isinstance(other, Supervised)
         data = other.prepare(data.records)
         outputs = other.run(engine, data)
-        review = cross_fitted(other, outputs, data)[0].review(outputs, data)
+        reviewed = cross_fitted(other, outputs, data)[0].review(outputs, data)
     else:
         assert isinstance(task, Labelling) and baseline.rows
         outputs = _tf_idf_logits(task, baseline.rows, data.records).astype(np.float32)
-        review = with_settings(task, {"predict_threshold": None, "label_thresholds": None}).review(outputs, data)
-    assert review is not None
-    return review.tally
+        reviewed = with_settings(task, {"predict_threshold": None, "label_thresholds": None}).review(outputs, data)
+    assert reviewed is not None
+    return reviewed

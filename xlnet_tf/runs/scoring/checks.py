@@ -43,10 +43,16 @@ def _of_comparison(scores: Scores, is_first: bool) -> Finding | None:
     return Finding(Check.BELOW_BASELINE, comparison.high >= 0, rows, baseline, is_clear=comparison.low > 0)
 
 
+def _of_labels(scores: Scores) -> list[Finding]:
+    """A model must give each label that its baseline had right on enough rows."""
+    changes = scores.comparison.label_changes if scores.comparison else ()
+    return [Finding(Check.LOST_A_LABEL, x.is_given, x.rows, x.label) for x in changes if x.was_known_well]
+
+
 def of_evaluation(scores: Scores, is_first: bool = False) -> list[Finding]:
     """`is_first` marks the evaluation of the run that trained the model, which has no other rows to compare on."""
     findings = [_of_sameness(scores), _of_comparison(scores, is_first)]
-    return [finding for finding in findings if finding]
+    return [finding for finding in findings if finding] + _of_labels(scores)
 
 
 def of_training_rows(scores: Scores) -> list[Finding]:

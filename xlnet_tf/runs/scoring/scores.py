@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,13 @@ from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import counted, listing
 from xlnet_tf.runs.data import held_out
+from xlnet_tf.runs.scoring import by_label
 from xlnet_tf.runs.scoring.baselines import Baseline
 from xlnet_tf.runs.scoring.tuning import cross_fitted
-from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks import registry
+from xlnet_tf.tasks.review import Marks, Review
 from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.tasks.tagging import entities
 from xlnet_tf.tasks.tally import Tally, gain_interval, interval
 
 log = logging.getLogger(__name__)
@@ -28,6 +32,7 @@ class Comparison(NamedTuple):
     high: float
     groups: np.ndarray
     is_fair: bool = True  # false where each row was seen by one of the two
+    label_changes: Sequence[by_label.LabelChange] = ()  # against a model that this one is to replace
 
 
 class Scores(NamedTuple):
@@ -112,7 +117,7 @@ def score_training_rows(task: Supervised, outputs: Any, data: Prepared) -> Score
     return Scores(data, outputs, {}, {}, task.review(outputs, data), groups, np.zeros(len(groups), bool))
 
 
-def compared(scores: Scores, baseline: Baseline, theirs: Tally) -> Scores:
+def compared(scores: Scores, baseline: Baseline, theirs: Tally, their_marks: Marks | None = None) -> Scores:
     """Returns the scores with the baseline's beside them, on the rows that neither has seen."""
     assert scores.review is not None
     is_seen = scores.is_seen
@@ -128,5 +133,10 @@ def compared(scores: Scores, baseline: Baseline, theirs: Tally) -> Scores:
     if is_seen.all():
         part = ", on rows that it or the model has learned from"
     notes = scores.notes | {name: baseline.title + part, "gain_low": "the 95% interval of the gain over it"}
-    comparison = Comparison(baseline, ours, theirs, low, high, scores.groups[rows], is_fair=not is_seen.all())
+    changes: Sequence[by_label.LabelChange] = ()
+    if their_marks and scores.review.marks and baseline.model:
+        labels = registry.stored_settings(baseline.model)["labels"]
+        kinds = [entities.parse(label)[1] for label in labels]  # which a tagger's marks have
+        changes = by_label.changes(scores.review.marks(), their_marks, [*labels, *kinds], rows.tolist())
+    comparison = Comparison(baseline, ours, theirs, low, high, scores.groups[rows], not is_seen.all(), changes)
     return scores._replace(results=results, notes=notes, comparison=comparison)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from xlnet_tf.config.choices import Choices
-from xlnet_tf.errors import counted
+from xlnet_tf.errors import counted, listing
 from xlnet_tf.runs.defaults import follows_2019
+from xlnet_tf.runs.scoring import by_label
 from xlnet_tf.runs.scoring.scores import Comparison, Scores, unseen_rows
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.tally import Tally, interval
@@ -138,6 +139,19 @@ def _of_contest(scores: Scores, review: Review, settings: Choices | None) -> Ver
     return Verdict(" ".join([f"Verdict: {outcome} {rival} ({figures}).", *advice]), is_bad=high < 0)
 
 
+def _about_labels(changes: list[by_label.LabelChange]) -> list[str]:
+    """Returns a sentence for each way in which single labels differ from the baseline's."""
+    by_kind: dict[str, list[str]] = {"It never gives": [], "Clearly fell": [], "New": []}
+    for change in changes:
+        counts = f"{change.right_now:,} of {change.rows:,} right"
+        if change.is_new:
+            by_kind["New"].append(f"{change.label} ({counts})")
+        else:
+            kind = "It never gives" if change.is_lost else "Clearly fell"
+            by_kind[kind].append(f"{change.label} ({counts}, from {change.right_before:,})")
+    return [f"{kind}: {listing(labels, 3, 120)}." for kind, labels in by_kind.items() if labels]
+
+
 def of_scores(scores: Scores, settings: Choices | None) -> Verdict:
     """`settings` are those of the run, if it trained."""
     review = scores.review
@@ -155,14 +169,16 @@ def of_scores(scores: Scores, settings: Choices | None) -> Verdict:
         verdict = Verdict("Verdict: none, since the model has learned from every evaluation row. Give it others.", True)
     else:
         verdict = _of_contest(scores, review, settings)
-    return verdict._replace(text=" ".join([verdict.text, *scores.caveats]))
+    changes = by_label.notable(scores.comparison.label_changes) if scores.comparison else []
+    text = " ".join([verdict.text, *_about_labels(changes), *scores.caveats])
+    return Verdict(text, is_bad=verdict.is_bad or any(change.is_lost for change in changes))
 
 
 def with_refusals(verdict: Verdict, judgement: Judgement) -> Verdict:
     """A good verdict does not hide a refusal that these rows could not lift."""
     if verdict.is_bad or not judgement.refusals:
         return verdict
-    reasons = "; and ".join(refusal.reason for refusal in judgement.refusals)
+    reasons = "; and ".join(judgement.reasons())
     return Verdict(
         f"{verdict.text} It still cannot be exported, since in an earlier evaluation {reasons}.", is_bad=True
     )

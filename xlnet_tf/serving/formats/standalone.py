@@ -193,13 +193,18 @@ class Predictor:
         least = self.settings["min_probability"]
         return {} if least is None else {"confident": probability >= least}
 
+    def _sureness(self, probabilities: np.ndarray, best: Any) -> Answer:
+        return {"probability": probabilities[best], "probabilities": probabilities} | self._confident(
+            probabilities[best]
+        )
+
     def _calibrated(self, logits: np.ndarray) -> np.ndarray:
         return logits / (self.settings["calibration_temperature"] or 1)
 
     def _class(self, logits: np.ndarray) -> Answer:
         probabilities = _softmax(self._calibrated(logits))
         best = np.argmax([logits[0] + self.settings["predict_threshold"], *logits[1:]])
-        return {"label": self.labels[best], "probabilities": probabilities} | self._confident(probabilities[best])
+        return {"label": self.labels[best]} | self._sureness(probabilities, best)
 
     def _labels(self, logits: np.ndarray) -> Answer:
         probabilities = _sigmoid(self._calibrated(logits))
@@ -235,8 +240,8 @@ class Predictor:
             scores.append(self._numbers(self._row(kept, asked))["logits"][0])
         probabilities = _softmax(self._calibrated(np.array(scores)))
         best = probabilities.argmax()
-        found = {"choice": best, "label": options[best], "probabilities": probabilities, "logits": scores}
-        return found | {"truncated": truncated} | self._confident(probabilities[best])
+        found = {"choice": best, "label": options[best], "logits": scores}
+        return found | {"truncated": truncated} | self._sureness(probabilities, best)
 
     def _piece_logits(self, ids: list[int]) -> np.ndarray:
         """Each piece's, from the window in which it is most central."""

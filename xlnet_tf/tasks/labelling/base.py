@@ -17,7 +17,7 @@ from xlnet_tf.model.heads import Logits, Summary
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.model.parts import sizes
 from xlnet_tf.tasks import distillation, documents
-from xlnet_tf.tasks.base import TEXTS, Compute, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, HeadFit, Loss, Tensors, padding_mask, read, weighted_loss
 from xlnet_tf.tasks.facts import FOR_PAIRS, FOR_TEXTS, Facts
 from xlnet_tf.tasks.labelling import head_start
 from xlnet_tf.tasks.supervised import Prepared, Situation, tokenized
@@ -80,9 +80,15 @@ class Labelling(distillation.Distillable):
         self.linear = Logits(self.config, len(s.labels) or 1)
         return [self.summary, self.linear]
 
-    def start_head(self, data: Prepared, compute: Compute | None) -> None:
+    def start_head(self, data: Prepared, fit: HeadFit | None) -> None:
         """A frozen backbone's mean does not show how two texts relate, so a head for pairs gets only its bias."""
-        if not (compute and self.facts.starts_as_linear_model):
+        if not (fit and self.facts.starts_as_linear_model):
+            return
+        if fit.kept_labels:
+            new_labels = [n for n in range(len(self.labels)) if n not in fit.kept_labels]
+            examples = head_start.sample(data.examples, new_labels)
+            summaries = fit.compute(self.summaries, examples)["summary"]
+            head_start.fit_new_labels(self.linear, summaries, examples.fields, new_labels)
             return
         settings = self.settings
         is_plain = settings.use_summ_proj and settings.summary_type != "attn" and not settings.long_documents
@@ -90,18 +96,25 @@ class Labelling(distillation.Distillable):
             head_start.fit_bias(self.linear, data.examples.fields, self.in_head_units)
             return
         examples = head_start.sample(data.examples)
-        states = compute(self.pooled_states, examples)["states"]
+        states = fit.compute(self.embedding, examples)["embedding"]
         head_start.fit_head(self.summary, self.linear, states, examples.fields, self.in_head_units)
 
     def in_head_units(self, targets: np.ndarray) -> np.ndarray:
         """Returns numeric targets as the linear layer must give them."""
         return targets
 
-    def pooled_states(self, batch: Batch) -> Tensors:
-        """What the head reads of the backbone, [B, D]."""
+    def summaries(self, batch: Batch) -> Tensors:
+        """What the linear layer reads, [B, D]."""
+        summary = self._summarize_document(batch, None) if self.long_documents else self.summarize(batch, None)[0]
+        return {"summary": tf.cast(summary, tf.float32)}
+
+    def embedding(self, batch: Batch) -> Tensors:
+        """The pooled state that the head reads, [B, D]. Of a long document, it is the maximum of the summaries."""
+        if self.long_documents:
+            return {"embedding": self.summaries(batch)["summary"]}
         real = padding_mask(batch)
         hidden = read(self.backbone, batch, None, rows=self.summary.rows(real)).hidden
-        return {"states": tf.cast(self.summary.pool(hidden, real, None)[:, 0], tf.float32)}
+        return {"embedding": tf.cast(self.summary.pool(hidden, real, None)[:, 0], tf.float32)}
 
     @property
     def labels(self) -> tuple[str, ...]:

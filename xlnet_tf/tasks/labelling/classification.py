@@ -15,7 +15,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import Tensors, cross_entropy
 from xlnet_tf.tasks.labelling import class_weights
 from xlnet_tf.tasks.labelling.confidence import Classifier
-from xlnet_tf.tasks.review import Review, Sameness, accuracy, class_scores, review_choices, without_rows
+from xlnet_tf.tasks.review import Marks, Review, Sameness, accuracy, class_scores, review_choices, without_rows
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
 
 
@@ -85,7 +85,7 @@ class Classification(Classifier):
 
     def decode(self, logits: tf.Tensor) -> Tensors:
         label = tf.gather(tf.constant(self.settings.labels), self.choose(logits))
-        return {"label": label, "probabilities": self.probabilities(logits), "logits": logits} | self.abstention(logits)
+        return {"label": label, "logits": logits} | self.sureness(logits)
 
     def explained_values(self, logits: np.ndarray) -> np.ndarray:
         """Each class's log-odds, which unlike its probability does not saturate."""
@@ -109,14 +109,18 @@ class Classification(Classifier):
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         names, truth = self.settings.labels, data.examples.fields["label"]
-        review = review_choices(names, truth, self.choose(numbers).numpy(), self.confidence(numbers).numpy())
+        chosen = self.choose(numbers).numpy()
+        review = review_choices(names, truth, chosen, self.confidence(numbers).numpy())
         probabilities = self.probabilities(numbers).numpy()
 
         def sameness(rows: np.ndarray) -> Sameness:
             ranks = _ranks_a_rare_class(probabilities[rows], truth[rows])
             return review.sameness(rows)._replace(ranks_a_rare_class=ranks)
 
-        detailed = review._replace(sameness=sameness, unscored_labels=without_rows(review.classes))
+        def marks() -> Marks:
+            return Marks([{(names[n],)} for n in truth], [{(names[n],)} for n in chosen])
+
+        detailed = review._replace(sameness=sameness, marks=marks, unscored_labels=without_rows(review.classes))
         return self.with_curves(detailed, numbers, truth)
 
     def _positive(self) -> int:

@@ -87,6 +87,12 @@ class Classifier(Labelling):
         threshold = self.settings.min_probability
         return {} if threshold is None else {"confident": self.confidence(logits) >= np.float32(threshold)}
 
+    def sureness(self, logits: tf.Tensor) -> Tensors:
+        """The outputs that say how sure the model is of the one label that it chooses."""
+        return {"probability": self.confidence(logits), "probabilities": self.probabilities(logits)} | self.abstention(
+            logits
+        )
+
     def abstention_column(self, logits: np.ndarray) -> dict[str, list[Any]]:
         return {name: values.numpy().tolist() for name, values in self.abstention(logits).items()}
 

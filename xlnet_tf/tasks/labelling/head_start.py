@@ -5,7 +5,7 @@ The fit is to the usual losses: cross-entropy for labels, and the squared error 
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,14 +14,23 @@ from xlnet_tf.model.heads import Logits, Summary
 
 Units = Callable[[np.ndarray], np.ndarray]  # from numeric targets to what the linear layer must give
 _MOST_ROWS = 1024
+_LEAST_ROWS_OF_A_NEW_LABEL = 16
 _SPREAD = 0.25  # of the tanh's inputs, which keeps it nearly linear
 _PENALTY = 1.0  # on weights over summaries of length 1
 
 
-def sample(examples: Examples) -> Examples:
-    """Returns the examples to fit to. They are drawn at random, since a file may be sorted by label."""
-    chosen = np.sort(np.random.default_rng(0).permutation(len(examples))[:_MOST_ROWS])
-    return Examples.join([examples.part(n, n + 1) for n in chosen])
+def sample(examples: Examples, new_labels: Sequence[int] = ()) -> Examples:
+    """Returns the examples to fit to. They are drawn at random, since a file may be sorted by label.
+
+    Some rows of each new label are added, however few it has among all.
+    """
+    order = np.random.default_rng(0).permutation(len(examples))
+    chosen = set(order[:_MOST_ROWS].tolist())
+    labels = examples.fields["label"][order]
+    for label in new_labels:
+        has_it = labels[:, label] if labels.ndim == 2 else labels == label
+        chosen.update(order[has_it][:_LEAST_ROWS_OF_A_NEW_LABEL].tolist())
+    return Examples.join([examples.part(n, n + 1) for n in sorted(chosen)])
 
 
 def _logistic(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -33,6 +42,22 @@ def _logistic(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> 
     if len(model.classes_) == 2:
         return np.outer(model.coef_, [-0.5, 0.5]), model.intercept_ * [-0.5, 0.5]
     return model.coef_.T, model.intercept_
+
+
+def _fit_labels_apart(
+    kernel: np.ndarray,
+    bias: np.ndarray,
+    features: np.ndarray,
+    marks: np.ndarray,
+    weights: np.ndarray,
+    labels: Sequence[int],
+) -> None:
+    """Fills in the weights of these labels of a multi-label model, except for any that all rows have or lack."""
+    for n in labels:
+        if marks[:, n].any() and not marks[:, n].all():
+            columns, biases = _logistic(features, marks[:, n], weights[:, n])
+            kernel[:, n] = 2 * columns[:, 1]
+            bias[n] = 2 * biases[1]
 
 
 def _row_weights(fields: dict[str, np.ndarray]) -> np.ndarray:
@@ -79,14 +104,46 @@ def fit_head(
         ridge = Ridge(_PENALTY).fit(features, in_units(labels), weights)
         kernel[:, 0] = ridge.coef_
         bias[0] = ridge.intercept_
-    elif labels.ndim == 2:  # each label is decided apart
-        for n in np.flatnonzero(labels.any(axis=0) & ~labels.all(axis=0)):
-            columns, biases = _logistic(features, labels[:, n], weights[:, n])
-            kernel[:, n] = 2 * columns[:, 1]
-            bias[n] = 2 * biases[1]
+    elif labels.ndim == 2:
+        _fit_labels_apart(kernel, bias, features, labels, weights, range(labels.shape[1]))
     elif len(present := np.unique(labels)) > 1:
         kernel[:, present], biases = _logistic(features, labels, weights)
         bias[:] = biases.min()
         bias[present] = biases
     linear.kernel.assign(kernel / length)
     linear.bias.assign(bias)
+
+
+def _softmax_from(start: np.ndarray, features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Fits a softmax's kernel, whose last row is the bias. The penalty is on the distance from `start`."""
+    from scipy.optimize import minimize  # slow to import
+    from scipy.special import log_softmax
+
+    inputs = np.pad(features, [(0, 0), (0, 1)], constant_values=1)
+    rows = np.arange(len(labels))
+
+    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        change = flat.reshape(start.shape)
+        log_probs = log_softmax(inputs @ (start + change), axis=1)
+        errors = np.exp(log_probs)
+        errors[rows, labels] -= 1
+        loss = _PENALTY / 2 * np.square(change).sum() - weights @ log_probs[rows, labels]
+        return loss, (_PENALTY * change + inputs.T @ (errors * weights[:, None])).ravel()
+
+    found = minimize(loss_and_gradient, np.zeros(start.size), jac=True, method="L-BFGS-B", options={"maxiter": 100})
+    return start + found.x.reshape(start.shape)
+
+
+def fit_new_labels(linear: Logits, summaries: np.ndarray, fields: dict[str, np.ndarray], new: Sequence[int]) -> None:
+    """Fits the output weights of labels that a fine-tuned model lacks. Fine-tuning's rate would hardly move them."""
+    length = np.sqrt(np.square(summaries).sum(axis=1).mean()) or 1.0
+    features = summaries / length
+    labels = fields["label"]
+    weights = _row_weights(fields)
+    stacked = np.vstack([linear.kernel.numpy() * length, linear.bias.numpy()])
+    if labels.ndim == 2:
+        _fit_labels_apart(stacked[:-1], stacked[-1], features, labels, weights, new)
+    else:
+        stacked = _softmax_from(stacked, features, labels, weights)
+    linear.kernel.assign(stacked[:-1] / length)
+    linear.bias.assign(stacked[-1])

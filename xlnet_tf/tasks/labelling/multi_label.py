@@ -15,10 +15,10 @@ from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.tasks import distillation
-from xlnet_tf.tasks.base import Compute, Tensors, with_settings
+from xlnet_tf.tasks.base import HeadFit, Tensors, with_settings
 from xlnet_tf.tasks.labelling import class_weights
 from xlnet_tf.tasks.labelling.confidence import Classifier
-from xlnet_tf.tasks.review import Review, average_score, class_scores, one_answer, without_rows
+from xlnet_tf.tasks.review import Mark, Marks, Review, average_score, class_scores, one_answer, without_rows
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Tuning
 from xlnet_tf.tasks.tally import Tally, f1_of
 
@@ -55,13 +55,13 @@ class MultiLabel(Classifier):
         present = marks.sum(axis=0)
         return (np.maximum(len(marks) - present, 1) / np.maximum(present, 1)).astype(np.float32)
 
-    def start_head(self, data: Prepared, compute: Compute | None) -> None:
+    def start_head(self, data: Prepared, fit: HeadFit | None) -> None:
         """Starts at the labels' frequencies. From even odds, the model would saturate its tanh to say "no" to all."""
         if not self.linear.bias.numpy().any():
             marks = data.examples.fields["label"]
             present = (marks * data.examples.fields.get("class_weight", 1)).sum(axis=0)
             self.linear.bias.assign(np.log((present + 1) / ((~marks).sum(axis=0) + 1)))
-        super().start_head(data, compute)
+        super().start_head(data, fit)
 
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         each = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(batch["label"], tf.float32), logits)
@@ -98,6 +98,9 @@ class MultiLabel(Classifier):
     def _shown(self, marks: np.ndarray) -> list[str]:
         return [",".join(itertools.compress(self.settings.labels, row)) for row in marks]
 
+    def _marks(self, is_marked: np.ndarray) -> list[set[Mark]]:
+        return [set(zip(itertools.compress(self.labels, row))) for row in is_marked]
+
     def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
         return Predictions(
             self._shown(self.choose(numbers).numpy()),
@@ -118,6 +121,7 @@ class MultiLabel(Classifier):
             error,
             classes,
             sameness=one_answer(self._shown(given), true_labels, _describe_sameness),
+            marks=lambda: Marks(self._marks(truth), self._marks(given)),
             unscored_labels=without_rows(classes),
         )
         return self.with_curves(review, numbers, truth)

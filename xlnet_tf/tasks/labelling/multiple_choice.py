@@ -117,8 +117,7 @@ class MultipleChoice(Classifier):
         return tf.argmax(logits, axis=1, output_type=tf.int32)
 
     def decode(self, logits: tf.Tensor) -> Tensors:
-        outputs = {"choice": self.choose(logits), "probabilities": self.probabilities(logits), "logits": logits}
-        return outputs | self.abstention(logits)
+        return {"choice": self.choose(logits), "logits": logits} | self.sureness(logits)
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         options = inputs["options"][:, :MAX_OPTIONS]
@@ -132,8 +131,9 @@ class MultipleChoice(Classifier):
         )
         cut = tf.math.unsorted_segment_sum(tf.cast(row.truncated, tf.int32), at[:, 0], tf.size(count)) > 0
         outputs = self.decode(logits)
+        chosen = tf.gather(options, outputs["choice"], batch_dims=1)
         return outputs | {
-            "label": tf.gather(options, outputs["choice"], batch_dims=1),
+            "label": tf.strings.unicode_transcode(chosen, "UTF-8", "UTF-8"),  # a reply must be UTF-8, whatever came
             "truncated": cut | (count > MAX_OPTIONS),
         }
 

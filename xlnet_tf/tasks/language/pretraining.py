@@ -13,7 +13,7 @@ from xlnet_tf.data.pretraining.inputs import perm_mask
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import LanguageModelHead, Logits, Summary
 from xlnet_tf.model.memory import Memory
-from xlnet_tf.tasks.base import TEXTS, Compute, Core, Engine, Loss, Signature, Tensors, cross_entropy
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, HeadFit, Loss, Signature, Tensors, cross_entropy
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.language.base import CONTEXT, LanguageModel
 from xlnet_tf.text import blanks, layout
@@ -46,7 +46,7 @@ class Pretraining(Encoder, LanguageModel):
     def max_length(self) -> int:
         return self.settings.seq_len
 
-    def start_head(self, piece_counts: np.ndarray, compute: Compute | None) -> None:
+    def start_head(self, piece_counts: np.ndarray, fit: HeadFit | None) -> None:
         """Starts the output bias at the unigram model.
 
         Otherwise the layers learn that first, by giving all positions one state, and at a high rate never recover.

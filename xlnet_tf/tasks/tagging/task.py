@@ -26,9 +26,11 @@ from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.heads import Logits
 from xlnet_tf.model.masks import comparable
 from xlnet_tf.tasks import distillation
-from xlnet_tf.tasks.base import TEXTS, Compute, Core, Engine, Loss, Tensors, cross_entropy, read, weighted_loss
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, HeadFit, Loss, Tensors, cross_entropy, read, weighted_loss
 from xlnet_tf.tasks.facts import Facts
 from xlnet_tf.tasks.review import (
+    Mark,
+    Marks,
     Review,
     Sameness,
     average_score,
@@ -115,6 +117,10 @@ def _counts(entities_by_row: Iterable[set[Span]]) -> np.ndarray:
     return np.array([len(spans) for spans in entities_by_row])
 
 
+def _marks(entities_by_row: Iterable[set[Span]]) -> list[set[Mark]]:
+    return [{(span.kind, span.start, span.end) for span in spans} for spans in entities_by_row]
+
+
 def _entity_f1(gold: list[set[Span]], served: list[set[Span]]) -> Tally:
     return f1_of("eval_f1", _counts(map(set.intersection, served, gold)), _counts(served), _counts(gold))
 
@@ -168,7 +174,7 @@ class Tagging(distillation.Distillable):
         self._traced_tags = tf.function(hardware.on_host(self._best_tags), words, autograph=False)
         return [self.linear]
 
-    def start_head(self, data: Prepared, compute: Compute | None) -> None:
+    def start_head(self, data: Prepared, fit: HeadFit | None) -> None:
         """Starts at the tags' frequencies. Otherwise the layers learn those first, by giving all words one state."""
         if not self.linear.bias.numpy().any():
             counts = np.bincount(data.examples.tokens["tags"], minlength=len(self.settings.labels) + 1)[1:] + 1
@@ -401,6 +407,7 @@ class Tagging(distillation.Distillable):
             np.where(is_wrong, self._chosen(numbers, data)[1], 0),
             class_scores(*_kinds(gold, served)),
             sameness=without_answers(_counts(served) > 0, _counts(gold) > 0, "finds no entity"),
+            marks=lambda: Marks(_marks(gold), _marks(served)),
             unscored_labels=tuple(kind for kind in own_kinds if kind not in true_kinds),
             predicted=list(map(_described, texts, served)),
         )

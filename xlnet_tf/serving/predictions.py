@@ -1,4 +1,4 @@
-"""What `Model.predict` returns."""
+"""What `Model.predict` and `Client.predict` return."""
 
 import json
 from collections.abc import Sequence
@@ -20,7 +20,8 @@ def typed_labels(found: np.ndarray, labels: Sequence[str], kind: str) -> np.ndar
 class Predictions(dict[str, np.ndarray]):
     """An array for each output, with a row for each row of the input."""
 
-    labels: Sequence[str] = ()
+    labels: Sequence[str] = ()  # in the order of the logits
+    version: int | None = None  # of the served model that answered
     index: Sequence[Any] | None = None
 
     def to_pandas(self) -> Any:
