@@ -21,6 +21,7 @@ from benchmarks.workloads import DATA, ENGLISH
 
 FOLDER = Path("runs/second_version")
 SETS = ("banking77", "clinc150")
+SIDES = ("first", "fresh", "continued")
 NEW_INTENTS = 5
 FIRST_ROWS = 5
 SECOND_ROWS = 10
@@ -61,32 +62,40 @@ def recalls(model: xlnet_tf.Model, test: Rows, new: set[str]) -> Recalls:
     return {kind: 100 * statistics.mean(map(int, marks)) for kind, marks in is_right.items()}
 
 
-def measure(name: str, seed: int) -> dict[str, Recalls]:
-    first_rows, second_rows, new = draw(name, seed)
-    settings = {"seed": seed, "verbose": False}
-    models = {"version 1": xlnet_tf.fine_tune(first_rows, init_checkpoint=ENGLISH, **settings)}
-    models["continued"] = xlnet_tf.fine_tune(second_rows, init_checkpoint=models["version 1"], **settings)
-    models["fresh"] = xlnet_tf.fine_tune(second_rows, init_checkpoint=ENGLISH, **settings)
-    return {side: recalls(model, read_split(name, "test"), new) for side, model in models.items()}
+def first_version(name: str, seed: int) -> Path:
+    path = FOLDER / f"{name}-{seed}"
+    if not path.exists():
+        xlnet_tf.fine_tune(draw(name, seed)[0], init_checkpoint=ENGLISH, seed=seed, verbose=False).save(path)
+    return path
 
 
-def report(name: str) -> None:
+def measure(name: str, side: str, seed: int) -> Recalls:
+    _, rows, new = draw(name, seed)
+    if side == "first":
+        model = xlnet_tf.load(first_version(name, seed))
+    else:
+        start = first_version(name, seed) if side == "continued" else ENGLISH
+        model = xlnet_tf.fine_tune(rows, init_checkpoint=start, seed=seed, verbose=False)
+    return recalls(model, read_split(name, "test"), new)
+
+
+def report(name: str, side: str) -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     by_seed = []
     for seed in SEEDS:
-        path = FOLDER / f"{name}-{seed}.json"
+        path = FOLDER / f"{name}-{side}-{seed}.json"
         if not path.exists():
-            path.write_text(json.dumps(measure(name, seed)))
+            path.write_text(json.dumps(measure(name, side, seed)))
         by_seed.append(json.loads(path.read_text()))
-    for side in by_seed[0]:
-        for kind in ("new", "old"):
-            scores = [result[side][kind] for result in by_seed]
-            each = ", ".join(f"{score:.1f}" for score in scores)
-            print(f"{name:<11}{side:<11}{kind} intents {statistics.mean(scores):5.1f}  ({each})", flush=True)
+    for kind in ("new", "old"):
+        scores = [result[kind] for result in by_seed]
+        each = ", ".join(f"{score:.1f}" for score in scores)
+        print(f"{name:<11}{side:<11}{kind} intents {statistics.mean(scores):5.1f}  ({each})", flush=True)
 
 
 if __name__ == "__main__":
     if not (set(sys.argv[1:]) <= set(SETS) and DATA.is_dir()):
         sys.exit(f"{__doc__}\nThe sets: {', '.join(SETS)}.")
     for chosen in sys.argv[1:] or SETS:
-        report(chosen)
+        for each_side in SIDES:
+            report(chosen, each_side)

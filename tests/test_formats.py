@@ -1,6 +1,7 @@
 """What each released format stored still opens. The samples were written when the format was released."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -116,6 +117,18 @@ def test_the_third_releases_refusal_outlasts_the_scores_that_held_it(command, ga
     command("classify", "do_eval", model_dir=run, eval_file=write_csv(tmp_path / "a.csv", [("a bad day", "neg")]))
     assert "learned_nothing" not in read_json(run / "eval_results.json")
     assert not gate_passes(lambda: xlnet_tf.load(run).export(tmp_path / "export"))
+
+
+def test_a_released_pickle_keeps_its_refusal(gate_passes, tmp_path):
+    class Released:
+        def __reduce__(self):
+            contents = {path.name: path.read_bytes() for path in (THIRD / "refused/model").iterdir()}
+            state = {"results": read_json(THIRD / "refused/eval_results.json"), "history": []}
+            return xlnet_tf.api.model._from_files, (contents, "float32"), state
+
+    model = pickle.loads(pickle.dumps(Released()))
+    assert not gate_passes(lambda: model.export(tmp_path))
+    assert pickle.loads(b"cxlnet_tf.api.predictions\nPredictions\n.") is type(model.predict(["a day"]))
 
 
 def test_the_third_releases_checkpoint_resumes_with_its_split(command, tmp_path):

@@ -154,6 +154,8 @@ def test_a_task_with_a_loss_of_its_own_gets_neither_the_linear_start_nor_a_teach
     assert is_fitted(build(planned(rows, task_type="regression")))
     own = build(planned(rows, task_type="absolute"))
     assert not (is_fitted(own) or own.linear.bias.numpy().any() or own.facts.can_be_distilled)
+    made = planned([(text, 1000 * label) for text, label in rows], task_type="absolute")
+    assert made.task.results(np.zeros((12, 1), np.float32), made.training.rows[0])["eval_loss"] == 1000
 
 
 def test_a_short_run_logs_ten_times(planned):

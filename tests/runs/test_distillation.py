@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
 from scipy import special
 
@@ -64,6 +65,11 @@ def test_a_student_learns_from_unlabelled_text_and_resumes_without_the_teachers_
     assert "The teacher's outputs are read from" in output
     assert f"Loaded {trained}" not in output
     np.testing.assert_equal(saving.values(xlnet_tf.load(tmp_path / "run")._task), saving.values(student._task))
+
+    # As an earlier release left them: under another checksum. The teacher's new outputs differ in their last bits.
+    cache = tmp_path / "run/teacher_outputs.safetensors"
+    safetensors.numpy.save_file({f"0{name}": x for name, x in safetensors.numpy.load_file(cache).items()}, cache)
+    assert "Resuming from step 80" in command("classify", **flags, eval_batch_size=7)
 
 
 @pytest.mark.slow

@@ -92,6 +92,49 @@ def test_a_column_that_was_given_by_number_is_found_by_name(family):
     assert made.task.lineage.held_out.group_column == "customer"
 
 
+@pytest.mark.parametrize("header", [("label", "id", "text"), None])
+def test_a_number_from_a_file_with_no_header_misreads_no_other_file(family, header, tmp_path):
+    rows = [(label if n % 9 else "unknown", text) for n, (text, label) in enumerate(reviews(60))]
+    (tmp_path / "a.csv").write_text("".join(f"{label},{text}\n" for label, text in rows))
+    family(tmp_path / "a.csv", label_column="1", text_column="2", skip_labels="unknown")
+    if header:
+        made = family([(label, f"T-{n}", text) for n, (label, text) in enumerate(rows)], header)
+    else:
+        (tmp_path / "a.csv").write_text("".join(f"{text},{label}\n" for label, text in rows))
+        made = family(tmp_path / "a.csv")
+    assert (made.task.labels, made.training.rows[0].records.inputs["text"][0]) == (("neg", "pos"), rows[1][1])
+
+
+@pytest.mark.parametrize("anew", [{"text_column": "subject,remark"}, {"text_column": "remark"}, {"pair": False}])
+def test_a_pair_can_become_one_text(family, anew):
+    rows = [("a day", text, label) for text, label in reviews(20)]
+    family(rows, ("subject", "remark", "mood"), text_column="subject", text_pair_column="remark")
+    assert list(family(rows, ("subject", "remark", "mood"), **anew).training.rows[0].records.inputs) == ["text"]
+
+
+def test_a_threshold_that_was_given_to_load_is_passed_on(family):
+    family(tickets(0, 60), **COLUMNS, do_eval=True, target_precision=0.9)
+    family.models.append(family.models[-1].with_name("with a threshold"))
+    load(family.models[-2], min_probability=0.8).save(family.models[-1])
+    assert family(tickets(60, 120)).task.settings.min_probability == 0.8
+
+
+def test_a_run_that_trains_longer_fits_again_what_was_tuned_since(own_run, command):
+    command("classify", **own_run | {"do_train": False}, calibrate=True, min_probability=0.7)
+    assert not plan(**own_run).evaluation.tuning.calibrate  # with no step left, the stored fit holds
+    longer = plan(**own_run | {"train_steps": 90})
+    assert (longer.evaluation.tuning.calibrate, longer.task.settings.min_probability) == (True, 0.7)
+
+
+def test_a_public_set_is_tuned_on_again(tmp_path):
+    for split in ("train", "dev"):
+        rows = "".join(f"{text}\t{int(label == 'pos')}\n" for text, label in reviews(20))
+        (tmp_path / f"{split}.tsv").write_text("sentence\tlabel\n" + rows)
+    flags = {"task_name": "sst-2", "data_dir": tmp_path, "do_train": True, "do_eval": True}
+    parent = pretend_to_train(plan(**MICRO, **flags, target_precision=0.8), tmp_path / "parent")
+    assert plan(**flags, init_checkpoint=parent).evaluation.tuning.target_precision == 0.8
+
+
 @pytest.mark.parametrize("names", [None, NAMES])
 def test_integer_labels_that_lack_a_class_keep_the_whole_output_layer(family, names):
     family(tickets(0, 60), **COLUMNS, label_names=names)

@@ -1,5 +1,6 @@
 """A model's judgement belongs to its weights: which rows add a refusal, which lift one, and that no route loses it."""
 
+import dataclasses
 import errno
 import pickle
 import shutil
@@ -85,6 +86,25 @@ def test_only_the_same_baseline_lifts_a_loss_to_it():
     assert refused.after(against(models[0], 200, 0.9, 0.9)) == Judgement()
     assert refused.after(against(models[0], 60, 0.9, 0.6)) == Judgement()
     assert Judgement().after(against(models[0], 6, 0, 1)) == Judgement()
+
+
+def test_a_baseline_with_unknown_rows_refuses_nothing_on_a_training_file():
+    model = saving.as_source(every_task.make("classification"), "a copy")
+    model.lineage = Lineage(lists_all_seen=False)
+    baseline = baselines.Baseline("it", model=model, is_binding=True)
+    scores = classified([0, 1] * 30, [0, 1, 1, 0] * 15)
+    for held_out in (False, True):
+        data = scores.data._replace(records=dataclasses.replace(scores.data.records, held_out=held_out))
+        beside = compared(scores._replace(data=data), baseline, mean_of("eval_accuracy", np.ones(60)))
+        assert bool(Judgement().after(checks.of_evaluation(beside)).refusals) != held_out
+        assert "unknown which rows the baseline" in verdict.of_scores(beside, None).text
+
+
+def test_the_rare_rows_are_checked_however_the_usual_label_is_spelled():
+    task = every_task.make("classification", build=False)
+    labels = ["pos"] * 2 + ["neg", "neg", "NEG"] * 1000
+    sample, _ = checks.training_sample(task, scored(task, labels, np.zeros((len(labels), 2))).data)
+    assert sample.records.labels.count("pos") == 2
 
 
 def test_a_constant_is_scored_on_the_same_rows_as_the_model():

@@ -19,12 +19,13 @@ from xlnet_tf.data.pretraining.corpus import is_prepared
 from xlnet_tf.data.readers.memory import as_input, is_table
 from xlnet_tf.data.readers.prose import corpus_location
 from xlnet_tf.errors import listing, require
-from xlnet_tf.runs import spec
+from xlnet_tf.runs import inheriting, spec
 from xlnet_tf.runs.rescue import ModelNotSaved
 from xlnet_tf.serving.export import plain_copy
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.qa.task import QuestionAnswering
+from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training import reuse
 from xlnet_tf.training.callbacks import check as check_callbacks
 from xlnet_tf.training.history import History
@@ -83,7 +84,10 @@ def load(
         if heads:
             log.warning(f"No fine-tuned head is taken, as there are several. Name one, with `head=`: {heads}.")
     cleaning = {"uncased": uncased, "keep_accents": keep_accents}
-    model = Model(registry.restore(opened, settings, {k: x for k, x in cleaning.items() if x is not None}, precision))
+    task = registry.restore(opened, settings, {k: x for k, x in cleaning.items() if x is not None}, precision)
+    if isinstance(task, Supervised):
+        inheriting.remember_also(task, {name: getattr(task.settings, name) for name in settings})
+    model = Model(task)
     if opened.origin == os.path.join(location, MODEL):
         model.history = History(location).training
         model.results = {} if settings else stored_results(location)  # other settings give other scores

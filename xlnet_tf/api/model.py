@@ -47,7 +47,7 @@ from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.training.evaluator import checked_finite
-from xlnet_tf.weights import folder, saving
+from xlnet_tf.weights import folder, past, saving
 
 T = TypeVar("T")
 Path = str | os.PathLike
@@ -123,6 +123,12 @@ class Model:
             (contents, self.backbone.dtype_policy.name),
             {"results": self.results, "history": self.history},
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of model folder 1 has its judgement among its results."""
+        vars(self).update(state)
+        if not self._task.judgement.refusals:
+            self._task.judgement = past.judgement_of_folder_1(self.results)
 
     @property
     def task(self) -> str:

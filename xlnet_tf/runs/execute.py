@@ -4,13 +4,12 @@ import logging
 from typing import Any, NamedTuple
 
 from xlnet_tf.display import Display
-from xlnet_tf.errors import listing
-from xlnet_tf.runs import exporting, inheriting, rescue, storing
+from xlnet_tf.runs import exporting, rescue, storing
 from xlnet_tf.runs.evaluate import Assessment, Evaluators, assess, load_best_checkpoint
 from xlnet_tf.runs.plan import Plan, Prediction
 from xlnet_tf.runs.reports import mistakes, predictions, preview, report
 from xlnet_tf.runs.run_dir import RunDir
-from xlnet_tf.runs.start import Resumed, Used
+from xlnet_tf.runs.start import Resumed
 from xlnet_tf.runs.train import build, train
 from xlnet_tf.serving import export
 from xlnet_tf.tasks import registry
@@ -46,6 +45,7 @@ class _Run:
         self.history = run_dir.history()
         self.evaluators = Evaluators(plan)
         self.task = build(plan)
+        self.stored_in: str | None = None  # the model's folder, once this run has written it
 
     def carry_out(self) -> Outcome:
         plan = self.plan
@@ -61,10 +61,17 @@ class _Run:
             results = self._use()
         except Exception as error:
             if self.is_chief:
-                home = self.run_dir.model_dir or rescue.save_somewhere(self.task, plan.settings["export_dir"], error)
-                rescue.point_to(home, error)
+                rescue.add_note(error, self._where_the_model_is(error))
             raise
         return Outcome(self.task, results, self.history.training, step)
+
+    def _where_the_model_is(self, error: Exception) -> str:
+        """Returns a sentence for an error that came after the training. A model that is only in memory is saved."""
+        model_dir = self.run_dir.model_dir
+        if model_dir and not self.stored_in:
+            return f"The training is kept in the checkpoints of {model_dir}, where the same command goes on."
+        home = model_dir or rescue.save_somewhere(self.task, self.plan.settings["export_dir"], error)
+        return f"The trained model is in {home}."
 
     def _use(self) -> dict[str, Any]:
         """Does all that follows any training. Returns the results."""
@@ -72,7 +79,9 @@ class _Run:
         assessment = self._assess()
         results = assessment.results
         if self.is_chief:
-            self._store(assessment)
+            self.stored_in = storing.store(plan, assessment, self.run_dir)
+            if self.stored_in:
+                self.display.say(f"The model is in {self.stored_in}.")
             self.display.results(results, assessment.scores.notes if assessment.scores else {})
         if isinstance(self.task, Supervised):
             self._report(self.task, assessment)
@@ -93,29 +102,10 @@ class _Run:
         chosen = {}
         if plan.evaluation and plan.evaluation.among_checkpoints:
             chosen["step"] = load_best_checkpoint(plan, plan.evaluation, self.task, self.evaluators)
-        self.task = storing.with_what_is_stored(self.task, plan.tunable, self.run_dir)
+        self.task = storing.restore_tuning_and_judgement(self.task, plan.tunable, self.run_dir)
         assessment = assess(plan, self.task, self.evaluators, self.display)
         self.task = assessment.task
         return assessment._replace(results=assessment.results | chosen)
-
-    def _store(self, assessment: Assessment) -> None:
-        start = self.plan.start
-        task = self.task
-        path = None
-        if not isinstance(start, Used):
-            path = storing.store_trained(task, self.run_dir)
-        elif assessment.tuned and start.is_own:
-            assert self.plan.evaluation and isinstance(task, Supervised)
-            task.lineage = task.lineage.with_given(inheriting.to_remember_after_tuning(task, self.plan.settings))
-            path = storing.store_tuned(task, assessment.findings, self.run_dir, self.plan.evaluation.among_checkpoints)
-        elif assessment.results:
-            if assessment.tuned:
-                log.info(f"The model is left as it is, so these hold for this run only: {listing(assessment.tuned)}.")
-            storing.store_findings(task, assessment.findings, self.run_dir)
-        if assessment.results:
-            storing.store_results(task, assessment.results, self.run_dir)
-        if path:
-            self.display.say(f"The model is in {path}.")
 
     def _report(self, task: Supervised, assessment: Assessment) -> None:
         if not (self.plan.evaluation and assessment.scores and assessment.scores.review and assessment.verdict):

@@ -1,15 +1,16 @@
 """The settings that a model passes on to its children.
 
-A model remembers each setting that was given for its task, and each one with `Trait.INHERITED`. A run that continues
-or resumes it takes them as if they were given again, unless the user gives them anew. Those that say how to read the
-data are taken here, before it is read. The task's own are taken in `task_settings`.
+A model remembers each setting that was given for its task, and each one with `Trait.INHERITED`. A run that resumes it,
+or continues it for the same job, takes them as if they were given again, unless the user gives them anew. Those that
+say how to read the data are taken here, before it is read. The task's own are taken in `task_settings`.
 """
 
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+import os
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from xlnet_tf.config import TableOptions, Trait
 from xlnet_tf.config.choices import Choices
@@ -20,6 +21,7 @@ from xlnet_tf.config.schemas import RUN_SECTIONS
 from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import are_related
+from xlnet_tf.data.readers.named_tasks import named_task
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.display import Display
@@ -28,7 +30,10 @@ from xlnet_tf.runs.spec import Spec
 from xlnet_tf.runs.start import Continued, Resumed, Start
 from xlnet_tf.tasks import choosing, registry
 from xlnet_tf.tasks.labelling.classification import Classification
+from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
+from xlnet_tf.weights import folder
+from xlnet_tf.weights.model_dir import MODEL
 from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
@@ -46,12 +51,12 @@ def _spelled(settings: Mapping[str, Any]) -> str:
     return listing(spelled, most=20, width=120)
 
 
-def still_holding(remembered: Mapping[str, Any], settings: Choices, task: type[Supervised]) -> dict[str, Any]:
+def still_holding(remembered: Mapping[str, Any], given: Collection[str], task: type[Supervised]) -> dict[str, Any]:
     """Returns those of a model's remembered settings that the user has not replaced.
 
     A threshold and the request to tune it replace each other, as `min_probability` and `target_precision` do.
     """
-    replaced = set(settings.given)
+    replaced = set(given)
     for threshold, request in tuned_settings(task.Settings).items():
         if request in _INHERITED and replaced & {threshold, request}:
             replaced |= {threshold, request}
@@ -78,13 +83,22 @@ def to_remember(spec: Spec, settings: Choices, task: type[Supervised], table: Ta
     return remembered
 
 
-def to_remember_after_tuning(task: Supervised, settings: Choices) -> dict[str, Any]:
-    """A run that only tunes adds what it was asked to fit, and any threshold that it was given. The rest stays."""
-    about_tuning = [*names_with(Trait.INHERITED, TuningOptions), *tuned_settings(task.Settings)]
-    given = {name: value for name, value in settings.given.items() if name in about_tuning}
-    holding = still_holding(task.lineage.given, settings, type(task))
-    others = {name: value for name, value in task.lineage.given.items() if name not in about_tuning}
-    return others | holding | given
+def _about_tuning(settings: Mapping[str, Any], task: type[Supervised]) -> dict[str, Any]:
+    """Returns those of the settings that ask for something to be fitted, or give a threshold in place of that."""
+    names = [*names_with(Trait.INHERITED, TuningOptions), *tuned_settings(task.Settings)]
+    return {name: value for name, value in settings.items() if name in names}
+
+
+def remember_also(task: Supervised, given: Mapping[str, Any]) -> None:
+    """Adds settings that a model was given after its training to those that it passes on."""
+    from_the_data = names_with(Trait.FROM_THE_DATA, task.Settings)
+    later = {name: value for name, value in given.items() if name not in from_the_data}
+    task.lineage = task.lineage.with_given(still_holding(task.lineage.given, later, type(task)) | later)
+
+
+def remember_tuning(task: Supervised, settings: Choices) -> None:
+    """For a run that only tunes. Any other settings that it was given were for that run alone."""
+    remember_also(task, _about_tuning(settings.given, type(task)))
 
 
 def _offered_by(parent: Source, settings: Choices) -> dict[str, Any]:
@@ -92,12 +106,18 @@ def _offered_by(parent: Source, settings: Choices) -> dict[str, Any]:
     names = parent.lineage.reading.label_names  # which its file may have brought
     if names != tuple(map(str, range(len(names)))):
         remembered.setdefault("label_names", names)
-    holding = still_holding(remembered, settings, registry.SUPERVISED[parent.task["name"]])
+    holding = still_holding(remembered, settings.given, registry.SUPERVISED[parent.task["name"]])
+    first_text = set(map(key, split_list(settings.given.get("text_column", ""))))
+    if settings.given.get("pair") is False or key(holding.get("text_pair_column", NONE)) in first_text:
+        holding.pop("text_pair_column", None)  # the user has made single texts of the pairs
     return {name: value for name, value in holding.items() if name in _INHERITED and name in settings.values}
 
 
 def _has_columns(table: Table, value: str | tuple[str, ...]) -> bool:
-    known = {NONE, *map(key, table.names), *map(str, range(1, len(table.names) + 1))}
+    """A number is remembered only for a file with no header, and says nothing of one that has a header."""
+    known = {NONE, *map(key, table.names)}
+    if not table.header:
+        known.update(map(str, range(1, len(table.names) + 1)))
     if isinstance(value, str) and key(value) in known:
         return True
     return known.issuperset(map(key, split_list(value) if isinstance(value, str) else value))
@@ -151,44 +171,97 @@ def _require_rows_to_tune_on(spec: Spec, origin: str) -> None:
     )
 
 
-def inherit(spec: Spec, start: Start, display: Display) -> Spec:
-    """Returns the spec with the starting model's task, and with its settings for reading, splitting and tuning."""
-    reads_a_table = not spec.data.task_name and "text_column" in spec.settings.values
-    if not (isinstance(start, Continued | Resumed) and reads_a_table and registry.is_fine_tuned(start.source)):
-        return spec
-    parent = start.source
-    offered = _offered_by(parent, spec.settings)
-    with _quietly():
-        table = _look_at_training_file(spec, parent, offered)
-        if table.label_names:  # the file's own say best what its integers mean
-            offered.pop("label_names", None)
-        absent = [name for name in offered if name in _NAME_COLUMNS and not _has_columns(table, offered[name])]
-        taken = {name: value for name, value in offered.items() if name not in absent}
-        options = spec.settings.pin("model", taken).section(TableOptions)
-        is_same_job = isinstance(start, Resumed) or _is_same_job(parent, table, options, spec.data.task_type)
+class _Inheritance(NamedTuple):
+    is_same_job: bool
+    applied: dict[str, Any]  # the settings that this run takes
+    passed_on: dict[str, Any]  # those, and any that name a column which this file lacks but the next may have
 
-    if is_same_job:
-        _say_what_is_absent(table, parent, {name: offered[name] for name in absent})
-        settings = spec.settings.suggest("model", {"task_type": parent.task["name"]})
-        if isinstance(start, Continued) and not spec.data.task_type:
-            display.say(f"{table.path} fits the starting model, so the task stays {parent.task['name']}.")
-    else:
-        about_the_rows = names_with(Trait.ABOUT_THE_ROWS, *RUN_SECTIONS)
-        offered = taken = {name: value for name, value in taken.items() if name in about_the_rows}
-        settings = spec.settings
-    if taken and isinstance(start, Continued):
-        log.info(f"Kept from {parent.origin}: {_spelled(taken)}.")
-    spec = dataclasses.replace(spec, settings=settings.pin("model", taken), inherited=offered)
+
+def _inheritance(spec: Spec, start: Continued | Resumed, table: Table, offered: dict[str, Any]) -> _Inheritance:
+    if table.label_names:  # the file's own say best what its integers mean
+        offered = {name: value for name, value in offered.items() if name != "label_names"}
+    usable = {name: x for name, x in offered.items() if name not in _NAME_COLUMNS or _has_columns(table, x)}
+    options = spec.settings.pin("model", usable).section(TableOptions)
+    if isinstance(start, Resumed) or _is_same_job(start.source, table, options, spec.data.task_type):
+        return _Inheritance(is_same_job=True, applied=usable, passed_on=offered)
+    unplaced = {name: value for name, value in usable.items() if name not in _NAME_COLUMNS}
+    options = spec.settings.pin("model", unplaced).section(TableOptions)
+    if not table.header and _is_same_job(start.source, table, options, spec.data.task_type):  # in another order
+        return _Inheritance(is_same_job=True, applied=unplaced, passed_on=offered)
+    about_the_rows = names_with(Trait.ABOUT_THE_ROWS, *RUN_SECTIONS)
+    for_any_job = {name: value for name, value in usable.items() if name in about_the_rows}
+    return _Inheritance(is_same_job=False, applied=for_any_job, passed_on=for_any_job)
+
+
+def _say_what_is_absent(table: Table, parent: Source, inheritance: _Inheritance) -> None:
+    for name, value in inheritance.passed_on.items():
+        if name not in inheritance.applied:
+            log.warning(
+                f"{parent.origin} was trained with {_spelled({name: value})}, and {table.path} has no such column, so "
+                f"this run goes without that setting. If the column has another name now, give it as `{name}=`."
+            )
+
+
+def _say_what_is_inherited(parent: Source, table: Table, offered: dict[str, Any], inheritance: _Inheritance) -> None:
+    if inheritance.applied:
+        log.info(f"Kept from {parent.origin}: {_spelled(inheritance.applied)}.")
+    left = {name: value for name, value in offered.items() if name not in inheritance.passed_on}
+    if left and not inheritance.is_same_job:
+        log.info(f"{table.path} is for another job than {parent.origin} was, so these are not kept: {_spelled(left)}.")
+
+
+def _for_public_set(spec: Spec, name: str, parent: Source, offered: dict[str, Any]) -> Spec:
+    """Its files have one fixed form, so only the requests to tune are inherited."""
+    known = registry.stored_settings(parent)["labels"]
+    is_same_task = choosing.of_public_set(name, spec.data.task_type).name == parent.task["name"]
+    if not (is_same_task and are_related(named_task(name).labels, known)):
+        return spec
+    requests = {name: value for name, value in offered.items() if name in field_names(TuningOptions)}
+    spec = dataclasses.replace(spec, settings=spec.settings.pin("model", requests), inherited=requests)
     _require_rows_to_tune_on(spec, parent.origin)
     return spec
 
 
-def _say_what_is_absent(table: Table, parent: Source, absent: Mapping[str, Any]) -> None:
-    for name, value in absent.items():
-        log.warning(
-            f"{parent.origin} was trained with {_spelled({name: value})}, and {table.path} has no such column, so this "
-            f"run goes without that setting. If the column has another name now, give it as `{name}=`."
-        )
+def with_later_tuning(start: Resumed, model_dir: str) -> Resumed | None:
+    """Returns the start with what its run's model was tuned with after the checkpoint. None if there is nothing."""
+    try:
+        model = folder.open_folder(os.path.join(model_dir, MODEL))
+    except XLNetError:  # the run has no model yet
+        return None
+    task = registry.SUPERVISED.get(model.task["name"])
+    later = _about_tuning(model.lineage.given, task) if task else {}
+    if not task or later.items() <= start.lineage.given.items():
+        return None
+    lineage = start.lineage.with_given(still_holding(start.lineage.given, later, task) | later)
+    thresholds = {name: value for name, value in later.items() if name in start.source.task}
+    source = dataclasses.replace(start.source, task=start.source.task | thresholds, lineage=lineage)
+    return dataclasses.replace(start, source=source)
+
+
+def inherit(spec: Spec, start: Start, display: Display) -> Spec:
+    """Returns the spec with the starting model's task, and with its settings for reading, splitting and tuning."""
+    if not (isinstance(start, Continued | Resumed) and registry.is_fine_tuned(start.source)):
+        return spec
+    if spec.data.task_type == QuestionAnswering.name:  # which has only settings of its own
+        return spec
+    parent = start.source
+    offered = _offered_by(parent, spec.settings)
+    if spec.data.task_name:
+        return _for_public_set(spec, spec.data.task_name, parent, offered)
+    with _quietly():
+        table = _look_at_training_file(spec, parent, offered)
+        inheritance = _inheritance(spec, start, table, offered)
+    _say_what_is_absent(table, parent, inheritance)
+    settings = spec.settings.pin("model", inheritance.applied)
+    if inheritance.is_same_job:
+        settings = settings.suggest("model", {"task_type": parent.task["name"]})
+    if isinstance(start, Continued):
+        _say_what_is_inherited(parent, table, offered, inheritance)
+        if inheritance.is_same_job and not spec.data.task_type:
+            display.say(f"{table.path} fits the starting model, so the task stays {parent.task['name']}.")
+    spec = dataclasses.replace(spec, settings=settings, inherited=inheritance.passed_on)
+    _require_rows_to_tune_on(spec, parent.origin)
+    return spec
 
 
 @contextlib.contextmanager

@@ -36,9 +36,8 @@ def save_somewhere(task: Task, export_dir: str | None, cause: Exception) -> str:
     return path
 
 
-def point_to(path: str, error: Exception) -> None:
-    """Makes an error say where the trained model is."""
-    note = f"The trained model is in {path}."
+def add_note(error: Exception, note: str) -> None:
+    """Our own errors are shown as one message, so theirs gets the note."""
     if isinstance(error, XLNetError):
         error.args = (f"{error} {note}",)
     else:

@@ -1,11 +1,13 @@
-"""Storing a run's model and its scores. Nothing else writes to `MODEL_DIR/model`.
+"""Storing a run's model and its scores. This is when `MODEL_DIR/model` changes:
 
-| A run that          | Changes                                                                                    |
-|---------------------|--------------------------------------------------------------------------------------------|
-| trains              | all of it. `start` has refused a folder that it could not resume, unless told to overwrite |
-| tunes its own model | the tuned settings; and the weights, only if they are a checkpoint that the run has chosen  |
-| evaluates           | the judgement, only if it evaluated the very weights and settings that are stored          |
-| does anything else  | nothing                                                                                    |
+| A run that           | Changes                                                                                      |
+|----------------------|----------------------------------------------------------------------------------------------|
+| trains               | All of it, once it is assessed. `start` has refused a folder that the run could not resume   |
+| trains, to overwrite | The same, but `RunDir.begin` has deleted the old model just before the first step            |
+| tunes its own model  | The tuned settings, the lineage and the judgement. The weights, only where the run has chosen |
+|                      | a checkpoint with `eval_all_ckpt`, or where there was no model yet                           |
+| only evaluates       | The judgement, and only if it has evaluated the very weights and settings that are stored    |
+| does anything else   | Nothing                                                                                      |
 
 Each of these writes happens under the folder's lock. When weights or settings are replaced, their scores go first, so
 that not even a kill leaves scores beside a model that they are not about.
@@ -20,10 +22,15 @@ from typing import Any
 from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.config.fields import tuned_settings
-from xlnet_tf.errors import XLNetError, require
+from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.runs import inheriting
+from xlnet_tf.runs.evaluate import Assessment
 from xlnet_tf.runs.paths import SCORE_FILES
+from xlnet_tf.runs.plan import Plan
 from xlnet_tf.runs.run_dir import RunDir
+from xlnet_tf.runs.start import Used
 from xlnet_tf.tasks.base import Task, with_settings
+from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.weights import folder, saving
 from xlnet_tf.weights.judgement import Finding
 from xlnet_tf.weights.model_dir import IS_STORED_MODEL, MODEL, RESULTS
@@ -42,14 +49,17 @@ def _is_stored(task: Task, stored: Source) -> bool:
     return saving.is_set_as(task, stored) and saving.has_weights_of(task, stored)
 
 
-def with_what_is_stored(task: Task, tunable: Iterable[str], run_dir: RunDir) -> Task:
-    """If the stored model has the task's very weights, returns the task with that model's tuning and its judgement."""
+def restore_tuning_and_judgement(task: Task, tunable: Iterable[str], run_dir: RunDir) -> Task:
+    """Returns the task with the stored model's tuning and judgement, if that model has the task's very weights.
+
+    A checkpoint holds neither. So a finished run that is run again needs this, and so does a chosen checkpoint.
+    """
     stored = _stored_model(run_dir)
     tuned = {name: stored.task.get(name) for name in tunable} if stored else {}
-    has_any = stored and (stored.judgement.refusals or any(value is not None for value in tuned.values()))
-    holds = stored and has_any and saving.has_weights_of(task, stored)
+    is_tuned_or_refused = stored and (stored.judgement.refusals or any(x is not None for x in tuned.values()))
+    has_same_weights = stored and is_tuned_or_refused and saving.has_weights_of(task, stored)
     run_dir.devices.exchange(0)  # every worker has read the model before the chief replaces it
-    if not (stored and holds):
+    if not (stored and has_same_weights):
         return task
     task = with_settings(task, tuned)
     given = {**stored.lineage.given, **task.lineage.given}
@@ -73,11 +83,7 @@ def _write_model(task: Task, stored: Source | None, run_dir: RunDir) -> str | No
     return run_dir.write(MODEL, write) if run_dir.model_dir else None
 
 
-def store_trained(task: Task, run_dir: RunDir) -> str | None:
-    return _write_model(task, _stored_model(run_dir), run_dir)
-
-
-def store_tuned(task: Task, findings: Sequence[Finding], run_dir: RunDir, chose_checkpoint: bool) -> str | None:
+def _store_tuned(task: Task, findings: Sequence[Finding], run_dir: RunDir, chose_checkpoint: bool) -> str | None:
     """Only the settings that can be tuned change. Any others that the user gave were for this run alone."""
     stored = _stored_model(run_dir)
     if stored is None:  # the run has only checkpoints so far
@@ -95,7 +101,7 @@ def store_tuned(task: Task, findings: Sequence[Finding], run_dir: RunDir, chose_
     return _write_model(kept, stored, run_dir)
 
 
-def store_findings(task: Task, findings: Sequence[Finding], run_dir: RunDir) -> None:
+def _store_findings(task: Task, findings: Sequence[Finding], run_dir: RunDir) -> None:
     """For a run that only evaluates. It takes the lock only if there is something to write."""
     has_failed = any(not finding.passed for finding in findings)
     stored = _stored_model(run_dir)
@@ -121,3 +127,22 @@ def store_results(task: Task, results: dict[str, Any], run_dir: RunDir) -> None:
     if stored and not _is_stored(task, stored):
         results = results | {IS_STORED_MODEL: False}
     run_dir.write(RESULTS, lambda path: files.write_json(path, results))
+
+
+def store(plan: Plan, assessment: Assessment, run_dir: RunDir) -> str | None:
+    """Stores what this kind of run may change, and then its scores. Returns the model's path, if it wrote the model."""
+    task = assessment.task
+    path = None
+    if not isinstance(plan.start, Used):
+        path = _write_model(task, _stored_model(run_dir), run_dir)
+    elif assessment.tuned and plan.start.is_own:
+        assert plan.evaluation and isinstance(task, Supervised)
+        inheriting.remember_tuning(task, plan.settings)
+        path = _store_tuned(task, assessment.findings, run_dir, plan.evaluation.among_checkpoints)
+    elif assessment.results:
+        if assessment.tuned:
+            log.info(f"The model is left as it is, so these hold for this run only: {listing(assessment.tuned)}.")
+        _store_findings(task, assessment.findings, run_dir)
+    if assessment.results:
+        store_results(task, assessment.results, run_dir)
+    return path

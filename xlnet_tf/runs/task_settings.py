@@ -72,7 +72,7 @@ def _from_the_model(settings: Choices, start: Start, task: type[Supervised], lab
     if not stored or not (isinstance(start, Continued) or settings["eval_all_ckpt"]):
         return stored
     # What was tuned holds for the stored weights only. A threshold that was given holds for any.
-    given = inheriting.still_holding(start.lineage.given, settings, task)
+    given = inheriting.still_holding(start.lineage.given, settings.given, task)
     return _without(stored, [name for name in tuned_settings(task.Settings) if name not in given])
 
 
@@ -173,7 +173,7 @@ def _with_inherited(settings: Choices, start: Start, task: type[Supervised], kep
     settings = settings.suggest("model", values)
     if isinstance(start, Used):
         return settings
-    given = inheriting.still_holding(start.lineage.given, settings, task)
+    given = inheriting.still_holding(start.lineage.given, settings.given, task)
     return settings.pin("model", {name: value for name, value in values.items() if name in given and name in kept})
 
 
@@ -192,4 +192,5 @@ def choose(settings: Choices, start: Start, splits: Splits, tokenizer: Tokenizer
     settings = task.choose_settings(settings, situation)
     if isinstance(start, Continued) and rows:
         _say_what_changes(start.source, task, settings, rows)
-    return settings.suggest("default", {"task_type": task.name}).completed(settings.section(task.Settings))
+    settings = settings.suggest(settings.origin("task_type"), {"task_type": task.name})
+    return settings.completed(settings.section(task.Settings))

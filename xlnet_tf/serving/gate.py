@@ -66,8 +66,10 @@ def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[
     return _for_clients_of(folder, changes)
 
 
-def _lost_threshold(task: Task, export_dir: str) -> list[str]:
-    """Every format has the output `confident`, though only a SavedModel declares it."""
+def _lost_threshold(task: Task, export_dir: str, config: ExportConfig) -> list[str]:
+    """Whatever answers from text has the output `confident`, though an ONNX or LiteRT export does not declare it."""
+    if config.export_format == "saved_model" and not config.takes_text:
+        return []
     had_one = in_service(export_dir).get("settings", {}).get("min_probability") is not None
     if not had_one or vars(task.settings).get("min_probability", 0) is not None:
         return []
@@ -99,7 +101,7 @@ def lost_signatures(functions: Mapping[str, Any], export_dir: str, config: Expor
 def check(task: Task, export_dir: str, config: ExportConfig) -> None:
     """Refuses a model that would break the clients of the version in service, or that its own judgement refuses."""
     refusals = task.judgement.reasons()
-    refuse(breaking_changes(task, export_dir, config) + _lost_threshold(task, export_dir) + refusals, config)
+    refuse(breaking_changes(task, export_dir, config) + _lost_threshold(task, export_dir, config) + refusals, config)
 
 
 def refuse(reasons: list[str], config: ExportConfig) -> None:

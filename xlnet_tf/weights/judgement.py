@@ -18,7 +18,7 @@ class Refusal:
     """A check that the model has failed, and has not passed since."""
 
     check: Check
-    rows: int = 0  # that it failed on
+    rows: int = 0  # that it failed on, if that is known
     subject: str = ""  # the label that it lost; or the checksum of the baseline that it lost to, where that is known
 
     @property
@@ -46,7 +46,7 @@ class Finding:
 
     def lifts(self, refusal: Refusal) -> bool:
         """Fewer rows give a wider interval, so an unclear pass counts only on as many rows as the failure had."""
-        return self.passed and self.is_about(refusal) and (self.is_clear or self.rows >= refusal.rows)
+        return self.passed and self.is_about(refusal) and (self.is_clear or 0 < refusal.rows <= self.rows)
 
 
 @dataclass(frozen=True)

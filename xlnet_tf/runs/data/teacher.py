@@ -66,6 +66,16 @@ def _compute(start: Start, parts: Sequence[Prepared], settings: Choices, display
     return outputs
 
 
+def _as_stored(computed: list[np.ndarray], stored: list[np.ndarray]) -> list[np.ndarray]:
+    """Returns the stored outputs if they differ by rounding only, as those of a teacher that was saved again do."""
+    if [part.shape for part in computed] != [part.shape for part in stored]:
+        return computed
+    pairs = zip(computed, stored, strict=True)
+    return (
+        stored if all(np.allclose(new, old, rtol=0.02, atol=0.02, equal_nan=True) for new, old in pairs) else computed
+    )
+
+
 def add_outputs(
     batches: Data,
     parts: Sequence[Prepared],
@@ -87,9 +97,9 @@ def add_outputs(
         outputs = [stored[name]() for name in names]
     else:
         outputs = _compute(start, parts, settings, display)
-        if (
-            path and start.devices.is_chief and not (isinstance(start, Resumed) and stored)
-        ):  # a checkpoint goes with the stored ones
+        if isinstance(start, Resumed) and stored:  # the checkpoint goes with the stored ones
+            outputs = _as_stored(outputs, [stored[name]() for name in sorted(stored)])
+        elif path and start.devices.is_chief:
             with files.publishing(path) as staged:
                 folder.write_tensors(staged, dict(zip(names, outputs, strict=True)))
     examples = [student.with_teacher(part, x, parts[0].examples) for part, x in zip(parts, outputs, strict=True)]

@@ -5,10 +5,10 @@ A check gives a `Finding`, or none if it cannot tell. `Judgement.after` turns fi
 
 import collections
 import dataclasses
-from collections.abc import Hashable
 
 import numpy as np
 
+from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.runs.scoring.scores import Scores
 from xlnet_tf.tasks.supervised import Prepared, Supervised
@@ -67,9 +67,9 @@ def training_sample(task: Supervised, data: Prepared) -> tuple[Prepared, Records
 
     The sample has rows with other labels than the commonest, however rare they are. Only those show a constant model.
     """
-    kinds: list[Hashable] = []
-    for label in data.records.labels or ():
-        kinds.append(frozenset(label) if isinstance(label, list) else label)
+    kinds = []
+    for labels in data.records.labels or ():
+        kinds.append(frozenset(label_key(str(x)) for x in (labels if isinstance(labels, list) else [labels])))
     order = np.random.default_rng(0).permutation(len(data.records)).tolist()
     chosen = set(order[:_TRAINING_ROWS])
     if kinds:

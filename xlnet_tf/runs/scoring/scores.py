@@ -31,7 +31,7 @@ class Comparison(NamedTuple):
     low: float  # the interval of the gain
     high: float
     groups: np.ndarray
-    is_fair: bool = True  # false where each row was seen by one of the two
+    is_fair: bool = True  # false where each row was seen by one of the two, or may have been
     label_changes: Sequence[by_label.LabelChange] = ()  # against a model that this one is to replace
 
 
@@ -138,5 +138,10 @@ def compared(scores: Scores, baseline: Baseline, theirs: Tally, their_marks: Mar
         labels = registry.stored_settings(baseline.model)["labels"]
         kinds = [entities.parse(label)[1] for label in labels]  # which a tagger's marks have
         changes = by_label.changes(scores.review.marks(), their_marks, [*labels, *kinds], rows.tolist())
-    comparison = Comparison(baseline, ours, theirs, low, high, scores.groups[rows], not is_seen.all(), changes)
-    return scores._replace(results=results, notes=notes, comparison=comparison)
+    is_fair = not is_seen.all()
+    caveats = scores.caveats
+    if baseline.model and not baseline.model.lineage.lists_all_seen:
+        is_fair = is_fair and not scores.data.records.held_out  # rows of a training file may well have been its own
+        caveats += ("It is unknown which rows the baseline has learned from. Compare on an `eval_file=` of new rows.",)
+    comparison = Comparison(baseline, ours, theirs, low, high, scores.groups[rows], is_fair, changes)
+    return scores._replace(results=results, notes=notes, comparison=comparison, caveats=caveats)

@@ -5,7 +5,7 @@ The fit is to the usual losses: cross-entropy for labels, and the squared error 
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,6 +17,7 @@ _MOST_ROWS = 1024
 _LEAST_ROWS_OF_A_NEW_LABEL = 16
 _SPREAD = 0.25  # of the tanh's inputs, which keeps it nearly linear
 _PENALTY = 1.0  # on weights over summaries of length 1
+_PENALTY_FOR_NEW_LABELS = 0.03  # less, since they start from nothing, and must catch up with trained ones
 
 
 def sample(examples: Examples, new_labels: Sequence[int] = ()) -> Examples:
@@ -33,31 +34,27 @@ def sample(examples: Examples, new_labels: Sequence[int] = ()) -> Examples:
     return Examples.join([examples.part(n, n + 1) for n in sorted(chosen)])
 
 
-def _logistic(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _logistic(
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns a column of the kernel, and a bias, for each label that occurs."""
     from sklearn.linear_model import LogisticRegression  # slow to import
 
     with warnings.catch_warnings(action="ignore"):  # it need not converge, since training goes on from it
-        model = LogisticRegression(C=1 / _PENALTY).fit(features, labels, weights)
+        model = LogisticRegression(C=1 / penalty).fit(features, labels, weights)
     if len(model.classes_) == 2:
         return np.outer(model.coef_, [-0.5, 0.5]), model.intercept_ * [-0.5, 0.5]
     return model.coef_.T, model.intercept_
 
 
-def _fit_labels_apart(
-    kernel: np.ndarray,
-    bias: np.ndarray,
-    features: np.ndarray,
-    marks: np.ndarray,
-    weights: np.ndarray,
-    labels: Sequence[int],
-) -> None:
-    """Fills in the weights of these labels of a multi-label model, except for any that all rows have or lack."""
+def _labels_apart(
+    features: np.ndarray, marks: np.ndarray, weights: np.ndarray, labels: Iterable[int], penalty: float
+) -> Iterator[tuple[int, np.ndarray, float]]:
+    """Yields each of a multi-label model's labels with its column and bias, unless all rows have or lack it."""
     for n in labels:
         if marks[:, n].any() and not marks[:, n].all():
-            columns, biases = _logistic(features, marks[:, n], weights[:, n])
-            kernel[:, n] = 2 * columns[:, 1]
-            bias[n] = 2 * biases[1]
+            columns, biases = _logistic(features, marks[:, n], weights[:, n], penalty)
+            yield n, 2 * columns[:, 1], 2 * biases[1]
 
 
 def _row_weights(fields: dict[str, np.ndarray]) -> np.ndarray:
@@ -105,9 +102,11 @@ def fit_head(
         kernel[:, 0] = ridge.coef_
         bias[0] = ridge.intercept_
     elif labels.ndim == 2:
-        _fit_labels_apart(kernel, bias, features, labels, weights, range(labels.shape[1]))
+        for n, column, offset in _labels_apart(features, labels, weights, range(labels.shape[1]), _PENALTY):
+            kernel[:, n] = column
+            bias[n] = offset
     elif len(present := np.unique(labels)) > 1:
-        kernel[:, present], biases = _logistic(features, labels, weights)
+        kernel[:, present], biases = _logistic(features, labels, weights, _PENALTY)
         bias[:] = biases.min()
         bias[present] = biases
     linear.kernel.assign(kernel / length)
@@ -127,8 +126,8 @@ def _softmax_from(start: np.ndarray, features: np.ndarray, labels: np.ndarray, w
         log_probs = log_softmax(inputs @ (start + change), axis=1)
         errors = np.exp(log_probs)
         errors[rows, labels] -= 1
-        loss = _PENALTY / 2 * np.square(change).sum() - weights @ log_probs[rows, labels]
-        return loss, (_PENALTY * change + inputs.T @ (errors * weights[:, None])).ravel()
+        loss = _PENALTY_FOR_NEW_LABELS / 2 * np.square(change).sum() - weights @ log_probs[rows, labels]
+        return loss, (_PENALTY_FOR_NEW_LABELS * change + inputs.T @ (errors * weights[:, None])).ravel()
 
     found = minimize(loss_and_gradient, np.zeros(start.size), jac=True, method="L-BFGS-B", options={"maxiter": 100})
     return start + found.x.reshape(start.shape)
@@ -142,7 +141,8 @@ def fit_new_labels(linear: Logits, summaries: np.ndarray, fields: dict[str, np.n
     weights = _row_weights(fields)
     stacked = np.vstack([linear.kernel.numpy() * length, linear.bias.numpy()])
     if labels.ndim == 2:
-        _fit_labels_apart(stacked[:-1], stacked[-1], features, labels, weights, new)
+        for n, column, offset in _labels_apart(features, labels, weights, new, _PENALTY_FOR_NEW_LABELS):
+            stacked[:, n] = [*column, offset]
     else:
         stacked = _softmax_from(stacked, features, labels, weights)
     linear.kernel.assign(stacked[:-1] / length)

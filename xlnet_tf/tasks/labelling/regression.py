@@ -76,14 +76,17 @@ class Regression(Labelling):
         return (targets - self.settings.target_mean) / self.settings.target_scale
 
     def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
+        """The predictions, [B, 1], in the user's units."""
         return super().logits(batch, seed) * self.settings.target_scale + self.settings.target_mean
 
     def losses(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         return tf.square((logits[:, 0] - batch["label"]) / self.settings.target_scale)
 
     def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
-        """Unlike the training loss, `eval_loss` is in the user's units."""
+        """The squared error is trained on in standard units, and reported in the user's."""
         results = super().results(numbers, data)
+        if type(self).losses is not Regression.losses:
+            return results
         return results | {"eval_loss": results["eval_loss"] * self.settings.target_scale**2}
 
     def teacher_losses(self, logits: tf.Tensor, teacher: tf.Tensor) -> tf.Tensor:
