@@ -57,6 +57,9 @@ class Examples:
     def with_fields(self, **fields: np.ndarray) -> "Examples":
         return dataclasses.replace(self, fields=self.fields | fields)
 
+    def select(self, numbers: Iterable[int]) -> "Examples":
+        return Examples.join([self.part(n, n + 1) for n in numbers])
+
     def part(self, start: int, stop: int) -> "Examples":
         first, last = start * (self.group or 1), stop * (self.group or 1) - 1
         tokens = slice(self.starts[first], self.starts[last] + self.lengths[last])

@@ -11,6 +11,7 @@ import numpy as np
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.runs.scoring.scores import Scores
+from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.weights.judgement import Check, Finding
 
@@ -76,4 +77,7 @@ def training_sample(task: Supervised, data: Prepared) -> tuple[Prepared, Records
         [(commonest, _)] = collections.Counter(kinds).most_common(1)
         chosen.update([row for row in order if kinds[row] != commonest][:_UNUSUAL_TRAINING_ROWS])
     others, sample = data.records.split(sorted(chosen))
-    return task.prepare(dataclasses.replace(sample, held_out=False)), others
+    sample = dataclasses.replace(sample, held_out=False)
+    if isinstance(task, Labelling):  # which has one example for each row, the same as in evaluation
+        return Prepared(sample, data.examples.select(sorted(chosen))), others
+    return task.prepare(sample), others

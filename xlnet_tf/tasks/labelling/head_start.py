@@ -31,7 +31,7 @@ def sample(examples: Examples, new_labels: Sequence[int] = ()) -> Examples:
     for label in new_labels:
         has_it = labels[:, label] if labels.ndim == 2 else labels == label
         chosen.update(order[has_it][:_LEAST_ROWS_OF_A_NEW_LABEL].tolist())
-    return Examples.join([examples.part(n, n + 1) for n in sorted(chosen)])
+    return examples.select(sorted(chosen))
 
 
 def _logistic(
