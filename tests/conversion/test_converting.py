@@ -182,11 +182,10 @@ def test_a_classifier_trains_resumes_and_serves_raw_text(encoder, command, tmp_p
 
 @pytest.mark.parametrize("name", [x for x in every_task.TRAINABLE if x not in ("pretraining", "classification")])
 def test_every_task_takes_it(encoder, command, tmp_path, name):
-    script, flags = every_task.command_line(name, tmp_path)
-    del flags["model_config_path"], flags["spiece_model_file"]
+    script, flags = every_task.command_line(name, tmp_path, support.MICRO | {"init_checkpoint": encoder})
     if name in ("tagging", "question_answering"):  # which find offsets in the export
         flags |= {"export_dir": tmp_path / "export", "force_export": True}  # two steps learn nothing
-    command(script, **flags, init_checkpoint=encoder, train_steps=2, model_dir=tmp_path / "run")
+    command(script, **flags, train_steps=2, model_dir=tmp_path / "run")
     assert read_json(tmp_path / "run/eval_results.json")
     assert read_json(tmp_path / "run/model/config.json")["task"].get("pooling") == {"contrastive": "cls"}.get(name)
     assert "converted, not pretrained" in (tmp_path / "run/model/README.md").read_text()

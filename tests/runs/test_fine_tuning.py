@@ -156,7 +156,8 @@ def test_a_model_remembers_its_columns_and_its_held_out_part(command, tmp_path):
         tmp_path / "a.csv", [(text, "the same old words", x) for text, x in reviews(40)], ("Title", "body", "Mood")
     )
     flags = QUICK | {"train_file": path, "text_column": "title", "label_column": "mood", "train_steps": 2}
-    command("classify", "do_eval", **flags, seed=3, model_dir=tmp_path / "run")
+    from_random_weights = flags | support.AS_IN_2019 | {"init_checkpoint": ""}
+    command("classify", "do_eval", **from_random_weights, seed=3, model_dir=tmp_path / "run")
     results, later = read_json(tmp_path / "run/eval_results.json"), {"model_dir": tmp_path / "run", "train_file": path}
     assert "text: Title, label: Mood" in command("classify", "do_eval", **later)
     assert read_json(tmp_path / "run/eval_results.json").items() <= results.items()

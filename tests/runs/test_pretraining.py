@@ -27,7 +27,8 @@ def text(tmp_path_factory):
     ids=lambda flags: flags["objective"],
 )
 def test_each_objective_learns(command, text, tmp_path, flags):
-    command("pretrain", **QUICK | flags, input_glob=text, model_dir=tmp_path, eval_steps=20)
+    from_random_weights = QUICK | support.AS_IN_2019 | {"init_checkpoint": ""}
+    command("pretrain", **from_random_weights | flags, input_glob=text, model_dir=tmp_path, eval_steps=20)
     history, results = read_jsonl(tmp_path / "eval_log.jsonl"), read_json(tmp_path / "eval_results.json")
     assert [line["step"] for line in history] == [0, 20, 30]
     assert history[0]["eval_loss"] == pytest.approx(math.log(200), abs=0.1)
@@ -74,7 +75,7 @@ def test_from_raw_text_through_a_small_model_to_an_export(command, text, tmp_pat
     [
         (None, {}, "No file matches"),
         (b" \n", {}, "There is no text in {path}"),
-        (b" \n", {"spiece_model_file": "", "model_config_path": ""}, "There is no text in {path}"),
+        (b" \n", {"init_checkpoint": "", "model_size": "tiny"}, "There is no text in {path}"),
         (b"Good day.", {}, "{path} is too small"),
         (bytes(range(256)) * 9, {}, "{path} holds bytes that are not text"),
         (b"x", {"num_predict": 85}, "num_predict 85 is more than the 21 text tokens"),

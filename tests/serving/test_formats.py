@@ -90,7 +90,8 @@ def trained(tmp_path_factory):
     home = tmp_path_factory.mktemp("formats")
     settings = QUICK | {"max_seq_length": 16, "keep": "both", "min_probability": 0.6, "verbose": False}
     xlnet_tf.fine_tune(write_csv(home / "train.csv", reviews(200)), **settings).save(home / "model")
-    return home / "model", write_csv(home / "eval.csv", reviews(60, seed=1))
+    # One label is wrong, since the loss of sure and right answers is too small to show a change of precision.
+    return home / "model", write_csv(home / "eval.csv", [*reviews(60, seed=1), ("a good film", "neg")])
 
 
 @pytest.mark.parametrize(

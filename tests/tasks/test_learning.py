@@ -9,13 +9,13 @@ import tensorflow as tf
 
 import xlnet_tf
 from tests import support
-from tests.support import BAD, FILLER, GOOD, MICRO, read_json, write_csv
+from tests.support import AS_IN_2019, BAD, FILLER, GOOD, read_json, write_csv
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
 
 pytestmark = pytest.mark.slow
-QUICK = MICRO | {
+QUICK = AS_IN_2019 | {
     "model_config_path": support.MICRO_CONFIG,
     "dropout": 0,
     "dropatt": 0,

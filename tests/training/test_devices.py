@@ -7,10 +7,10 @@ import signal
 import pytest
 
 from tests import every_task, support
-from tests.support import MICRO, close, finish, read_json, read_jsonl
+from tests.support import AS_IN_2019, close, finish, read_json, read_jsonl
 from xlnet_tf.cli import OUT_OF_MEMORY, explain
 
-STEADY = MICRO | {
+STEADY = AS_IN_2019 | {
     "dropout": 0,
     "dropatt": 0,
     "train_batch_size": 8,

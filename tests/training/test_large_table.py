@@ -42,7 +42,7 @@ def test_the_weights_are_those_of_a_dense_update(command, tmp_path, monkeypatch,
 def test_two_devices_and_loss_scaling(tmp_path):
     config = tmp_path / "config.json"
     config.write_text(json.dumps(support.read_json(support.AS_IN_2019["model_config_path"]) | {"n_token": 70000}))
-    script, flags = every_task.command_line("classification", tmp_path)
+    script, flags = every_task.command_line("classification", tmp_path, support.AS_IN_2019)
     flags |= {"model_config_path": config, "dropout": 0, "dropatt": 0, "learning_rate": 0.01, "train_steps": 4}
     runs = {"one": {}, "two": {"cpu_devices": 2, "xla": True}, "half": {"precision": "mixed_float16"}}
     losses = {}
