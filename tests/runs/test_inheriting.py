@@ -108,7 +108,7 @@ def test_a_number_from_a_file_with_no_header_misreads_no_other_file(family, head
 @pytest.mark.parametrize("anew", [{"text_column": "subject,remark"}, {"text_column": "remark"}, {"pair": False}])
 def test_a_pair_can_become_one_text(family, anew):
     rows = [("a day", text, label) for text, label in reviews(20)]
-    family(rows, ("subject", "remark", "mood"), text_column="subject", text_pair_column="remark")
+    family(rows, ("subject", "remark", "mood"), text_column="subject", text_pair_column="remark", label_column="mood")
     assert list(family(rows, ("subject", "remark", "mood"), **anew).training.rows[0].records.inputs) == ["text"]
 
 
