@@ -146,3 +146,17 @@ def test_a_model_with_no_head_is_refused_for_that_and_not_for_its_labels(trainin
 def test_the_task_contract_stays_small():
     members = {name for cls in (Task, Supervised) for name in (*vars(cls), *cls.__annotations__)}
     assert len([name for name in members if not name.startswith("_")]) <= 30
+
+
+@pytest.mark.parametrize("parts", ["category,body", "1,2"])
+def test_a_part_of_the_text_is_never_guessed_to_be_the_label(tmp_path, parts):
+    rows = [(f"kind {n % 3}", text, label) for n, (text, label) in enumerate(reviews(30))]
+    path = write_csv(tmp_path / "a.csv", rows, ("category", "body", "mood"))
+    assert plan(**MICRO, do_train=True, train_file=path, text_column=parts).task.labels == ("neg", "pos")
+
+
+def test_a_part_of_the_prompt_is_never_guessed_to_be_the_completion(tmp_path):
+    rows = [(text, "a draft", label) for text, label in reviews(30)]
+    path = write_csv(tmp_path / "a.csv", rows, ("body", "completion", "response"))
+    made = plan(**MICRO, do_train=True, train_file=path, task_type="completion", text_column="body,completion")
+    assert made.task.lineage.reading.columns["label"] == "response"

@@ -61,6 +61,17 @@ def joined_column(table: Table, names: Sequence[str]) -> int:
     return table.add(join_list(names), ["\n\n".join(filter(str.strip, cells)) for cells in zip(*parts, strict=True)])
 
 
+def _joined_parts(table: Table, options: TableOptions) -> list[int]:
+    """The columns that the user joins into a text. As a label, such a column would give the model its answer."""
+    parts = []
+    for given in (options.text_column, options.text_pair_column):
+        names = split_list(given or "")
+        if len(names) > 1 and key(given or "") not in map(key, table.names[: table.saved_width]):
+            with contextlib.suppress(XLNetError):  # a later file may have the text under another name
+                parts += [find_column(table, name, "text_column") for name in names]
+    return parts
+
+
 def pick_column(
     table: Table, role: str, options: TableOptions, wanted: Wanted, usual: Sequence[str] = ()
 ) -> int | None:
@@ -75,7 +86,8 @@ def pick_column(
         return joined_column(table, several)
     if given:
         return find_column(table, given, f"{role}_column")
-    found = [n for name in usual for n in table.named({name})]
+    parts = _joined_parts(table, options)
+    found = [n for name in usual for n in table.named({name}) if n not in parts]
     return min(found, key=lambda n: n >= table.saved_width, default=None)
 
 
@@ -193,7 +205,7 @@ def choose_columns(
     table: Table, options: TableOptions, wanted: Wanted, reserved: Sequence[int | None] = ()
 ) -> dict[str, int]:
     """The column for each role. Those `reserved` for something else are never guessed at."""
-    reserved = [*reserved, group_column(table, options), *table.parents]
+    reserved = [*reserved, group_column(table, options), *table.parents, *_joined_parts(table, options)]
     if options.weight_column:
         reserved += table.named({key(options.weight_column)})
     roles = ("text", "text_pair", "label") if wanted.labelled else ("text", "text_pair")
