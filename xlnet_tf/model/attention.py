@@ -52,16 +52,16 @@ class Attention(Layer):
     def keys(self, content: tf.Tensor) -> Keys:
         return Keys(self.k(content), self.v(content))
 
-    def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
-        """[B, N, Q, K], in float32."""
-        return tf.cast(tf.matmul(q * self.scale, keys.k, transpose_b=True), tf.float32)
+    def scores(self, x: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
+        """[B, N, Q, K], in float32. Plain attention has one bias for its queries, or none."""
+        return tf.cast(tf.matmul(self.q(x, biases) * self.scale, keys.k, transpose_b=True), tf.float32)
 
     def call(
         self, x: tf.Tensor, *, keys: Keys, view: View, seed: Seed, biases: Biases | None = None, residual: bool = True
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the new rows, [B, Q, D], and the attention weights, [B, N, Q, K]."""
         weights_seed, output_seed = split(seed, 2)
-        scores = self.scores(self.q(x), keys, view, biases)
+        scores = self.scores(x, keys, view, biases)
         weights = tf.nn.softmax(scores + tf.where(view.masked, -1e30, 0.0))
         if view.sees_any is not None:
             # A softmax over nothing but masked keys is uniform, which would show a target its own token.
@@ -80,14 +80,22 @@ class RelativeAttention(Attention):
         self.r = self.projection(ToHeads, "r")
         self.seg_embed = self.weight("seg_embed", 2, c.n_head, c.d_head)
 
-    def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
-        q_content, q_position, q_segment = ((q + bias[:, None]) * self.scale for bias in biases)
-        content = tf.matmul(q_content, keys.k, transpose_b=True)
+    def scores(self, x: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
+        # The content's bias comes free with the projection. The other two terms add their difference from it.
+        q = self.q(x, biases.r_w_bias) * self.scale
+        content = tf.matmul(q, keys.k, transpose_b=True)
+        q_position = q + tf.expand_dims((biases.r_r_bias - biases.r_w_bias) * self.scale, 1)
         position = position_scores(q_position, keys.r, view.rows, sizes(keys.k)[2])
         scores = tf.cast(content, tf.float32) + tf.cast(position, tf.float32)
         if view.other_segment is None:
             return scores
         # Softmax ignores what is added to a whole row, so only the difference of the two embeddings counts.
         same, other = tf.unstack(tf.cast(self.seg_embed, q.dtype))
-        segment = tf.reduce_sum(q_segment * (other - same)[:, None], axis=-1, keepdims=True)
-        return scores + tf.cast(segment, tf.float32) * tf.cast(view.other_segment, tf.float32)
+        apart = tf.expand_dims(other - same, 1)
+        to_segment = tf.expand_dims((biases.r_s_bias - biases.r_w_bias) * self.scale, 1)
+        segment = _dot(q, apart) + _dot(to_segment, apart)
+        return scores + segment * tf.cast(view.other_segment, tf.float32)
+
+
+def _dot(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(x * y, tf.float32), axis=-1, keepdims=True)

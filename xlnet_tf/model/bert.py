@@ -16,8 +16,8 @@ class BertAttention(Attention):
         super().build(None)
         self.query_bias = self.weight("query_bias", self.config.n_head, self.config.d_head)
 
-    def scores(self, q: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
-        return super().scores(q + self.query_bias[:, None], keys, view, biases)
+    def scores(self, x: tf.Tensor, keys: Keys, view: View, biases: Any) -> tf.Tensor:
+        return super().scores(x, keys, view, tf.convert_to_tensor(self.query_bias))
 
 
 class BertBlock(Layer):
@@ -35,10 +35,12 @@ class BertBlock(Layer):
 class Bert(Layer):
     """It knows order only from `positions`, so it can read tokens where XLNet has them, with `<cls>` last."""
 
+    keeps_float32 = True
+
     def __init__(self, config: XLNetConfig, max_length: int, epsilon: float) -> None:
         self.max_length = max_length
         self.epsilon = epsilon
-        super().__init__(config, name="bert", dtype="float32")
+        super().__init__(config, name="bert")
 
     def build(self, _: None) -> None:
         c = self.config

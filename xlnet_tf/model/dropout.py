@@ -37,12 +37,18 @@ def split(seed: Seed, count: int) -> list[Seed]:
     return tf.unstack(_mix(_mix(seed) + tf.constant(list(range(count)), tf.uint32)))
 
 
+def _multiples(count: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    numbers = tf.range(tf.cast(count, tf.int64))  # without XLA, a GPU leaves int32 to the host
+    return tf.cast(numbers, tf.uint32) * step
+
+
 def dropout(x: tf.Tensor, rate: float, seed: Seed) -> tf.Tensor:
     if seed is None or not rate:
         return x
     # Hashing each element's index costs far less than TensorFlow's generators, to run and to compile.
-    index = tf.range(tf.size(x, tf.int64))  # without XLA, a GPU leaves int32 to the host
-    index = tf.cast(tf.reshape(index, tf.shape(x)), tf.uint32)
-    bits = _mix(tf.bitwise.bitwise_xor(index * tf.constant(0x9E3779B1, tf.uint32), seed))
+    shape, spread = tf.shape(x), tf.constant(0x9E3779B1, tf.uint32)
+    row_starts = _multiples(tf.reduce_prod(shape[:-1]), spread * tf.cast(shape[-1], tf.uint32))
+    spread_index = tf.reshape(tf.expand_dims(row_starts, 1) + _multiples(shape[-1], spread), shape)
+    bits = _mix(tf.bitwise.bitwise_xor(spread_index, seed))
     keep = bits >= tf.constant(int(rate * 2**32), tf.uint32)
     return x * (tf.cast(keep, x.dtype) * (1 / (1 - rate)))

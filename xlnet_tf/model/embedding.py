@@ -8,7 +8,8 @@ from xlnet_tf.model.parts import Layer, product
 class Embedding(Layer):
     def build(self, _: None) -> None:
         c = self.config
-        self.table = self.weight("table", c.n_token, c.d_embed or c.d_model)
+        # In mixed precision, Keras would cast the whole table to look up a few rows.
+        self.table = self.weight("table", c.n_token, c.d_embed or c.d_model, autocast=False)
         self.mask_emb = self.weight("mask_emb", c.d_model)
         self.projection = self.weight("projection", c.d_embed, c.d_model) if c.d_embed else None
 

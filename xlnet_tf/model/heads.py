@@ -63,9 +63,11 @@ class Summary(Layer):
 class Logits(Layer):
     """A linear layer over the last axis."""
 
+    keeps_float32 = True
+
     def __init__(self, config: XLNetConfig, count: int, name: str = "logits") -> None:
         self.count = count
-        super().__init__(config, name=name, dtype="float32")
+        super().__init__(config, name=name)
 
     def build(self, _: None) -> None:
         self.kernel = self.weight("kernel", self.config.d_model, self.count)
@@ -78,8 +80,10 @@ class Logits(Layer):
 class LanguageModelHead(Layer):
     """The bias of the output layer, whose kernel is the embedding table (equation 4)."""
 
+    keeps_float32 = True
+
     def __init__(self, config: XLNetConfig) -> None:
-        super().__init__(config, name="lm", dtype="float32")
+        super().__init__(config, name="lm")
 
     def build(self, _: None) -> None:
         self.bias = self.add_weight(name="bias", shape=(self.config.n_token,), initializer="zeros")

@@ -7,7 +7,7 @@ to keys 0 to K - 1 are K neighbouring entries: those from L - i on, for the quer
 import tensorflow as tf
 
 from xlnet_tf.config import XLNetConfig
-from xlnet_tf.model.parts import sizes, with_gradient
+from xlnet_tf.model.parts import sizes, unrecorded, with_gradients
 
 _QUERY_BLOCK = 256  # a block of queries needs fewer distances than all of them do, which speeds up long rows
 
@@ -66,10 +66,12 @@ def _windows(x: tf.Tensor, starts: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     starts = tf.cast(starts, tf.int64)[..., None]  # without XLA, a GPU leaves int32 to the host
     size = tf.cast(size, tf.int64)
 
-    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+    def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
         offsets = tf.range(tf.cast(sizes(x)[2], tf.int64)) - starts
         inside = (offsets >= 0) & (offsets < size)
         moved = tf.gather(upstream, tf.clip_by_value(offsets, 0, size - 1), batch_dims=2)
-        return moved * tf.cast(inside, moved.dtype)[..., None]
+        return [moved * tf.cast(inside, moved.dtype)[..., None]]
 
-    return with_gradient(lambda: tf.gather(x, starts + tf.range(size), batch_dims=2), x, gradient)
+    with unrecorded():
+        windows = tf.gather(x, starts + tf.range(size), batch_dims=2)
+    return with_gradients(windows, [x], gradients)

@@ -14,8 +14,10 @@ def _log_softmax(logits: tf.Tensor, allowed: tf.Tensor) -> tf.Tensor:
 class SpanHead(Layer):
     """`hidden` is float32 [B, L, D]. `allowed`, [B, L], marks the passage and `<cls>`."""
 
+    keeps_float32 = True
+
     def __init__(self, config: XLNetConfig) -> None:
-        super().__init__(config, name="span", dtype="float32")
+        super().__init__(config, name="span")
 
     def build(self, _: None) -> None:
         width = self.config.d_model

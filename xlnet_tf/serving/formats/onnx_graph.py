@@ -12,7 +12,7 @@ _LEAST_HALVED = 1024  # smaller arrays are biases and constants, some too large 
 Pattern = str | tuple[Any, ...]
 _CENTRED = ("Sub", "x", "mean")
 _DEVIATION = ("Sqrt", ("Add", "variance", "epsilon"))
-_LAYER_NORM = ("Add", ("Mul", _CENTRED, ("Mul", ("Reciprocal", _DEVIATION), "gamma")), "beta")
+_LAYER_NORM = ("Add", ("Mul", ("Mul", _CENTRED, ("Reciprocal", _DEVIATION)), "gamma"), "beta")
 
 
 def graphs(graph: Any) -> Iterator[Any]:
@@ -65,7 +65,7 @@ def _drop_unused(graph: Any) -> None:
 
 
 def fuse_layer_norms(graph: Any) -> None:
-    """Keras's is eleven operators."""
+    """The model's is ten operators."""
     makers = {name: node for node in graph.node for name in node.output}
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
