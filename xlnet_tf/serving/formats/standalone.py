@@ -4,6 +4,7 @@
     python predict.py TEXT [SECOND_TEXT]
     python predict.py QUESTION CONTEXT             # question answering
     python predict.py CONTEXT QUESTION OPTION...   # multiple choice
+    python predict.py --batch ROWS.json            # a list of texts, or of lists of such arguments
 
 `sentencepiece` breaks ties unlike the tokenizer that the model was trained with, so a few texts get other ids.
 """
@@ -15,6 +16,7 @@ import os
 import re
 import sys
 import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +29,11 @@ _LETTER = re.compile(rf"(?![{_UNSPACED}])[\w{_MARKS}]")
 _BLANK = re.compile(r"__+|\b_|_\b|\0", re.ASCII)
 _TAG = re.compile(r"([BIMESLU])[-_](.+)", re.IGNORECASE)
 
+_MOST_TOKENS = 2048  # in one call to the runtime
+_MOST_PADDING = 24  # tokens, which cost about as much as one more call
+
 Answer = dict[str, Any]
+Row = dict[str, np.ndarray]  # the runtime's inputs, as a batch of one
 
 
 class Piece(NamedTuple):
@@ -100,6 +106,31 @@ def _entity_runs(words: list[Word], tags: list[int], prefixes: list[str], kinds:
     return [run for run in runs if kinds[tags[run[0]]]]
 
 
+def _chunks(lengths: list[int]) -> Iterator[list[int]]:
+    """Numbers of rows that are about equally long, longest first, so that a batch of them has little padding."""
+    chunk: list[int] = []
+    padding = 0
+    for n in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        width = lengths[chunk[0] if chunk else n]
+        padding += width - lengths[n]
+        if chunk and (padding > _MOST_PADDING or width * (len(chunk) + 1) > _MOST_TOKENS):
+            yield chunk
+            chunk, padding = [], 0
+        chunk.append(n)
+    if chunk:
+        yield chunk
+
+
+def _stacked(rows: list[Row]) -> Row:
+    """The first row is the longest."""
+    batch = {name: np.zeros((len(rows), *x.shape[1:]), np.int32) for name, x in rows[0].items()}
+    for n, row in enumerate(rows):
+        batch["length"][n] = length = row["length"][0]
+        batch["input_ids"][n, :length] = row["input_ids"]
+        batch["segment_ids"][n, :length] = row["segment_ids"]
+    return batch
+
+
 class Predictor:
     def __init__(self, folder: Path) -> None:
         self.description = json.loads((folder / "assets.extra/model.json").read_text(encoding="utf-8"))
@@ -121,19 +152,17 @@ class Predictor:
 
     # From text to ids
 
-    def _cleaned(self, text: str) -> tuple[str, list[int]]:
-        """The text as the model reads it, and where each of its characters came from."""
+    def _cleaned(self, text: str) -> str:
+        """The text as the model reads it."""
         rules = self.description["tokenizer"]
-        kept = []
-        for match in re.finditer("``|''|.", text, re.DOTALL):
-            part = " " if match[0].isspace() else '"' if len(match[0]) == 2 else match[0]
-            if not rules["keep_accents"]:
-                part = "".join(c for c in unicodedata.normalize("NFKD", part) if not unicodedata.combining(c))
-            kept.append((part, match.start()))
-        clean = "".join(part for part, _ in kept)
-        if rules["uncased"]:
-            return clean.lower(), [at for part, at in kept for _ in part.lower()]
-        return clean, [at for part, at in kept for _ in part]
+        text = re.sub(r"\s", " ", re.sub("``|''", '"', text))
+        if not (rules["keep_accents"] or text.isascii()):
+            text = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+        return text.lower() if rules["uncased"] else text
+
+    def _sources(self, text: str) -> list[int]:
+        """Where each character of the cleaned text came from."""
+        return [match.start() for match in re.finditer("``|''|.", text, re.DOTALL) for _ in self._cleaned(match[0])]
 
     def _split(self, piece: str) -> list[str]:
         """As in 2019, "1987," is split before its comma."""
@@ -144,15 +173,18 @@ class Predictor:
             parts[0] = parts[0].removeprefix("▁")
         return [*filter(None, parts), ","]
 
+    def _spellings(self, clean: str) -> list[str]:
+        return [part for piece in self.vocabulary.encode(clean, out_type=str) for part in self._split(piece)]
+
     def pieces(self, text: str) -> list[Piece]:
-        clean, sources = self._cleaned(text)
-        sources.append(len(text))
+        clean = self._cleaned(text)
+        sources = [*self._sources(text), len(text)]
         normalized, offsets = self.vocabulary.normalize(clean, with_offsets=True)
         letters = [sources[at] for character, at in zip(normalized, offsets, strict=False) if character != "▁"]
         edges = [*(sources[at] for at in offsets), len(text)]
         found = []
         done = 0
-        for piece in itertools.chain(*map(self._split, self.vocabulary.encode(clean, out_type=str))):
+        for piece in self._spellings(clean):
             size = len(piece.replace("▁", ""))
             start = letters[done] if done < len(letters) else len(text)
             done += size
@@ -161,14 +193,14 @@ class Predictor:
         return found
 
     def tokenize(self, text: str) -> list[int]:
-        return [piece.id for piece in self.pieces(text)]
+        return self.vocabulary.piece_to_id(self._spellings(self._cleaned(text)))
 
     def _cut(self, ids: list[int], most: int, keep: str | None = None) -> list[int]:
         size = min(len(ids), most)
         head = {"head": size, "tail": 0, "both": size // 4}[keep or self.settings.get("keep", "head")]
         return ids[:head] + ids[len(ids) - size + head :]
 
-    def _row(self, *parts: list[int]) -> dict[str, np.ndarray]:
+    def _row(self, *parts: list[int]) -> Row:
         """A batch of one row, `A <sep> [B <sep>] <cls>`."""
         sep, cls = self.vocabulary.piece_to_id(["<sep>", "<cls>"])
         ids = [x for part in parts for x in (*part, sep)] + [cls]
@@ -176,16 +208,24 @@ class Predictor:
         row = {"input_ids": ids, "segment_ids": segments, "length": len(ids)}
         return {name: np.array([values], np.int32) for name, values in row.items()}
 
-    def encode(self, *texts: str) -> dict[str, np.ndarray]:
-        """A text or a pair, cut to the model's length."""
-        parts = [self.tokenize(text) for text in texts]
+    def _fitted(self, parts: list[list[int]]) -> Row:
         sizes = list(map(len, parts))
         while sum(sizes) > self.length - len(parts) - 1:
             sizes[0 if sizes[0] > sizes[-1] else -1] -= 1
         return self._row(*map(self._cut, parts, sizes))
 
-    def _numbers(self, row: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: values[0] for name, values in self.run(**row).items() if name != "invalid"}
+    def encode(self, *texts: str) -> Row:
+        """A text or a pair, cut to the model's length."""
+        return self._fitted([self.tokenize(text) for text in texts])
+
+    def _numbers(self, rows: list[Row]) -> list[Answer]:
+        """The runtime's outputs for each row. Those that have an entry for each token may end in padding."""
+        found: list[Answer] = [{} for _ in rows]
+        for chunk in _chunks([int(row["length"][0]) for row in rows]):
+            outputs = self.run(**_stacked([rows[n] for n in chunk]))
+            for place, n in enumerate(chunk):
+                found[n] = {name: values[place] for name, values in outputs.items() if name != "invalid"}
+        return found
 
     # From numbers to an answer
 
@@ -212,32 +252,38 @@ class Predictor:
         found = {"labels": ",".join(itertools.compress(self.labels, given)), "probabilities": probabilities}
         return found | self._confident(np.where(given, probabilities, 1 - probabilities).min())
 
-    def _of_texts(self, *texts: str) -> Answer:
-        count = 2 if self.settings.get("pair") else 1
-        if len(texts) != count:
-            raise ValueError(f"This model takes {'a pair of texts' if count == 2 else 'one text'}.")
-        row = self.encode(*texts)
-        found: Answer = self._numbers(row)
-        found["truncated"] = row["length"][0] < sum(len(self.tokenize(text)) + 1 for text in texts) + 1
+    def _decoded(self, numbers: Answer) -> Answer:
         task = self.description["task"]
         if task == "regression":
-            return found | {"score": found["logits"][0]}
+            return {"score": numbers["logits"][0]}
         if task in ("classification", "multi_label"):
-            return found | (self._class if task == "classification" else self._labels)(found["logits"])
-        return found
+            return (self._class if task == "classification" else self._labels)(numbers["logits"])
+        return {}
+
+    def _of_texts(self, rows: list[Sequence[str]]) -> list[Answer]:
+        count = 2 if self.settings.get("pair") else 1
+        if any(len(texts) != count for texts in rows):
+            raise ValueError(f"This model takes {'a pair of texts' if count == 2 else 'one text'}.")
+        tokenized = [[self.tokenize(text) for text in texts] for texts in rows]
+        answers = []
+        for parts, numbers in zip(tokenized, self._numbers(list(map(self._fitted, tokenized))), strict=True):
+            truncated = sum(map(len, parts)) + count + 1 > self.length
+            answers.append(numbers | {"truncated": truncated} | self._decoded(numbers))
+        return answers
 
     def _choice(self, context: str, question: str, *options: str) -> Answer:
         passage = self.tokenize(context)
         parts = _BLANK.split(question)
         room = self.length - 3
-        scores = []
+        rows = []
         truncated = False
         for option in options:
             whole = self.tokenize(option.join(parts) if len(parts) > 1 else f"{question} {option}")
             asked = self._cut(whole, min(self.settings["max_qa_length"], room), "tail")
             kept = self._cut(passage, room - len(asked))
             truncated |= len(kept) + len(asked) < len(passage) + len(whole)
-            scores.append(self._numbers(self._row(kept, asked))["logits"][0])
+            rows.append(self._row(kept, asked))
+        scores = [numbers["logits"][0] for numbers in self._numbers(rows)]
         probabilities = _softmax(self._calibrated(np.array(scores)))
         best = probabilities.argmax()
         found = {"choice": best, "label": options[best], "logits": scores}
@@ -248,9 +294,8 @@ class Predictor:
         room = self.length - 2
         margin = room // 4
         step = room - 2 * margin
-        windows = [
-            self._numbers(self._row(ids[at : at + room]))["logits"] for at in _window_starts(len(ids), room, step)
-        ]
+        rows = [self._row(ids[at : at + room]) for at in _window_starts(len(ids), room, step)]
+        windows = [found["logits"] for found in self._numbers(rows)]
         numbers = [min(max(n - margin, 0) // step, len(windows) - 1) for n in range(len(ids))]
         return np.array([windows[number][n - number * step] for n, number in enumerate(numbers)])
 
@@ -308,7 +353,7 @@ class Predictor:
         null_odds = np.inf
         for first in firsts:
             window = [piece.id for piece in pieces[first : first + room]]
-            beam = self._numbers(self._row(window, asked))
+            [beam] = self._numbers([self._row(window, asked)])
             null_odds = min(null_odds, float(beam["cls_logits"]))
             starts = list(zip(beam["start_top_index"], beam["start_top_log_probs"], strict=True))
             spans = [
@@ -327,14 +372,36 @@ class Predictor:
         found = {"answer": context[start:end], "start": start, "end": end, "score": np.exp(best[0])}
         return found | {"no_answer_probability": _sigmoid(null_odds), "truncated": len(asked) < len(whole)}
 
+    def predict_batch(self, rows: Iterable[str | Sequence[str]]) -> list[Answer]:
+        """What `predict` gives for each row, which is a text, or a list of its arguments."""
+        arguments: list[Sequence[str]] = [[row] if isinstance(row, str) else row for row in rows]
+        are_rows = all(isinstance(row, list | tuple) and all(isinstance(x, str) for x in row) for row in arguments)
+        if isinstance(rows, str | dict) or hasattr(rows, "columns") or not are_rows:
+            raise ValueError("A batch is a list of rows, and each row is a text or a list of texts.")
+        by_row: Any = {"multiple_choice": self._choice, "tagging": self._entities, "question_answering": self._span}
+        answer = by_row.get(self.description["task"])
+        answers = [answer(*row) for row in arguments] if answer else self._of_texts(arguments)
+        return [{name: np.asarray(value).tolist() for name, value in found.items()} for found in answers]
+
     def predict(self, *texts: str) -> Answer:
         """The outputs of `serving_default`, for one row."""
-        answer: Any = {"multiple_choice": self._choice, "tagging": self._entities, "question_answering": self._span}
-        found = answer.get(self.description["task"], self._of_texts)(*texts)
-        return {name: np.asarray(value).tolist() for name, value in found.items()}
+        return self.predict_batch([texts])[0]
+
+
+def main(arguments: list[str]) -> None:
+    """Prints a line of JSON for each row."""
+    is_batch = arguments[:1] == ["--batch"]
+    if not arguments or (is_batch and len(arguments) != 2):
+        sys.exit(__doc__)
+    try:
+        rows = json.loads(Path(arguments[1]).read_bytes()) if is_batch else [arguments]
+        answers = Predictor(Path(__file__).parent).predict_batch(rows)
+    except json.JSONDecodeError as error:
+        sys.exit(f"{arguments[1]} must hold one list in JSON. {error}")
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
+    sys.stdout.writelines(json.dumps(answer) + "\n" for answer in answers)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    sys.stdout.write(json.dumps(Predictor(Path(__file__).parent).predict(*sys.argv[1:])) + "\n")
+    main(sys.argv[1:])
