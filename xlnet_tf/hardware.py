@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import pathlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Callable)
 HOST = "/device:CPU:0"
+_CPU_INFO = pathlib.Path("/proc/cpuinfo")
+_LEAST_WIDTH_FOR_BFLOAT16 = 384  # in a narrower model, the casts cost what the products save
 
 
 def default_device_type() -> str:
@@ -63,6 +66,18 @@ def choose_precision(precision: str, device_type: str) -> str:
     if precision == "mixed_bfloat16" and device_type == "GPU" and not has_bfloat16:
         log.warning("This GPU has no bfloat16 arithmetic, so it will be slow. The precision `auto` picks a fast one.")
     return precision
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether TensorFlow multiplies in it with this processor's own instructions. Imitated, it is far slower."""
+    flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []
+    return _pywrap_util_port.IsMklEnabled() and ("avx512_bf16" in flags or "amx_bf16" in flags)
+
+
+def training_precision(device_type: str, d_model: int, xla: bool) -> str:
+    """What a training step computes in by default. XLA's products on a CPU are float32 in any case."""
+    is_faster = device_type == "CPU" and not xla and d_model >= _LEAST_WIDTH_FOR_BFLOAT16 and cpu_has_bfloat16()
+    return "mixed_bfloat16" if is_faster else "float32"
 
 
 def _placed(device: str | None, function: F) -> F:

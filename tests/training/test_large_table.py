@@ -7,6 +7,7 @@ import pytest
 from tests import every_task, support
 from tests.support import close
 from xlnet_tf.runs import plan
+from xlnet_tf.training import checkpoints
 from xlnet_tf.training.optimizer import TABLE
 from xlnet_tf.weights.folder import read_tensors
 
@@ -31,7 +32,9 @@ def test_the_weights_are_those_of_a_dense_update(command, tmp_path, monkeypatch,
 
     # It goes on from a checkpoint that has moments for every row.
     (tmp_path / "run/checkpoints/step-4").rename(tmp_path / "aside")
-    monkeypatch.setattr(plan, "_LARGE_TABLE", 0)
+    monkeypatch.setattr(plan, "_SMALL_TABLE", 0)
+    monkeypatch.setattr(plan, "LARGE_TABLE", 0)
+    monkeypatch.setattr(checkpoints, "LARGE_TABLE", 0)
     assert "Resuming from step 2" in command(script, **flags, model_dir=tmp_path / "run")
     for key, read in read_tensors(str(tmp_path / "run/model/model.safetensors")).items():
         close(read(), dense[key], 1e-5)

@@ -112,7 +112,10 @@ class ModelOptions(Settings):
         False, "Gradient checkpointing: recompute activations in the backward pass, to save memory."
     )
     precision: str = setting(
-        "float32", "The type of the activations. auto picks the fastest that the device has.", choices=PRECISIONS
+        "float32",
+        "The type of the activations. auto picks the fastest that the device has. Unless this is given, a CPU with "
+        "bfloat16 arithmetic takes its training steps in that.",
+        choices=PRECISIONS,
     )
 
     def __post_init__(self) -> None:

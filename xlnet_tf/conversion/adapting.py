@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlnet_tf import hardware
 from xlnet_tf.config import TextOptions, TrainConfig, XLNetConfig
 from xlnet_tf.config.jobs import ConversionOptions
 from xlnet_tf.data.adaptation import AdaptationData, Texts, held_out_examples
@@ -107,6 +108,7 @@ def placeholder(encoder: BertEncoder) -> Source:
 
 
 def _train(task: Adaptation, texts: Texts, steps: int, display: Display) -> None:
+    devices = local_device()
     config = TrainConfig(
         train_steps=steps,
         train_batch_size=1,
@@ -115,12 +117,14 @@ def _train(task: Adaptation, texts: Texts, steps: int, display: Display) -> None
         decay_method="wsd",
         log_steps=50,
         save_steps=0,
+        xla=hardware.repays_compiling(devices.kind),
     )
     # The pieces that the prose lacks must stay in step with those that it has, so only these two rows change.
     special = task.tokenizer.special
     rows = np.array([special.cls, special.sep])
     data = AdaptationData(texts, task.max_length)
-    loop = Loop(task, data, config, local_device(), None, table_rows=rows, rate_factor=task.rate_factor)
+    precision = hardware.training_precision(devices.kind, task.config.d_model, config.xla)
+    loop = Loop(task, data, config, devices, None, table_rows=rows, rate_factor=task.rate_factor, precision=precision)
     try:
         with watching(display, 0, steps, "Converting") as loop.observer:
             loop.run()

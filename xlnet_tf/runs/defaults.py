@@ -129,7 +129,28 @@ def for_callbacks(settings: Choices, evaluates: bool, steps_per_epoch: int) -> C
 def computing(settings: Choices, devices: Devices) -> Choices:
     """Chooses the precision, and whether XLA compiles the step."""
     settings = settings.suggest("default", {"xla": hardware.repays_compiling(devices.kind)})
-    return settings.settle("default", {"precision": hardware.choose_precision(settings["precision"], devices.kind)})
+    precision = {"precision": hardware.choose_precision(settings["precision"], devices.kind)}
+    if settings["precision"] == "auto" and devices.kind == "CPU":  # whose default is its fastest
+        return settings.without("precision").with_new(precision)
+    return settings.settle("default", precision)
+
+
+def training_precision(settings: Choices, start: Start, model: XLNetConfig) -> str:
+    """Chooses what the training steps compute in. All else in the run computes in `settings["precision"]`."""
+    if settings.is_given("precision"):
+        return settings["precision"]
+    if isinstance(start, Resumed):
+        if (
+            start.progress.precision == "mixed_bfloat16"
+            and start.devices.kind == "CPU"
+            and not hardware.cpu_has_bfloat16()
+        ):
+            log.warning('This run trains in bfloat16, which is slow on this CPU. Go on with `precision="float32"`.')
+        return start.progress.precision
+    has_2019_defaults = follows_2019(settings) or not (start.source or settings["model_size"])
+    if has_2019_defaults:
+        return "float32"
+    return hardware.training_precision(start.devices.kind, model.d_model, settings["xla"])
 
 
 def objective(settings: Choices, start: Start) -> Choices:

@@ -35,13 +35,14 @@ from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised, training_batches
 from xlnet_tf.text.vocabulary import require_known_script
+from xlnet_tf.training.optimizer import LARGE_TABLE
 from xlnet_tf.training.step import micro_batches
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.model_dir import MODEL
 
 log = logging.getLogger(__name__)
 
-_LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
+_SMALL_TABLE = 2**14  # rows, which take too little time to be worth picking among
 _FEW_SEQUENCES = 20_000
 
 
@@ -50,6 +51,7 @@ class Training:
     config: TrainConfig
     batches: Data
     steps_per_epoch: int
+    precision: str  # of its steps
     head_data: Any = None  # what a fresh head starts from, if anything
     fits_head: bool = False  # whether the task may fit it to the frozen backbone first
     rows: tuple[Prepared, ...] = ()  # in fine-tuning: the labelled rows, and then any that only a teacher labels
@@ -147,7 +149,8 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
     # A source keeps any output bias that it has. Random weights without a preset start as they did in 2019.
     starts_at_unigram = "lm/bias" not in start.source.tensors if start.source else settings["model_size"]
     counts = text.corpus.piece_counts(config.n_token) if text.corpus and starts_at_unigram else None
-    training = Training(settings.section(TrainConfig), batches, steps_per_epoch, head_data=counts)
+    precision = defaults.training_precision(settings, start, config)
+    training = Training(settings.section(TrainConfig), batches, steps_per_epoch, precision, head_data=counts)
     return Plan(settings, start, task, training, evaluation)
 
 
@@ -258,11 +261,15 @@ def _evaluation(
     )
 
 
-def trained_table_rows(task: Supervised, examples: Examples) -> np.ndarray | None:
-    """Returns the rows of a large embedding table that the data reads, since no others get a gradient."""
-    if task.config.n_token <= _LARGE_TABLE or task.facts.table_is_output_layer:
+def trained_table_rows(task: Supervised, examples: Examples, config: TrainConfig) -> np.ndarray | None:
+    """Returns the rows of the embedding table that the data reads, where it saves time to leave out the rest."""
+    n_token = task.config.n_token
+    if n_token <= _SMALL_TABLE or task.facts.table_is_output_layer:
         return None
-    return np.unique(examples.tokens["input_ids"])
+    rows = np.unique(examples.tokens["input_ids"])
+    # Only weight decay would move the others. A compiled step is kept for the next run, which reads other rows.
+    is_same_and_faster = not (config.weight_decay or config.xla) and len(rows) < n_token / 2
+    return rows if n_token > LARGE_TABLE or is_same_and_faster else None
 
 
 def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
@@ -284,10 +291,11 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
         settings.section(TrainConfig),
         batches,
         batches.steps_per_epoch,
+        defaults.training_precision(settings, plan.start, task.config),
         head_data=rows[0],
         fits_head=defaults.fits_head(settings, plan.start, task),
         rows=rows,
-        table_rows=trained_table_rows(task, examples),
+        table_rows=trained_table_rows(task, examples, settings.section(TrainConfig)),
     )
     return dataclasses.replace(plan, settings=settings, training=training)
 

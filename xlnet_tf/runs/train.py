@@ -64,7 +64,7 @@ def _announce(plan: Plan, training: Training, loop: Loop, display: Display) -> N
     size = sum(math.prod(weight.shape) for weight in loop.step.optimizer.m.values())
     compiling = " The first step is compiled, which takes a while." if config.xla else ""
     display.say(
-        f"Training {size:,} weights on {plan.start.devices.describe()}, in {plan.settings['precision']}: "
+        f"Training {size:,} weights on {plan.start.devices.describe()}, in {training.precision}: "
         f"{steps:,} steps of {config.train_batch_size} ({steps / training.steps_per_epoch:,.2f} epochs) "
         f"at rate {config.learning_rate:g}.{compiling}"
     )
@@ -83,7 +83,16 @@ def train(
     if start.teacher:
         batches = teacher.add_outputs(batches, training.rows, task, start, plan.settings, run_dir, display)
     model_dir = plan.settings["model_dir"]
-    loop = Loop(task, batches, config, start.devices, model_dir, history=history, table_rows=training.table_rows)
+    loop = Loop(
+        task,
+        batches,
+        config,
+        start.devices,
+        model_dir,
+        history=history,
+        table_rows=training.table_rows,
+        precision=training.precision,
+    )
     if evaluation:  # only now, since the loop may have given the task the layers of a step that is already compiled
         loop.evaluate = functools.partial(task.evaluate, evaluators(task, evaluation.batch_size), evaluation.data)
         loop.progress.evaluated_on = evaluation.checksum

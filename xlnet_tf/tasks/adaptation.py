@@ -87,10 +87,10 @@ class Adaptation(Encoder):
         by_layer = []
         for n, target in enumerate(states):
             # Inside the model, the student's states differ by a constant on purpose.
-            error = _centred(student.hidden_states[n + 1] - target, real)
+            error = _centred(tf.cast(student.hidden_states[n + 1], tf.float32) - target, real)
             divergence = _divergence(student.attentions[n], attentions[n])
             by_layer.append(_relative_squares(error, target, real) + _ATTENTION_WEIGHT * divergence)
-        last = _relative_squares(student.hidden - states[-1], states[-1], real)
+        last = _relative_squares(tf.cast(student.hidden, tf.float32) - states[-1], states[-1], real)
         losses = tf.add_n(by_layer) / len(by_layer) + last
         tokens = tf.reduce_sum(real)
         return Loss(tf.reduce_sum(losses * real), tokens, {"tokens": tokens}, {})

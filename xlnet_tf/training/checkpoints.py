@@ -13,7 +13,7 @@ from xlnet_tf import files
 from xlnet_tf.config import from_mapping
 from xlnet_tf.errors import listing, require
 from xlnet_tf.tasks.base import is_minimized
-from xlnet_tf.training.optimizer import TABLE
+from xlnet_tf.training.optimizer import LARGE_TABLE, TABLE
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights import folder, saving
 from xlnet_tf.weights.model_dir import PROGRESS, checkpoint_path, checkpoint_steps
@@ -37,6 +37,7 @@ class Progress:
     stale: int = 0  # evaluations since the best
     evaluated_on: int | None = None  # the checksum of the rows that chose it
     was_ended: bool = False  # by a callback
+    precision: str = "float32"  # of the steps, which a resumed run keeps unless it is given another
 
 
 def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:
@@ -49,9 +50,15 @@ def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:
     }
 
 
-def _stored(variable: Any) -> np.ndarray:
-    """The format has int32 counters."""
-    return np.asarray(saving.snapshot(variable), np.int32 if variable.dtype.is_integer else np.float32)
+def _stored(step: TrainStep, key: str, variable: Any) -> np.ndarray:
+    """The format has int32 counters; and moments for every row of a table that some devices train whole."""
+    value = np.asarray(saving.snapshot(variable), np.int32 if variable.dtype.is_integer else np.float32)
+    rows, n_token = step.optimizer.table_rows, step.task.config.n_token
+    if key != TABLE or rows is None or n_token > LARGE_TABLE:
+        return value
+    whole = np.zeros((n_token, value.shape[1]), np.float32)
+    whole[rows] = value
+    return whole
 
 
 def save(model_dir: str, step: TrainStep, progress: Progress) -> None:
@@ -61,7 +68,8 @@ def save(model_dir: str, step: TrainStep, progress: Progress) -> None:
         with files.publishing(checkpoint_path(model_dir, progress.step), last=PROGRESS) as staged:
             saving.write(step.task, staged)
             for name, variables in _variables(step).items():
-                folder.write_tensors(os.path.join(staged, name), {k: _stored(v) for k, v in variables.items()})
+                tensors = {key: _stored(step, key, variable) for key, variable in variables.items()}
+                folder.write_tensors(os.path.join(staged, name), tensors)
             folder.write_tensors(os.path.join(staged, "state.safetensors"), state)
             checksums = {name: files.checksum(os.path.join(staged, name)) for name in sorted(os.listdir(staged))}
             content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress), "checksums": checksums}
@@ -130,7 +138,7 @@ def restore(path: str, step: TrainStep) -> None:
         tensors = folder.read_tensors(os.path.join(path, name))
         for key, variable in variables.items():
             value = tensors[key]()
-            if key == TABLE and len(value) != variable.shape[0]:  # the format allows moments for every row
+            if key == TABLE and len(value) != variable.shape[0]:
                 value = value[step.optimizer.table_rows]
             variable.assign(value.astype(variable.dtype.as_numpy_dtype, copy=False))
     step.state.restore({k: read() for k, read in folder.read_tensors(os.path.join(path, "state.safetensors")).items()})

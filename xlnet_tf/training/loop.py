@@ -78,10 +78,12 @@ class Loop:
         history: History | None = None,
         table_rows: np.ndarray | None = None,
         rate_factor: RateFactor | None = None,
+        precision: str | None = None,
     ) -> None:
         """It writes checkpoints and logs. With no `model_dir` it writes nothing, and keeps the best weights in memory.
 
         `table_rows` are the only rows of the embedding table to train. None is all of them.
+        `precision` is what the steps compute in, if that is not the task's own.
         """
         self.task = task
         self.data = data
@@ -94,9 +96,11 @@ class Loop:
         if config.lora_rank:
             with devices.strategy.scope():
                 lora.attach(task.backbone, config.lora_rank, config.seed)
-        spare = reuse.take(task, config, devices, data.varying) if table_rows is None and not rate_factor else None
-        self.step = spare or TrainStep(task, config, devices, data.varying, table_rows, rate_factor)
-        self.progress = Progress(fixed=self._fixed(), schedule=values_with(Trait.SCHEDULE, config))
+        precision = precision or task.backbone.dtype_policy.name
+        is_plain = table_rows is None and not rate_factor
+        spare = reuse.take(task, config, devices, data.varying, precision) if is_plain else None
+        self.step = spare or TrainStep(task, config, devices, data.varying, table_rows, rate_factor, precision)
+        self.progress = Progress(fixed=self._fixed(), schedule=values_with(Trait.SCHEDULE, config), precision=precision)
         self.resumed_from = 0
         self._saved = 0
         self._best_weights: dict[str, Any] = {}
@@ -116,7 +120,11 @@ class Loop:
         stored = checkpoints.read_progress(checkpoint)
         now = self.progress
         self.progress = dataclasses.replace(
-            stored, fixed=stored.fixed | now.fixed, schedule=now.schedule, evaluated_on=now.evaluated_on
+            stored,
+            fixed=stored.fixed | now.fixed,
+            schedule=now.schedule,
+            evaluated_on=now.evaluated_on,
+            precision=now.precision,
         )
         self.progress.was_ended = stored.was_ended and stored.schedule == now.schedule
         if stored.best_step is not None:

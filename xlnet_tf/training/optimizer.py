@@ -17,6 +17,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.model import lora
 
 TABLE = "xlnet/embedding/table"
+LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
 RateFactor = Callable[[str], float | np.ndarray]  # by a weight's name: what multiplies its rate, or each value's
 BETA_1, BETA_2, MUON_MOMENTUM = 0.9, 0.999, 0.95
 _WSD_DECAY_SHARE = 0.4  # of the steps after warm-up, in the warmup-stable-decay schedule
@@ -115,6 +116,7 @@ class AdamW:
         shapes = {name: tuple(weight.shape) for name, weight in self.weights.items()}
         if table_rows is not None and TABLE in shapes:
             shapes[TABLE] = (len(table_rows), shapes[TABLE][1])
+            self._gathered = _slot(tf.zeros(shapes[TABLE]))  # where those rows take their step
         self.m = {name: _slot(tf.zeros(shape)) for name, shape in shapes.items()}
         self.v = {
             name: _slot(tf.zeros(shape))
@@ -163,7 +165,10 @@ class AdamW:
 
     def _adam_in_place(self, name: str, gradient: tf.Tensor, rate: tf.Tensor, powers: tuple[tf.Tensor, ...]) -> None:
         """The usual case, as one op: a third of the time without XLA, and far less to trace."""
-        weight = self.weights[name]
+        whole, rows = self.weights[name], self._rows(name)
+        weight = whole if rows is None else self._gathered
+        if rows is not None:
+            weight.assign(tf.gather(tf.convert_to_tensor(whole), rows))
         if self.config.weight_decay and decays(name):
             weight.assign_sub(rate * self.config.weight_decay * weight)
         tf.raw_ops.ResourceApplyAdam(
@@ -178,6 +183,8 @@ class AdamW:
             epsilon=self.config.adam_epsilon,
             grad=gradient,
         )
+        if rows is not None:
+            whole.assign(tf.tensor_scatter_nd_update(whole, rows[:, None], weight))
 
     def apply(self, sums: dict[str, tf.Tensor], weight: tf.Tensor, step: tf.Tensor) -> dict[str, tf.Tensor]:
         """Divides the summed gradients by their weight, clips them and takes a step."""
@@ -202,7 +209,7 @@ class AdamW:
             gradient_factor, rate_factor = self._layer_factors(name)
             rows = self._rows(name)
             g = gradient * (clipped * gradient_factor)
-            if name in self.v and rows is None and not self.scale_loss and np.isscalar(self.rate_factor(name)):
+            if name in self.v and not self.scale_loss and np.isscalar(self.rate_factor(name)):
                 self._adam_in_place(name, g, rate * (rate_factor * self.rate_factor(name)), powers)
                 continue
             whole = tf.convert_to_tensor(self.weights[name])

@@ -31,10 +31,14 @@ def offer(step: TrainStep) -> None:
     _spare[:] = [step] if is_plain and step.devices.replicas == 1 and not step.devices.static_shapes else []
 
 
-def take(task: Task, config: TrainConfig, devices: Devices, varying: tuple[str, ...]) -> TrainStep | None:
+def take(
+    task: Task, config: TrainConfig, devices: Devices, varying: tuple[str, ...], precision: str
+) -> TrainStep | None:
     """The spare step, as if new, if it fits. The task's layers are then that step's, with the task's own values."""
     step = _spare.pop() if _spare else None
-    if not step or _shape(step.task, step.config, step.devices) != _shape(task, config, devices):
+    if not step or step.precision != precision:
+        return None
+    if _shape(step.task, step.config, step.devices) != _shape(task, config, devices):
         return None
     task.move_into_layers_of(step.task)
     step.task = task  # whose vocabulary and lineage go into the checkpoints

@@ -1,6 +1,5 @@
 """One training step: sum over micro-batches and replicas, divide once, clip, update."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,10 @@ from xlnet_tf.config import TrainConfig
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import counted, require
 from xlnet_tf.model.dropout import make_seed
+from xlnet_tf.model.parts import computing_in
 from xlnet_tf.tasks.base import ComparesRows, Task, Tensors
 from xlnet_tf.training.devices import Devices, State
+from xlnet_tf.training.fixed_order import with_fixed_rounding
 from xlnet_tf.training.optimizer import TABLE, AdamW, RateFactor
 
 # A larger step is no faster as one program there, and compiling it leaves much more memory in use: 1.8 GB for Base.
@@ -39,17 +40,6 @@ def batch_spec(batch: Batch, varying: tuple[str, ...]) -> dict[str, tf.TensorSpe
     }
 
 
-def one_op_at_a_time(function: Callable) -> Callable:
-    """A CPU's AddN starts from whichever input is free to be overwritten, so its rounding depends on what ran first."""
-    traced = tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
-
-    def call(*arguments: Any) -> Any:
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            return traced(*arguments)
-
-    return call
-
-
 def micro_batches(batch_size: int, accumulation_steps: int, devices: Devices) -> int:
     parts = devices.replicas * accumulation_steps
     require(
@@ -69,18 +59,20 @@ class TrainStep:
         varying: tuple[str, ...] = (),
         table_rows: np.ndarray | None = None,
         rate_factor: RateFactor | None = None,
+        precision: str | None = None,
     ) -> None:
         parts = micro_batches(config.train_batch_size, config.accumulation_steps, devices)
         self.task, self.config, self.devices, self.varying = task, config, devices, varying
         self.micro_rows = config.train_batch_size // parts
         self.steps_per_call = config.iterations if devices.kind == "TPU" else 1  # at most
-        scale_loss = task.backbone.compute_dtype == "float16"
+        self.precision = precision or task.backbone.dtype_policy.name
+        scale_loss = self.precision == "mixed_float16"
         with devices.strategy.scope():
             self.optimizer = AdamW(task.weights, task.config, config, scale_loss, rate_factor, table_rows)
         self.state = State(devices, task.initial_state(config.train_batch_size // devices.replicas))
         # On several devices the all-reduce stands between these two, so each is compiled alone.
         if devices.kind == "CPU" and not config.xla:
-            self._gradients = one_op_at_a_time(self.gradients)
+            self._gradients = with_fixed_rounding(self.gradients)
         else:
             self._gradients = tf.function(self.gradients, jit_compile=config.xla, autograph=False)
         self._apply = tf.function(self.optimizer.apply, jit_compile=config.xla, autograph=False)
@@ -193,7 +185,8 @@ class TrainStep:
             stacked = {name: tf.TensorSpec([None, *spec.shape], spec.dtype) for name, spec in specs.items()}
             signature = [stacked, tf.TensorSpec([], tf.int32)]
             function = tf.function(self._steps, signature, jit_compile=self._compiles_whole(), autograph=False)
-            self._functions[key] = function.get_concrete_function()
+            with computing_in(self.precision, [self.task.backbone, *self.task.heads]):
+                self._functions[key] = function.get_concrete_function()
         return self._functions[key]
 
     def launch(self, batches: list[Batch], first: int) -> tf.Tensor:
