@@ -1,4 +1,4 @@
-"""Times xlnet-tf beside its peers, mostly at Base size: on the CPU in float32, or on a GPU in half precision.
+"""Times xlnet-tf beside its peers, at Base size and as MiniLM: on the CPU, or on a GPU in half precision.
 
     python -m benchmarks.speed [--device=gpu] [WORKLOAD...]
 
@@ -18,10 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import ALONE, GPU_WORKLOADS, PEERS, VOCABULARY, WORKLOADS, Workload
+from benchmarks.workloads import ALONE, BITS, GPU_WORKLOADS, VOCABULARY, WORKLOADS, Workload
 
-_TOLERANCES = {"cpu": 1e-3, "gpu": 0.03}  # of the logits
-_ROUNDED_TOLERANCES = {"float16": _TOLERANCES["gpu"], "int8": 0.1}  # of a side whose name ends so
+_TOLERANCES = {32: 1e-3, 16: 0.03, 8: 0.1}  # of the logits, by the bits that a side computes in
 _LENGTHS = {"fine-tune": (128, 512, 1024, 2048), "document": (1020, 10200)}
 
 
@@ -51,11 +50,16 @@ class Side:
     def column(self, name: str, warm_up: bool = False) -> np.ndarray:
         return np.array([x[name] for x in self.reports if name in x and x.get("warm_up", False) == warm_up])
 
+    @property
+    def precision(self) -> str:
+        return self.reports[-1]["precision"]
+
     def summary(self) -> str:
         seconds, first = self.column("seconds"), self.column("seconds", warm_up=True)
         low, median, high = np.percentile(seconds / self.work.calls, [25, 50, 75])
         compiling = max(first.sum() - seconds[: len(first)].sum(), 0)
-        return f"{median:.3g} ({low:.3g} to {high:.3g}) | {self.column('peak').max() / 1e9:.1f} | {compiling:.0f}"
+        peak = self.column("peak").max() / 1e9
+        return f"{self.precision} | {median:.3g} ({low:.3g} to {high:.3g}) | {peak:.1f} | {compiling:.0f}"
 
 
 def size_on_disk(path: Path) -> int:
@@ -65,7 +69,7 @@ def size_on_disk(path: Path) -> int:
 def set_up(work: Workload, folder: Path) -> None:
     """One classifier, in the form that each side loads."""
     exported = work.sides if work.kind in ("serve", "predict") else ()
-    for made in () if work.size == "minilm" else ("ours-for-peers", *exported):
+    for made in ("ours-for-peers", *exported):
         if not made.startswith("transformers") and not (folder / made).exists():
             side = Side(made, work._replace(kind="set_up"), folder)
             if side.process.wait():
@@ -96,23 +100,30 @@ def race(work: Workload, folder: Path) -> tuple[dict[str, Side], float]:
     return running, float(np.median(rates))
 
 
+def over_the_fastest(ours: Side, sides: dict[str, Side]) -> str:
+    """Our speed over that of the fastest peer that computes in as many bits as we do, or in more."""
+    ratios = {
+        name: np.median(peer.column("seconds") / ours.column("seconds"))
+        for name, peer in sides.items()
+        if not name.startswith("ours") and BITS[peer.precision] >= BITS[ours.precision]
+    }
+    return f"{min(ratios.values()):.2f} ({min(ratios, key=ratios.__getitem__)})"
+
+
 def compare(name: str, work: Workload, folder: Path) -> None:
     set_up(work, folder)
     sides, rate = race(work, folder)
-    peers = {x.removesuffix("-int8"): side for x, side in sides.items() if not x.startswith("ours")}
+    expected = sides["transformers"].column("logits")
     for side_name, side in sides.items():
-        is_same_model = not side_name.endswith("layers")
-        tolerance = _ROUNDED_TOLERANCES.get(side_name.split("-")[-1], _TOLERANCES[work.device])
-        if is_same_model and not np.allclose(
-            side.column("logits"), peers["transformers"].column("logits"), atol=tolerance
-        ):
+        is_same_model = work.size != "minilm" and not side_name.endswith("layers")
+        if is_same_model and not np.allclose(side.column("logits"), expected, atol=_TOLERANCES[BITS[side.precision]]):
             sys.exit(f"{name}: {side_name} and transformers give different logits.")
-        seconds, ratios, share = side.column("seconds"), [""] * len(PEERS), ""
+        ratio = share = ""
         if side_name.startswith("ours"):
-            ratios = [f"{np.median(peers[x].column('seconds') / seconds):.2f}" if x in peers else "" for x in PEERS]
-            if work.device == "cpu" and work.size == "base" and "int8" not in side_name:
-                share = f"{np.median(side.column('flops') / seconds) / rate:.0%} of {rate / 1e9:.0f}"
-        print(f"| {name} | {side_name} | {side.summary()} | {' | '.join(ratios)} | {share} |", flush=True)
+            ratio = over_the_fastest(side, sides)
+            if work.device == "cpu" and work.size == "base" and side.precision == "float32":
+                share = f"{np.median(side.column('flops') / side.column('seconds')) / rate:.0%} of {rate / 1e9:.0f}"
+        print(f"| {name} | {side_name} | {side.summary()} | {ratio} | {share} |", flush=True)
 
 
 def lengths(folder: Path) -> None:
@@ -120,14 +131,14 @@ def lengths(folder: Path) -> None:
     for name, sizes in _LENGTHS.items():
         for length in sizes:
             sides, _ = race(ALONE[name]._replace(length=length), folder)
-            print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | | | | |", flush=True)
+            print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | | |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     names = f"{', '.join(WORKLOADS)}, or lengths\nOn a GPU: {', '.join(GPU_WORKLOADS)}"
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=names)
-    parser.add_argument("--device", choices=list(_TOLERANCES), default="cpu")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument(
         "--size", choices=["base", "tiny"], default="base", help="tiny is a rehearsal, and needs no GPU"
     )
@@ -149,15 +160,15 @@ def main() -> None:
             for name, work in workloads.items()
             if work.size == "base"
         }
-    over = " | ".join(f"Over {peer}" for peer in PEERS)
-    print(f"| Work | Side | Seconds: median (quartiles) | Host's peak GB | Warm-up, s | {over} ", end="")
-    print("| Share of product rate, GFLOP/s |\n" + "|---" * 9 + "|")
+    print("| Work | Side | Precision | Seconds: median (quartiles) | Host's peak GB | Warm-up, s ", end="")
+    print("| Over the fastest peer | Share of product rate, GFLOP/s |\n" + "|---" * 8 + "|")
     with tempfile.TemporaryDirectory(prefix="xlnet-speed-") as scratch:
         for name in arguments.names or workloads:
             if name == "lengths":
                 lengths(Path(scratch))
             else:
-                compare(name, workloads[name], Path(scratch))
+                (folder := Path(scratch, workloads[name].size)).mkdir(exist_ok=True)
+                compare(name, workloads[name], folder)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ class Turns:
         os.dup2(2, 1)  # whatever a library prints stays out of the pipe
         self.began = time.perf_counter()
         self.wait_for_device: Callable[[], None] = lambda: None
+        self.precision = "float32"  # a side that computes in another says so
 
     def start(self) -> None:
         """Set-up is over: the clock and the memory's peak start here."""
@@ -29,7 +30,11 @@ class Turns:
         self.wait_for_device()
         seconds = time.perf_counter() - self.began
         peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-        print(json.dumps({"seconds": seconds, "peak": peak} | facts), file=self.pipe, flush=True)
+        print(
+            json.dumps({"seconds": seconds, "peak": peak, "precision": self.precision} | facts),
+            file=self.pipe,
+            flush=True,
+        )
         if not sys.stdin.readline():
             os._exit(0)
         self.began = time.perf_counter()
@@ -39,6 +44,10 @@ class Turns:
         self.start()
         subprocess.run(command, check=True)
         self.end(peak=resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+
+    def take_batches(self, work: Callable[[Any], dict | None], turns: Sequence[Sequence[Any]]) -> None:
+        """Each turn has batches of its own. All are worked on twice, since kernels are set up for each new shape."""
+        self.take(lambda batches: [work(batch) for batch in batches][-1], turns, warm_up=len(turns))
 
     def take(self, work: Callable[[Any], dict | None], inputs: Sequence[Any], warm_up: int = 1, calls: int = 1) -> None:
         """Works on the first few inputs to warm up, and then on each in turn, `calls` times over."""

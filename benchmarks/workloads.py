@@ -15,6 +15,7 @@ ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 
 LAYERS, WIDTH, INNER, PIECES = 12, 768, 3072, 32000
 MEMORY, REUSE, TARGETS, NEW_TOKENS = 384, 256, 85, 64
+TRAINING_ROWS = 2000  # the first of SST-2
 
 
 class Workload(NamedTuple):
@@ -25,20 +26,31 @@ class Workload(NamedTuple):
     sides: tuple[str, ...] = ("ours", "transformers", "transformers-compiled")
     calls: int = 1  # steps or requests in a turn
     device: str = "cpu"  # gpu also means half precision
-    size: str = "base"
+    size: str = "base"  # with minilm, we run the converted model, and the peers run its source encoder
 
 
-PEERS = ("transformers", "transformers-compiled", "onnxruntime")
-_SERVED = ("ours", "ours-xla", *PEERS)
+BITS = {"float32": 32, "bfloat16": 16, "float16": 16, "int8": 8}
+
+
+def precision_of(side: str) -> str | None:
+    """The precision that a side's name gives it. A side with none has its default."""
+    return next((part for part in side.split("-") if part in BITS), None)
+
+
+_TRANSFORMERS = ("transformers", "transformers-bfloat16")
+_COMPILED = ("transformers-compiled", "transformers-compiled-bfloat16")
+_TRAINED = ("ours", "ours-float32", *_TRANSFORMERS, *_COMPILED)
+_SERVED = ("ours", "ours-xla", "ours-bfloat16", *_TRANSFORMERS, *_COMPILED, "onnxruntime")
 _IN_8_BITS = ("ours-int8", "ours-int8-4-layers", "transformers", "onnxruntime-int8")
-# Our sides that run without TensorFlow, and the format and precision of each.
+_FROM_TEXT = ("ours", "ours-bfloat16", "ours-onnx", "ours-int8", *_TRANSFORMERS, "onnxruntime", "onnxruntime-int8")
+# Our sides that run without TensorFlow, and the format of each.
 STANDALONE = {
-    "ours-onnx": ("onnx", "float32"),
-    "ours-onnx-float16": ("onnx", "float16"),
-    "ours-int8": ("onnx", "int8"),
-    "ours-int8-4-layers": ("onnx", "int8"),
-    "ours-litert": ("litert", "float32"),
-    "ours-litert-int8": ("litert", "int8"),
+    "ours-onnx": "onnx",
+    "ours-onnx-float16": "onnx",
+    "ours-int8": "onnx",
+    "ours-int8-4-layers": "onnx",
+    "ours-litert": "litert",
+    "ours-litert-int8": "litert",
 }
 WORKLOADS = {
     "serve-8x128": Workload("serve", 8, 128, 7, _SERVED),
@@ -49,13 +61,15 @@ WORKLOADS = {
     "int8-1x128": Workload("serve", 1, 128, 15, _IN_8_BITS),
     "int8-8x128": Workload("serve", 8, 128, 7, _IN_8_BITS),
     "formats-1x128": Workload("serve", 1, 128, 15, ("ours", *STANDALONE, "transformers")),
-    "predict-sst2": Workload("predict", 32, 128, 27, ("ours", *PEERS)),
-    "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, ("ours", "ours-recompute", *PEERS[:2])),
-    "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6),
-    "pretrain-2x512": Workload("pretrain", 2, 512, 3),
-    "generate-256+64": Workload("generate", 1, 256, 3),
-    "minilm-command": Workload("command", 16, 128, 1, ("ours", "transformers"), size="minilm"),
-    "minilm-int8-1x128": Workload("serve_encoder", 1, 128, 41, ("ours-int8", "transformers"), calls=5, size="minilm"),
+    "predict-sst2": Workload("predict", 32, 128, 27, ("ours", "ours-bfloat16", *_TRANSFORMERS, "onnxruntime")),
+    "fine-tune-8x128": Workload("fine_tune", 8, 128, 5, (*_TRAINED, "ours-recompute")),
+    "fine-tune-sst2": Workload("fine_tune_sst2", 32, 128, 6, _TRAINED),
+    "pretrain-2x512": Workload("pretrain", 2, 512, 3, _TRAINED),
+    "generate-256+64": Workload("generate", 1, 256, 3, ("ours", "ours-bfloat16", *_TRANSFORMERS, _COMPILED[0])),
+    "minilm-fine-tune": Workload("fine_tune_sst2", 16, 128, 6, _TRAINED[:4], calls=20, size="minilm"),
+    "minilm-command": Workload("command", 16, 128, 1, _TRAINED[:4], size="minilm"),
+    "minilm-1-text": Workload("predict", 1, 128, 15, _FROM_TEXT, calls=50, size="minilm"),
+    "minilm-32-texts": Workload("predict", 32, 128, 9, _FROM_TEXT, calls=3, size="minilm"),
 }
 GPU_WORKLOADS = {
     "fine-tune-32x128": Workload("fine_tune", 32, 128, 7, calls=50, device="gpu"),
@@ -72,12 +86,13 @@ def random_ids(rows: int, length: int, pieces: int = PIECES) -> np.ndarray:
     return np.random.default_rng(0).integers(20, pieces, (rows, length), np.int32)
 
 
-def sst2(split: str, work: Workload) -> list[tuple[list[str], list[int]]]:
-    """A batch for each turn: dev in the file's order, and train as our first epoch shuffles it."""
+def sst2(split: str, work: Workload) -> list[list[tuple[list[str], list[int]]]]:
+    """Each turn's batches: dev in the file's order, and train as our first epoch shuffles it."""
     rows = [line.split("\t") for line in (SST_2 / f"{split}.tsv").read_text().splitlines()[1:]]
+    rows = rows[:TRAINING_ROWS]
     order = np.random.RandomState([0, 0]).permutation(len(rows)) if split == "train" else np.arange(len(rows))
-    batches = order[: work.turns * work.rows].reshape(work.turns, -1)
-    return [([rows[n][0] for n in batch], [int(rows[n][1]) for n in batch]) for batch in batches]
+    turns = order[: work.turns * work.calls * work.rows].reshape(work.turns, work.calls, work.rows)
+    return [[([rows[n][0] for n in batch], [int(rows[n][1]) for n in batch]) for batch in turn] for turn in turns]
 
 
 def prompt(tokens: int) -> str:
