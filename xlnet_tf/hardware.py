@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Callable)
 HOST = "/device:CPU:0"
 _CPU_INFO = pathlib.Path("/proc/cpuinfo")
-_LEAST_WIDTH_FOR_BFLOAT16 = 384  # in a narrower model, the casts cost what the products save
+_LEAST_WIDTH_FOR_BFLOAT16 = 256  # in a narrower model, the casts cost most of what the products save
 
 
 def default_device_type() -> str:

@@ -4,7 +4,7 @@ import bisect
 import heapq
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,21 +108,26 @@ def round_up(width: int) -> int:
     return -(-int(width) // 8) * 8
 
 
+def cost(rows: Any, width: Any, d_model: int) -> Any:
+    """Of reading a batch, in tokens. The second term is attention."""
+    return rows * width * (1 + width / (2 * d_model))
+
+
 def plan(
     steps: np.ndarray, longest: int, d_model: int, may_pack: bool, compiling: Compiling | None = None
 ) -> tuple[list[Shape], bool]:
     """From a sample of lengths, [steps, parts, sequences]: the shapes to try in order, and whether to pack."""
     count = steps.shape[2]
 
-    def cost(shape: Shape) -> float:
-        return shape.rows * shape.width * (1 + shape.width / (2 * d_model))  # the second term is attention
+    def cost_of(shape: Shape) -> float:
+        return cost(shape.rows, shape.width, d_model)
 
     def choose(packs: bool) -> tuple[list[Shape], float]:
         if compiling:
-            options = _options(steps, _packed_rows if packs else lambda *_: count, cost)
-            return _choose_few(options, Shape(count, round_up(longest)), cost, compiling)
-        shapes = sorted(_all_shapes(range(1 if packs else count, count + 1), round_up(longest)), key=cost)
-        return shapes, sum(cost(first_fit(step, shapes, packs)[0]) for step in steps)
+            options = _options(steps, _packed_rows if packs else lambda *_: count, cost_of)
+            return _choose_few(options, Shape(count, round_up(longest)), cost_of, compiling)
+        shapes = sorted(_all_shapes(range(1 if packs else count, count + 1), round_up(longest)), key=cost_of)
+        return shapes, sum(cost_of(first_fit(step, shapes, packs)[0]) for step in steps)
 
     padded, padded_cost = choose(packs=False)
     packed, packed_cost = choose(packs=True) if may_pack else (padded, padded_cost)

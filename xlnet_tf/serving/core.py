@@ -2,13 +2,15 @@
 
 import tensorflow as tf
 
-from xlnet_tf.data import buckets
+from xlnet_tf.data import buckets, shapes
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.tasks.base import TOKENS, Core, Task, Tensors, padding_mask
 
 BUCKETS = {"cpu": buckets.CPU, "gpu": buckets.ACCELERATOR}
 # The tokens of padding that cost a model of width 768 about as much as one more chunk would.
 _PADDING_PER_CHUNK = {"cpu": 48, "gpu": 4096}
+_MOST_COST_OF_PAIRS = 0.8  # over that of a row for each sequence, in one chunk. More chunks would save the rest
+_NUMBERS = "numbers"  # beside a chunk's outputs, the rows of the batch that they belong to
 
 
 def _clean_tokens(task: Task, batch: Batch) -> Batch:
@@ -58,13 +60,49 @@ def _first_at_least(values: list[int], least: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(tf.constant(values[:-1], tf.int32) < least, tf.int32))
 
 
+def _shape_of(lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The rows and the width of a batch of these lengths, as floats."""
+    return tf.cast(tf.size(lengths), tf.float32), tf.cast(tf.reduce_max(lengths), tf.float32)
+
+
 class ChunkedCore:
     """`Task.outputs` over a batch of any size: longest rows first, a chunk at a time, each at its own width."""
 
     def __init__(self, task: Task, xla: bool = False, device: str = "cpu", function: Core | None = None) -> None:
         """`function` is what to compute, if that is not the task's own `outputs`."""
         self.task, self.xla, self.device, self.buckets = task, xla, device, BUCKETS[device]
-        self.outputs = tf.function(function or task.outputs, [TOKENS], jit_compile=xla, autograph=False)
+        self.packs = task.facts.packs and not task.long_documents and device == "cpu" and not xla
+        specs = TOKENS | ({"packing": tf.TensorSpec([None, None], tf.int32)} if self.packs else {})
+        self.outputs = tf.function(function or task.outputs, [specs], jit_compile=xla, autograph=False)
+
+    def _paired(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's first sequence, and its second or -1. Short ones share rows, the longest with the shortest."""
+        order = tf.argsort(lengths, direction="DESCENDING", stable=True)
+        if not self.packs:
+            return order, tf.fill(tf.shape(order), -1)
+        width = self.task.config.d_model
+        is_short = tf.gather(lengths, order) <= min(width // 4, self.task.max_length // 2)
+        long, short = tf.dynamic_partition(order, tf.cast(is_short, tf.int32), 2)
+        sizes = tf.gather(lengths, short)
+        apart = shapes.cost(*_shape_of(sizes), width)
+        rows, longest = _shape_of(sizes + sizes[::-1])
+        is_worthwhile = shapes.cost(rows / 2, longest, width) < _MOST_COST_OF_PAIRS * apart
+        pairs = tf.where(is_worthwhile, tf.size(short) // 2, 0)
+        first = tf.concat([long, short[: tf.size(short) - pairs]], 0)
+        second = tf.pad(short[::-1][:pairs], [[tf.size(long), tf.size(short) - 2 * pairs]], constant_values=-1)
+        return first, second
+
+    def _chunk(self, batch: Batch, first: tf.Tensor, second: tf.Tensor, width: tf.Tensor) -> tuple[Batch, tf.Tensor]:
+        """The sequences of some rows as a batch, and their numbers in the whole batch."""
+        shared = tf.cast(tf.where(second >= 0)[:, 0], tf.int32)
+        numbers = tf.concat([first, tf.gather(second, shared)], 0)
+        chunk = {name: _fit_width(tf.gather(batch[name], numbers), width) for name in ("input_ids", "segment_ids")}
+        chunk["length"] = tf.gather(batch["length"], numbers)
+        if self.packs:
+            rows = tf.range(tf.size(first))
+            start = tf.concat([tf.zeros_like(rows), tf.gather(chunk["length"], shared)], 0)
+            chunk["packing"] = tf.where(tf.equal(tf.concat([rows, shared], 0)[:, None], rows), start[:, None], -1)
+        return chunk, numbers
 
     def _tight_shape(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The next chunk's rows and width, from the lengths that are left, longest first."""
@@ -85,15 +123,18 @@ class ChunkedCore:
 
     def __call__(self, batch: Batch) -> Tensors:
         count, whole_width = tf.unstack(tf.shape(batch["input_ids"]))
-        order = tf.argsort(batch["length"], direction="DESCENDING", stable=True)
-        lengths = tf.gather(batch["length"], order)
-        specs = self.outputs.get_concrete_function().structured_outputs
+        first, second = self._paired(batch["length"])
+        lengths = tf.gather(batch["length"], first) + tf.gather(tf.pad(batch["length"], [[1, 0]]), second + 1)
+        order = tf.argsort(lengths, direction="DESCENDING", stable=True)
+        first, second, lengths = (tf.gather(x, order) for x in (first, second, lengths))
+        all_rows = tf.size(lengths)
+        specs = self.outputs.get_concrete_function().structured_outputs | {_NUMBERS: TOKENS["length"]}
 
         def next_chunk(n: tf.Tensor, done: tf.Tensor, parts: dict) -> tuple:
             rows, width = self._compiled_shape(lengths[done:]) if self.xla else self._tight_shape(lengths[done:])
-            chosen = tf.gather(order, tf.minimum(done + tf.range(rows), count - 1))
-            chunk = {name: tf.gather(batch[name], chosen) for name in TOKENS}
-            outputs = self.outputs({name: x if name == "length" else _fit_width(x, width) for name, x in chunk.items()})
+            chosen = tf.minimum(done + tf.range(rows), all_rows - 1)
+            chunk, numbers = self._chunk(batch, tf.gather(first, chosen), tf.gather(second, chosen), width)
+            outputs = self.outputs(chunk) | {_NUMBERS: numbers}
             for name in self.task.facts.per_token:
                 outputs[name] = zero_padding(_fit_width(outputs[name], whole_width), chunk)
             return n + 1, done + rows, {name: parts[name].write(n, x) for name, x in outputs.items()}
@@ -107,6 +148,7 @@ class ChunkedCore:
             name: tf.TensorArray(x.dtype, 1, dynamic_size=True, infer_shape=False).write(0, x)
             for name, x in empty.items()
         }
-        *_, parts = tf.while_loop(lambda _, done, __: done < count, next_chunk, (1, 0, parts), parallel_iterations=1)
-        back = tf.math.invert_permutation(order)
-        return {name: tf.gather(tf.ensure_shape(parts[name].concat(), x.shape), back) for name, x in specs.items()}
+        *_, parts = tf.while_loop(lambda _, done, __: done < all_rows, next_chunk, (1, 0, parts), parallel_iterations=1)
+        joined = {name: tf.ensure_shape(parts[name].concat(), x.shape) for name, x in specs.items()}
+        back = tf.math.invert_permutation(joined.pop(_NUMBERS)[:count])  # a compiled chunk may end in filler rows
+        return {name: tf.gather(x, back) for name, x in joined.items()}
