@@ -94,6 +94,8 @@ def ours(benchmark: Benchmark, training: Rows, test: Rows, seed: int, side: str 
         given["learning_rate"] = converted.planned_settings(training, **given)["learning_rate"] * _SWEEP[side]
     if side == "lora":
         given["lora_rank"] = 8
+    if side == "float32":
+        given["precision"] = "float32"
     return converted.predict(xlnet_tf.fine_tune(training, **given), test)
 
 
@@ -147,6 +149,8 @@ def _sides(name: str) -> list[str]:
         sides += ["tf-idf", "frozen"]
     if SETS[name].training_rows <= 40:  # its default trains on every pair of rows
         sides.append("setfit")
+    if name in ("sst-2-2000", "goemotions-320", "sts-b"):  # beside the default, on a CPU with bfloat16
+        sides.append("float32")
     return [*sides, "lora"] if name == "sst-2-2000" else sides
 
 

@@ -86,9 +86,8 @@ def step_seconds(rounds: int = 4, steps: int = 3) -> dict[int, float]:
         data = task.prepare(records, training=True)
         np.remainder(data.examples.tokens["input_ids"], size, out=data.examples.tokens["input_ids"])
         batches = list(training_batches(task, data.examples, BATCH, 0, None).batches(range(steps), range(BATCH)))
-        step = TrainStep(
-            task, TrainConfig(train_batch_size=BATCH), local_device(), (), trained_table_rows(task, data.examples)
-        )
+        config = TrainConfig(train_batch_size=BATCH)
+        step = TrainStep(task, config, local_device(), (), trained_table_rows(task, data.examples, config))
         runs[size] = (step, batches, [])
     for _ in range(1 + rounds):  # the first compiles
         for step, batches, seconds in runs.values():
