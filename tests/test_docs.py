@@ -21,6 +21,7 @@ CONTRIBUTING = ROOT / "docs/contributing.md"
 OTHER_PROGRAMS_FLAGS = {
     "rest_api_timeout_in_ms",
     "logdir",
+    "batch",
     "without",
     "glue_dir",
     "squad_dir",

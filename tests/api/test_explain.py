@@ -67,7 +67,7 @@ def test_what_cannot_be_explained_is_refused():
     with pytest.raises(XLNetError, match="not tagging"):
         Model(every_task.make("tagging")).explain(["a"])
     with pytest.raises(XLNetError, match="over the limit"):
-        Model(every_task.make("long_documents")).explain(["good " * 3000])
+        Model(every_task.make("long_documents")).explain(["good " * 40000])
 
 
 @pytest.mark.parametrize("text", ["किताब अच्छी है", "கோயில் பெரியது", "cafe\u0301s ferme\u0301s"])

@@ -23,7 +23,7 @@ from xlnet_tf.data import buckets
 from xlnet_tf.serving import deployment, export
 from xlnet_tf.serving.core import ChunkedCore
 from xlnet_tf.serving.repository import WARM_UP, Servable, versions
-from xlnet_tf.tasks.base import reach
+from xlnet_tf.tasks.base import Embeds, reach
 from xlnet_tf.weights import saving
 
 TEXTS = [
@@ -89,6 +89,11 @@ def same(found, expected, rows=slice(None)):
             close(part, value, 2e-4)
         elif not name.endswith("top_index"):  # among impossible places, any may be listed
             np.testing.assert_array_equal(part, value, name)
+
+
+def as_exported(task):
+    """A model that embeds texts reads them whole."""
+    return task.for_long_documents() if isinstance(task, Embeds) else task
 
 
 def in_memory(task, signature, inputs):
@@ -157,13 +162,25 @@ def test_the_contract(name, tmp_path):
     for (_, inputs), result in zip(checks + robust + requests, results, strict=True):
         assert {len(x) for x in result.values()} == {len(next(iter(inputs.values())))}
         assert all(np.isfinite(x).all() for x in result.values() if x.dtype.kind == "f")
+    task = as_exported(task)
     same(results[0], in_memory(task, "serving_default", whole))
-    assert results[0]["truncated"].tolist() == [False] * 4 + [name not in ("long_documents", "tagging"), False]
+    assert results[0]["truncated"].tolist() == [False] * 4 + [not task.long_documents and name != "tagging", False]
     same(results[1], results[0])
     same(results[2], real_tokens_only(task, in_memory(task, "tokens", batch), batch))
     same(results[3], results[2])
     for n in range(len(TEXTS)):
         same(results[0], results[4 + n], slice(n, n + 1))
+
+
+@pytest.mark.parametrize("name", ["classification", "tagging", "question_answering", "encoder"])
+def test_short_sequences_share_rows_and_get_their_own_answers(name):
+    task = every_task.make(name, config={"n_layer": 1, "d_model": 64})
+    core, batch = ChunkedCore(task), tokens(8, 30)
+    batch["length"] = np.array([5, 30, 16, 6, 15, 9, 5, 7], np.int32)
+    first, second = core._paired(tf.constant(batch["length"]))
+    assert list(zip(first.numpy(), second.numpy(), strict=True)) == [(1, -1), (2, 6), (4, 0), (5, 3), (7, -1)]
+    found = {key: x.numpy() for key, x in core(batch).items()}
+    same(found, real_tokens_only(task, {key: x.numpy() for key, x in task.outputs(batch).items()}, batch))
 
 
 def test_an_ids_export_needs_no_text_ops(tmp_path):
@@ -184,6 +201,7 @@ def test_a_compiled_export_gives_the_same(name, tmp_path):
     assert gpu_faults(path) == []
     assert "--xla_cpu_compilation_enabled=true" in (tmp_path / "compose.yaml").read_text()
     assert len(list(tf.data.TFRecordDataset(f"{path}/{WARM_UP}"))) >= 3 + len(buckets.CPU.shapes(task.max_length))
+    task = as_exported(task)
     same(Servable(path).predict("tokens", batch), real_tokens_only(task, in_memory(task, "tokens", batch), batch))
 
 
@@ -210,7 +228,7 @@ def test_a_half_precision_export(name, precision, device, tmp_path):
 
     inputs = arrays(every_task.request(task, TEXTS))
     [found] = through_the_c_loader(path, [("serving_default", inputs)], tmp_path)
-    for key, value in in_memory(task, "serving_default", inputs).items():
+    for key, value in in_memory(as_exported(task), "serving_default", inputs).items():
         assert found[key].dtype == value.dtype
         if value.dtype.kind == "f":
             np.testing.assert_allclose(found[key], value, rtol=0.02, atol=0.02)

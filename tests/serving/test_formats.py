@@ -119,6 +119,12 @@ def test_a_smaller_export_is_scored_and_runs_without_tensorflow(trained, form, p
     expected = model.predict(texts[1:])
     assert (found["label"], found["confident"]) == (expected["label"][0], expected["confident"][0])
     close(found["probabilities"], expected["probabilities"][0], 0.02)
+    (tmp_path / "rows.json").write_text(json.dumps(texts), encoding="utf-8-sig")
+    lines = subprocess.check_output([sys.executable, script, "--batch", tmp_path / "rows.json"]).splitlines()
+    close([json.loads(line)["logits"] for line in lines], [predictor.predict(text)["logits"] for text in texts], 1e-5)
+    for not_a_batch in ("one text", {"text": texts}, [{"text": "a"}], [[1]]):
+        with pytest.raises(ValueError, match="list of rows"):
+            predictor.predict_batch(not_a_batch)
 
 
 @pytest.mark.parametrize(
@@ -179,8 +185,11 @@ def test_the_script_answers_as_the_saved_model_does(name, tmp_path, monkeypatch)
     inputs = {"question": ["it was _ then", "was good"] * 5, "options": [["bad", "good", "an old day"]] * 10}
     inputs = {key: inputs.get(key, TEXTS) for key in task.inputs() if key != "option_count"}
     wanted = Model(task).predict(**inputs)
-    for n, row in enumerate(zip(*inputs.values(), strict=True)):
-        found = predictor.predict(*(row[:2] + tuple(row[2]) if name == "multiple_choice" else row))
+    rows = [(*row[:2], *row[2]) if name == "multiple_choice" else row for row in zip(*inputs.values(), strict=True)]
+    for n, row, found in [
+        *zip(range(10), rows, predictor.predict_batch(rows), strict=True),
+        (1, rows[1], predictor.predict(*rows[1])),
+    ]:
         assert "invalid" not in found
         for key in wanted.keys() - ({"truncated"} if name == "tagging" else set()):
             value = wanted[key][n][: wanted["count"][n]] if name == "tagging" and key != "count" else wanted[key][n]

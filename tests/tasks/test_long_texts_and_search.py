@@ -125,9 +125,9 @@ def test_embed_keeps_the_other_columns(command, tmp_path, suffix):
 
 
 @pytest.mark.slow
-def test_an_export_can_embed_a_long_text_whole(tmp_path):
+def test_an_export_embeds_a_long_text_whole(tmp_path):
     model, texts = Model(every_task.make("pretraining")), [LONG, "a day", LONG[:150]]
-    served = tf.saved_model.load(model.export(tmp_path, long_documents=True)).signatures["serving_default"]
+    served = tf.saved_model.load(model.export(tmp_path)).signatures["serving_default"]
     found = served(text=tf.constant(texts))
     close(found["embedding"], model.embed(texts))
     close(served(text=tf.constant(texts[1:2]))["embedding"], model.embed(texts[1:2]))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests import every_task, support
+from tests import every_task, plans, support
 from tests.support import close
 from xlnet_tf.runs import plan
 from xlnet_tf.training import checkpoints
@@ -40,6 +40,18 @@ def test_the_weights_are_those_of_a_dense_update(command, tmp_path, monkeypatch,
         close(read(), dense[key], 1e-5)
     moments = read_tensors(str(tmp_path / "run/checkpoints/step-4/adam_m.safetensors"))[TABLE]()
     assert (len(moments) == len(dense[TABLE])) == (name == "completion")  # whose output layer is the table
+
+
+def test_an_ordinary_table_is_stored_whole_so_that_any_device_can_resume(command, tmp_path, monkeypatch):
+    flags = support.QUICK | {"train_file": support.write_csv(tmp_path / "a.csv", support.reviews(40)), "train_steps": 2}
+    command("classify", **flags, model_dir=tmp_path / "whole")
+    monkeypatch.setattr(plan, "_SMALL_TABLE", 0)
+    assert plans.plan(**flags, model_dir=tmp_path / "rows").training.table_rows is not None
+    assert plans.plan(**flags, model_dir=tmp_path / "rows", weight_decay=0.1).training.table_rows is None
+    command("classify", **flags, model_dir=tmp_path / "rows")
+    for name in ("model", "adam_m", "adam_v"):
+        whole, rows = (read_tensors(f"{tmp_path}/{x}/checkpoints/step-2/{name}.safetensors") for x in ("whole", "rows"))
+        close(rows[TABLE](), whole[TABLE](), 1e-6)
 
 
 def test_two_devices_and_loss_scaling(tmp_path):

@@ -320,7 +320,10 @@ class Model:
         """
         require(format in ("native", "huggingface"), f"format must be native or huggingface, not {format!r}.", "format")
         outputs.check([Output("path", os.fspath(path), "replaced folder")], [])
-        saving.save(self._task, path, format, keep_replaced=not overwrite)
+        task = (
+            exporting.without_a_loop(self._task, "the Hugging Face format") if format == "huggingface" else self._task
+        )
+        saving.save(task, path, format, keep_replaced=not overwrite)
 
     def export(
         self,
@@ -333,7 +336,7 @@ class Model:
         device: str = ExportConfig.export_device,
         precision: str = ExportConfig.export_precision,
         tokens: bool = ExportConfig.export_tokens,
-        long_documents: bool = ExportConfig.export_long_documents,
+        long_documents: bool | None = ExportConfig.export_long_documents,
         force: bool = ExportConfig.force_export,
     ) -> str:
         """Writes the next numbered version under `export_dir`, and returns its path.
@@ -344,7 +347,8 @@ class Model:
             device: the server's, cpu or gpu. By default only an export for a GPU is compiled.
             precision: float32 or float16; bfloat16 in a SavedModel, or int8 in the other formats.
             tokens: whether a SavedModel has the signatures `tokens` and `tokenize`.
-            long_documents: embed the whole of a long text, as `embed` does.
+            long_documents: embed the whole of a long text, as `embed` does. That is the default, unless the
+                version in service cuts texts.
             force: publish even a version that would break the clients of the one before, that was judged to have
                 learned nothing, or that scores clearly below its baseline or its float32 model.
         """

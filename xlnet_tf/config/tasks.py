@@ -49,8 +49,14 @@ class LabellingSettings(TextSettings):
         choices=SUMMARY_TYPES,
     )
     use_summ_proj: bool = setting(True, "Pass the summary through a tanh layer.")
-    long_documents: bool = setting(False, "Read whole texts, in segments with memory between them.")
-    max_segments: int = setting(16, "The most segments of a long document in training.", least=1)
+    long_documents: bool = setting(
+        False, "Read whole texts, in segments with memory between them. On by default where many would be cut."
+    )
+    max_segments: int | None = setting(
+        None, "The most segments of a long document in training. By default all are read.", least=1
+    )
+    # The maximum of the segments' summaries; or, as new models have it, one summary of their mean state.
+    segment_pooling: str = setting("max", choices=("max", "mean"))
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -191,8 +191,10 @@ class ExportConfig(Settings):
     export_xla: bool | None = setting(
         None, "Compile the export; by default, only for a GPU. TF Serving then needs XLA turned on."
     )
-    export_long_documents: bool = setting(
-        False, "Embed the whole of a long text, in segments, as `xlnet-tf embed` does."
+    export_long_documents: bool | None = setting(
+        None,
+        "Embed the whole of a long text, in segments, as `xlnet-tf embed` does. On by default for a SavedModel, "
+        "unless the version in service cuts texts.",
     )
     export_tokens: bool = setting(True, "Include the signatures `tokens` and `tokenize` in the export.")
     force_export: bool = setting(

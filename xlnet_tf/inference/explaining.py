@@ -1,6 +1,11 @@
-"""Why a model gave its answer, by occlusion: a word's score is how much the output falls when it is left out."""
+"""Why a model gave its answer, by occlusion: a word's score is how much the output falls when it is left out.
+
+A long document has too many words for that, and is explained by its sentences.
+"""
 
 import bisect
+import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +17,7 @@ from xlnet_tf import templating
 from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.readers.labels import label_ids
 from xlnet_tf.errors import require
+from xlnet_tf.tasks import lengths
 from xlnet_tf.tasks.base import TEXTS, Engine, Task
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.text import layout
@@ -19,6 +25,10 @@ from xlnet_tf.text.letters import LETTER
 from xlnet_tf.text.tokenizer import as_strings
 
 MAX_TOKENS = 2048  # each word costs a pass over the text
+_MAX_TOKENS_BY_SENTENCE = 2**15
+_MOST_SENTENCES = 64  # more are joined with their neighbours
+_MOST_WORDS_IN_A_SENTENCE = 60
+_SENTENCE_END = re.compile(r"[.!?。！？।؟]\W*$|\n")
 _WORD = re.compile(rf"(?:{LETTER}|(?<={LETTER})['’](?={LETTER}))+|\S")
 
 
@@ -91,6 +101,19 @@ def _words(text: str, starts: list[int], ends: list[int]) -> tuple[list[int], li
     return numbers, offsets
 
 
+def _sentences(text: str, numbers: list[int], words: list[tuple[int, int]]) -> tuple[list[int], list[tuple[int, int]]]:
+    """From each piece's word and the words' offsets, the same for sentences."""
+    firsts = [0]
+    for n in range(1, len(words)):
+        before = text[words[n - 1][0] : words[n][0]]
+        is_inside_a_word = before[-1:] == "."  # as in 3.5
+        if (_SENTENCE_END.search(before) and not is_inside_a_word) or n - firsts[-1] >= _MOST_WORDS_IN_A_SENTENCE:
+            firsts.append(n)
+    firsts = firsts[:: math.ceil(len(firsts) / _MOST_SENTENCES)]
+    offsets = [(words[first][0], words[stop - 1][1]) for first, stop in itertools.pairwise([*firsts, len(words)])]
+    return [bisect.bisect_right(firsts, number) - 1 for number in numbers], offsets
+
+
 def can_explain(task: Task) -> bool:
     return isinstance(task, Labelling) and "text" in task.inputs()
 
@@ -100,6 +123,7 @@ class Explainer:
         require(can_explain(task), f"Only classification, multi_label and regression are explained, not {task.name}.")
         assert isinstance(task, Labelling)
         self.task = task
+        self.most_tokens = _MAX_TOKENS_BY_SENTENCE if task.long_documents else MAX_TOKENS
         self._tokenize = tf.function(
             lambda texts: task.tokenizer.tokenize_with_offsets(layout.clip(texts)), [TEXTS], autograph=False
         )
@@ -121,6 +145,8 @@ class Explainer:
         for texts, x in zip(columns, pieces, strict=True):
             for own, text, starts, ends in zip(offsets, texts, x.starts.to_list(), x.ends.to_list(), strict=True):
                 numbers, found = _words(text, starts, ends)
+                if task.long_documents and len(numbers) > lengths.LONGEST:
+                    numbers, found = _sentences(text, numbers, found)
                 earlier = sum(map(len, own))
                 word += [earlier + number for number in numbers]
                 own.append(found)
@@ -133,8 +159,9 @@ class Explainer:
     def explain(self, engine: Engine, row: Encoded, label: str | None = None) -> Explanation:
         """By default, of the most probable label."""
         require(
-            len(row.ids) <= MAX_TOKENS,
-            f"A text has {len(row.ids):,} tokens, over the limit of {MAX_TOKENS:,} for an explanation. Give a part.",
+            len(row.ids) <= self.most_tokens,
+            f"A text has {len(row.ids):,} tokens, over the limit of {self.most_tokens:,} for an explanation. "
+            "Give a part.",
         )
         names = self.task.settings.labels
         require(names or label is None, "A regression model has no labels, so leave `label=` out.")

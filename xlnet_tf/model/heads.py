@@ -55,9 +55,12 @@ class Summary(Layer):
     def call(self, hidden: tf.Tensor, *, padding_mask: tf.Tensor, seed: Seed) -> tf.Tensor:
         """From `hidden` at `rows`, to [B, D]."""
         attention_seed, output_seed = split(seed, 2)
-        pooled = self.pool(hidden, padding_mask, attention_seed)
-        summary = tf.tanh(self.projection(pooled)) if self.project else pooled
-        return dropout(summary[:, 0], self.config.dropout, output_seed)
+        return self.of_pooled(self.pool(hidden, padding_mask, attention_seed)[:, 0], output_seed)
+
+    def of_pooled(self, pooled: tf.Tensor, seed: Seed) -> tf.Tensor:
+        """From the pooled state, [B, D], to the summary."""
+        pooled = tf.cast(pooled, self.compute_dtype)
+        return dropout(tf.tanh(self.projection(pooled)) if self.project else pooled, self.config.dropout, seed)
 
 
 class Logits(Layer):

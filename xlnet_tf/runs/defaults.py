@@ -20,6 +20,7 @@ from xlnet_tf.data.pretraining.legacy_records import read_shape
 from xlnet_tf.data.shapes import Compiling
 from xlnet_tf.errors import require
 from xlnet_tf.runs.start import Resumed, Start
+from xlnet_tf.tasks import lengths
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.facts import Recipe
 from xlnet_tf.tasks.language.pretraining import Pretraining
@@ -46,7 +47,6 @@ _MUON_RATE_FACTOR = 6  # over a preset's rate for AdamW; tuned at `mini`
 _LORA_RATE_FACTOR = 10
 _TOKENS_TO_COMPILE = {False: 5_000, True: 500_000}  # that Base trains on meanwhile: on a CPU, on an accelerator
 _MOST_STEPS = 20_000  # unless one epoch takes more
-_MOST_ACTIVATIONS = 2048 * 12 * 768  # tokens x layers x width that a device takes at once: 2,048 tokens of Base
 _FROM_RANDOM_WEIGHTS = Recipe(batch_size=32, epochs=5, least_steps=1000, most_epochs=100, rate_factor=1)
 
 
@@ -214,10 +214,11 @@ def backbone(settings: Choices, start: Start, tokenizer: Tokenizer | None, *own:
     return settings, dataclasses.replace(shape, **{name: settings[name] for name in _BEHAVIOUR})
 
 
-def _parts_that_fit(task: Supervised, examples: Examples, rows: int) -> int:
-    """Returns the fewest parts in which one device can take this many rows."""
-    tokens = rows * (examples.group or 1) * min(np.percentile(examples.lengths, 90), task.max_length)
-    for_backbone = math.ceil(tokens * task.config.n_layer * task.config.d_model / _MOST_ACTIVATIONS)
+def _parts_that_fit(task: Supervised, examples: Examples, rows: int, devices: Devices) -> int:
+    """Returns the fewest parts in which one device can take this many rows. Long documents bound their own memory."""
+    width = min(np.percentile(examples.lengths, 90), task.max_length)
+    room = lengths.tokens_that_fit(task.config, width) * (2 if devices.is_accelerator else 1)
+    for_backbone = 1 if task.long_documents else math.ceil(rows * (examples.group or 1) * width / max(room, 1))
     return max(for_backbone, math.ceil(rows / (task.most_rows or rows or 1)))
 
 
@@ -235,7 +236,7 @@ def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Supe
     share, left = divmod(settings["train_batch_size"], devices.replicas)
     least = math.ceil(cores / devices.replicas)
     if recipe:
-        least = max(least, _parts_that_fit(task, examples, share))
+        least = max(least, _parts_that_fit(task, examples, share, devices))
     if least > 1 and not left:
         parts = next(n for n in range(min(least, share), share + 1) if share % n == 0)
         settings = settings.suggest("data", {"accumulation_steps": parts})

@@ -17,7 +17,7 @@ from xlnet_tf.serving.formats.common import Runner
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.tasks.tally import gain_interval
-from xlnet_tf.training.devices import Devices
+from xlnet_tf.training.devices import Devices, local_device
 from xlnet_tf.training.evaluator import Evaluator
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,33 @@ def _texts(task: Task, records: Records) -> dict[str, list[Any]]:
     return {name: [cell[: checks.MOST_CHARACTERS] for cell in cells] for name, cells in columns.items()}
 
 
+def without_a_loop(task: Task, form: str) -> Task:
+    """Returns the task as a format that cannot read in segments takes it, and says what that changes."""
+    changed = task.in_one_pass()
+    if changed is not task:
+        log.warning(
+            f"This model reads long texts whole, which {form} cannot do. That copy keeps {changed.max_length} tokens, "
+            "from the head and the tail, so the model's own scores do not hold for it. A SavedModel reads it all."
+        )
+    return changed
+
+
+def _publish_cut(
+    task: Supervised,
+    export_dir: str,
+    config: ExportConfig,
+    display: Display,
+    scores: Scores | None,
+    records: Records | None,
+) -> export.Published:
+    """Scores the copy on the texts as it cuts them. Only the results that are named `export_...` are returned."""
+    if scores:
+        data = task.prepare(scores.data.records)
+        scores = score(task, task.run(Evaluator(task, local_device(), 32), data), data, TableOptions())
+    path, results = publish(task, export_dir, config, scores.results if scores else {}, display, scores, records)
+    return export.Published(path, {name: value for name, value in results.items() if name.startswith("export_")})
+
+
 def publish(
     task: Task,
     export_dir: str,
@@ -74,5 +101,9 @@ def publish(
         return score_export(task, run, scores, f"Export ({config.export_format}, {config.export_precision})", display)
 
     own = {name: value for name, value in results.items() if not name.startswith("export_")}
+    cut = task if config.export_format == "saved_model" else without_a_loop(task, config.export_format)
+    if cut is not task and isinstance(cut, Supervised):
+        path, of_export = _publish_cut(cut, export_dir, config, display, scores, records)
+        return export.Published(path, own | of_export)
     texts = _texts(task, records) if records else {}
     return export.export(task, export_dir, config, export.Evidence(own, texts, score_it if scores else None))

@@ -115,7 +115,7 @@ def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
 
 def _with_export(plan: Plan, spec: Spec, export_dir: str) -> Plan:
     """Says before any work if the export will be refused for what the plan already shows."""
-    export.check(plan.task, spec.export)
+    export.check(plan.task if spec.export.export_format == "saved_model" else plan.task.in_one_pass(), spec.export)
     if not spec.export.force_export and (changes := gate.breaking_changes(plan.task, export_dir, spec.export)):
         if not plan.training:
             gate.refuse(changes, spec.export)

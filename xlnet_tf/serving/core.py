@@ -10,6 +10,7 @@ BUCKETS = {"cpu": buckets.CPU, "gpu": buckets.ACCELERATOR}
 # The tokens of padding that cost a model of width 768 about as much as one more chunk would.
 _PADDING_PER_CHUNK = {"cpu": 48, "gpu": 4096}
 _MOST_COST_OF_PAIRS = 0.8  # over that of a row for each sequence, in one chunk. More chunks would save the rest
+_MOST_IDS_IN_SEGMENTS = 2**20  # in a chunk of long documents, with their padding
 _NUMBERS = "numbers"  # beside a chunk's outputs, the rows of the batch that they belong to
 
 
@@ -71,7 +72,7 @@ class ChunkedCore:
     def __init__(self, task: Task, xla: bool = False, device: str = "cpu", function: Core | None = None) -> None:
         """`function` is what to compute, if that is not the task's own `outputs`."""
         self.task, self.xla, self.device, self.buckets = task, xla, device, BUCKETS[device]
-        self.packs = task.facts.packs and not task.long_documents and device == "cpu" and not xla
+        self.packs = task.facts.packs and device == "cpu" and not xla
         specs = TOKENS | ({"packing": tf.TensorSpec([None, None], tf.int32)} if self.packs else {})
         self.outputs = tf.function(function or task.outputs, [specs], jit_compile=xla, autograph=False)
 
@@ -109,7 +110,12 @@ class ChunkedCore:
         longest = lengths[0]
         padding = tf.cumsum(longest - lengths[: tf.maximum(self.buckets.most_tokens // longest, 1)])
         allowed = _PADDING_PER_CHUNK[self.device] * 768**2 // self.task.config.d_model**2
-        return tf.reduce_sum(tf.cast(padding <= allowed, tf.int32)), longest
+        rows = tf.reduce_sum(tf.cast(padding <= allowed, tf.int32))
+        if not self.task.long_documents:
+            return rows, longest
+        # Of a text that is read in segments, the padding is never read.
+        in_segments = tf.reduce_sum(tf.cast(lengths > self.task.max_length, tf.int32))
+        return tf.maximum(rows, tf.minimum(in_segments, _MOST_IDS_IN_SEGMENTS // longest)), longest
 
     def _compiled_shape(self, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The same, from among the buckets' shapes."""

@@ -127,6 +127,7 @@ def _description(task: Task, config: ExportConfig, results: Mapping[str, Any]) -
         "labels": settings.pop("labels", ()),
         "score": gate.recorded_score(results),
         "settings": settings,
+        "long_documents": bool(task.long_documents or config.export_long_documents),
         "tokenizer": tokenizer.settings if tokenizer else {},
     } | (provenance(task.config) if task.config.converted_from else {})
 
@@ -216,6 +217,8 @@ def export(task: Task, export_dir: str, config: ExportConfig, evidence: Evidence
     check(task, config)
     results = dict(evidence.results)
     gate.check(task, export_dir, config)
+    if config.export_long_documents is None and isinstance(task, Embeds) and config.export_format == "saved_model":
+        config = dataclasses.replace(config, export_long_documents=not gate.cuts_long_texts(export_dir))
     converter = FORMATS.get(config.export_format)
     version = max([*versions(export_dir), deployment.last_version(export_dir)]) + 1
     path = os.path.join(export_dir, str(version))

@@ -41,6 +41,20 @@ def in_service(export_dir: str) -> dict[str, Any]:
     return files.read_json_if_any(os.path.join(folder, DESCRIPTION)) if folder else {}
 
 
+def cuts_long_texts(export_dir: str) -> bool:
+    """Whether the version in service does. An index was built from its vectors, so the next one must do the same."""
+    folder = _newest(export_dir)
+    if not folder:
+        return False
+    old = in_service(export_dir)
+    if "long_documents" in old or old.get("format") != "saved_model":
+        return not old.get("long_documents")
+    # An older description does not say. With memory, an export stores the positions for two segments in each direction.
+    length = old["settings"].get("max_seq_length") or old["settings"].get("seq_len", 0)
+    shapes = tf.train.list_variables(os.path.join(folder, "variables/variables"))
+    return not any(name.startswith("positions/0/") and shape[2] == 4 * length for name, shape in shapes)
+
+
 def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[str]:
     """Returns what would break the newest version's clients, as far as that is known before any training."""
     folder = _newest(export_dir)

@@ -2,14 +2,32 @@
 
 import heapq
 import math
+import random
 from collections.abc import Iterable, Sequence
 
+from xlnet_tf.config import XLNetConfig
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.text.tokenizer import Tokenizer
 
 SHORTEST = 128  # tokens that a model reads at least, since later texts may be longer than its training texts
 LONGEST = 512
 SPECIAL_TOKENS = 3  # in the row of a pair
+SEGMENT = 128  # tokens of a long document that are read at once, with as many in memory
+_MOST_ACTIVATIONS = 2048 * 12 * 1024  # that a device holds at once: about 2 GB, or 2,048 tokens of Base in rows of 128
+_SCORES_PER_ACTIVATION = 6  # attention scores that take as much memory as one unit of a layer's width
+_SAMPLED_TEXTS = 1000
+
+
+def tokens_that_fit(config: XLNetConfig, keys: float) -> int:
+    """Returns the most tokens to train on at once, if each attends to this many."""
+    return int(_MOST_ACTIVATIONS / config.n_layer / (config.d_model + config.n_head * keys / _SCORES_PER_ACTIVATION))
+
+
+def share_too_long(tokenizer: Tokenizer, texts: Sequence[str]) -> float:
+    """Estimates the share of the texts that the longest row would cut."""
+    sample = random.Random(0).sample(texts, min(len(texts), _SAMPLED_TEXTS))
+    candidates = [text[: 20 * LONGEST] for text in sample if len(text.encode(errors="replace")) > LONGEST // 2]
+    return sum(len(ids) + 2 > LONGEST for ids in tokenizer.encode(candidates)) / len(sample) if candidates else 0.0
 
 
 def most_tokens(tokenizer: Tokenizer, rows: Iterable[Sequence[str]]) -> int:

@@ -153,10 +153,10 @@ def training_batches(
 ) -> Shuffled:
     """`parts` is the number of micro-batches in a step. None gives all steps one shape, as a TPU needs."""
     batches = Shuffled(examples, batch_size, seed)
-    # The loop over a long document's segments stops early, so padding costs it nothing.
-    if parts is None or task.long_documents:
+    # Of long documents only the real segments are read, so less padding would never repay compiling.
+    if parts is None or (task.long_documents and compiling):
         return batches
-    return batches.tightened(parts, task.config.d_model, task.facts.packs, compiling)
+    return batches.tightened(parts, task.config.d_model, task.facts.packs and not task.long_documents, compiling)
 
 
 def in_parts(task: Supervised, data: Prepared) -> Iterator[Prepared]:

@@ -16,7 +16,6 @@ from xlnet_tf.data.readers.choices import read_choices
 from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tags import read_tagged
-from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import flatten_groups
 from xlnet_tf.tasks.registry import TASKS
@@ -165,27 +164,6 @@ def test_only_data_with_valid_sequences_is_decoded_so(first, is_valid, tmp_path)
     data = task.prepare(records)
     shown = task.predictions(task.run(local_evaluator(task, 8), data), data).shown
     assert shown == (["B-city I-city I-city", "B-city"] if is_valid else ["I-city I-city I-city", "I-city"])
-
-
-def test_a_long_document_is_its_segments_read_in_turn():
-    task = every_task.make("long_documents")
-    words = np.arange(20, 35, dtype=np.int32)
-    memory, summaries = None, []
-    for part in (words[:6], words[6:12], words[12:]):
-        batch = {"input_ids": [[*part, 4, 3]], "segment_ids": [[0] * (len(part) + 1) + [2]], "length": [len(part) + 2]}
-        summary, memory = task.summarize(
-            {k: tf.constant(v, tf.int32) for k, v in batch.items()}, None, mems=memory, mem_len=8
-        )
-        summaries.append(summary)
-    ids = np.zeros((2, 40), np.int32)
-    ids[0, :17], ids[1] = [*words, 4, 3], 50
-    batch = {"input_ids": tf.constant(ids), "segment_ids": tf.zeros_like(ids), "length": tf.constant([17, 40])}
-    close(task.outputs(batch)["logits"][:1], task.linear(tf.reduce_max(summaries, axis=0)))
-
-    with tf.GradientTape() as tape:
-        logits = task.logits(batch, make_seed(0))[0]
-    gradient = tf.convert_to_tensor(tape.gradient(logits, task.backbone.embedding.table.value))
-    assert (np.abs(gradient.numpy()[words]).sum(axis=1) > 0).all()  # every segment is learned from
 
 
 @pytest.mark.parametrize(

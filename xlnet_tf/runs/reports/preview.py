@@ -16,6 +16,7 @@ _CHOSEN = (
     "learning_rate",
     "warmup_steps",
     "max_seq_length",
+    "long_documents",
     "summary_type",
 )
 

@@ -10,7 +10,7 @@ from xlnet_tf import files, templating
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.display import Display, number, printable
 from xlnet_tf.errors import counted
-from xlnet_tf.inference.explaining import MAX_TOKENS, Explainer, Explanation, can_explain
+from xlnet_tf.inference.explaining import Explainer, Explanation, can_explain
 from xlnet_tf.runs.paths import MISTAKES, REPORT
 from xlnet_tf.runs.reports import mistakes
 from xlnet_tf.runs.run_dir import RunDir
@@ -104,7 +104,8 @@ def _explanations(engine: Engine, task: Supervised, records: Records, review: Re
     tokens_left = _EXPLAINING_BUDGET // sum(math.prod(weight.shape) for weight in task.weights.values())
     for place, row in enumerate(explainer.encode(list(records.select(rows).inputs.values()))):
         predicted = review.predicted[rows[place]]
-        if row.cost <= tokens_left and len(row.ids) <= MAX_TOKENS and sum(map(len, row.texts)) <= 10 * MAX_TOKENS:
+        most = explainer.most_tokens
+        if row.cost <= tokens_left and len(row.ids) <= most and sum(map(len, row.texts)) <= 10 * most:
             tokens_left -= row.cost
             found[place] = explainer.explain(engine, row, predicted if predicted in task.settings.labels else None)
     return found

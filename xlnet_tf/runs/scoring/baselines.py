@@ -24,7 +24,6 @@ from xlnet_tf.weights.source import Source
 TF_IDF = "tfidf"
 NONE = "none"
 _MOST_ROWS = 100_000
-_MOST_CHARACTERS = 3000  # of a text: about the 512 tokens that a model reads
 _MOST_WEIGHTS = 10**7
 _NEVER = -1e4  # the logit of a label that a baseline lacks
 
@@ -64,17 +63,14 @@ def _features(training: Records, evaluation: Records, most: int) -> list[Any]:
     from scipy import sparse  # slow to import
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    def cut(texts: list[str]) -> list[str]:
-        return [text[:_MOST_CHARACTERS] for text in texts]
-
-    sample = "".join(cut(training.inputs["text"][:200]))
+    sample = "".join(text[:3000] for text in training.inputs["text"][:200])
     is_unspaced = len(re.findall(f"[{UNSPACED}]", sample)) > len(sample) / 5
     units = {"analyzer": "char"} if is_unspaced else {"token_pattern": r"[^\s!-/:-@]+|\S"}
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, max_features=most, **units)
-    vectorizer.fit(["."] + [text for texts in training.inputs.values() for text in cut(texts)])
+    vectorizer.fit(["."] + [text for texts in training.inputs.values() for text in texts])
     features = []
     for records in (training, evaluation):
-        parts = [vectorizer.transform(cut(texts)) for texts in records.inputs.values()]
+        parts = [vectorizer.transform(texts) for texts in records.inputs.values()]
         if len(parts) == 2:
             parts.append(sparse.csr_matrix(parts[0].multiply(parts[1]).sum(axis=1)) * 3)  # the pair's cosine
         features.append(sparse.hstack(parts, format="csr"))

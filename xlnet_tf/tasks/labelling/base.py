@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import logging
 from typing import Any, ClassVar
 
 import keras
@@ -15,14 +16,51 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import Logits, Summary
 from xlnet_tf.model.memory import Memory
-from xlnet_tf.model.parts import sizes
-from xlnet_tf.tasks import distillation, documents
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, HeadFit, Loss, Tensors, padding_mask, read, weighted_loss
+from xlnet_tf.tasks import distillation, documents, lengths
+from xlnet_tf.tasks.base import (
+    TEXTS,
+    Core,
+    Engine,
+    HeadFit,
+    Loss,
+    Tensors,
+    padding_mask,
+    read,
+    weighted_loss,
+    with_settings,
+)
 from xlnet_tf.tasks.facts import FOR_PAIRS, FOR_TEXTS, Facts
 from xlnet_tf.tasks.labelling import head_start
 from xlnet_tf.tasks.supervised import Prepared, Situation, tokenized
 from xlnet_tf.text import layout
+from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights.source import Source
+
+log = logging.getLogger(__name__)
+
+_LEAST_SHARE_OF_LONG_TEXTS = 0.1  # of the training texts, for a run to read them whole without being asked
+
+
+def _with_whole_texts(settings: Choices, rows: Records, tokenizer: Tokenizer, may_choose: bool) -> Choices:
+    """Suggests whether to read long texts whole, and how. A length, or a part to keep, asks for them to be cut."""
+    was_long = settings["long_documents"] and settings.origin("long_documents") == "model"
+    asks_to_cut = bool({"max_seq_length", "keep"} & settings.pinned)
+    if was_long and asks_to_cut and settings["segment_pooling"] == "mean":
+        settings = settings.suggest("data", {"long_documents": False})
+    is_open = not (
+        settings["long_documents"] or "long_documents" in settings.pinned or lengths.was_made_short(settings)
+    )
+    if may_choose and is_open and not asks_to_cut:
+        share = lengths.share_too_long(tokenizer, rows.inputs["text"])
+        if share >= _LEAST_SHARE_OF_LONG_TEXTS:
+            log.info(
+                f"{share:.0%} of the training texts have over {lengths.LONGEST} tokens, so the model reads texts "
+                "whole, in segments with memory. `long_documents=False` cuts them."
+            )
+            settings = settings.suggest("data", {"long_documents": True, "max_seq_length": lengths.SEGMENT})
+    if not settings["long_documents"]:
+        return settings
+    return settings.suggest("default", {"max_segments": None} | ({} if was_long else {"segment_pooling": "mean"}))
 
 
 def with_pooling(settings: Choices, source: Source | None, compares_texts: bool) -> Choices:
@@ -67,9 +105,11 @@ class Labelling(distillation.Distillable):
 
     @classmethod
     def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
-        if not situation.to_choose_from():
+        if not (data := situation.to_choose_from()):
             return settings
         settings = with_pooling(settings, situation.source, compares_texts=settings["pair"])
+        # A task with logits of its own may not read in segments.
+        settings = _with_whole_texts(settings, *data, cls.facts.starts_as_linear_model and not settings["pair"])
         return settings if settings["long_documents"] else super().choose_settings(settings, situation)
 
     # The model
@@ -91,7 +131,7 @@ class Labelling(distillation.Distillable):
             head_start.fit_new_labels(self.linear, summaries, examples.fields, new_labels)
             return
         settings = self.settings
-        is_plain = settings.use_summ_proj and settings.summary_type != "attn" and not settings.long_documents
+        is_plain = settings.use_summ_proj and settings.summary_type != "attn" and not self._takes_maximum
         if settings.pair or not is_plain:
             head_start.fit_bias(self.linear, data.examples.fields, self.in_head_units)
             return
@@ -105,16 +145,15 @@ class Labelling(distillation.Distillable):
 
     def summaries(self, batch: Batch) -> Tensors:
         """What the linear layer reads, [B, D]."""
-        summary = self._summarize_document(batch, None) if self.long_documents else self.summarize(batch, None)[0]
-        return {"summary": tf.cast(summary, tf.float32)}
+        return {"summary": tf.cast(self._summary_of_text(batch, None), tf.float32)}
 
     def embedding(self, batch: Batch) -> Tensors:
-        """The pooled state that the head reads, [B, D]. Of a long document, it is the maximum of the summaries."""
-        if self.long_documents:
+        """The pooled state that the head reads, [B, D]; or the maximum of the summaries, if it reads that."""
+        if self._takes_maximum:
             return {"embedding": self.summaries(batch)["summary"]}
-        real = padding_mask(batch)
-        hidden = read(self.backbone, batch, None, rows=self.summary.rows(real)).hidden
-        return {"embedding": tf.cast(self.summary.pool(hidden, real, None)[:, 0], tf.float32)}
+        if self.long_documents:
+            return {"embedding": documents.pooled(self, batch, None, self._pooled_state, "mean")}
+        return {"embedding": self._pooled_state(batch, None)[0]}
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -123,6 +162,17 @@ class Labelling(distillation.Distillable):
     @property
     def long_documents(self) -> bool:
         return self.settings.long_documents
+
+    @property
+    def _takes_maximum(self) -> bool:
+        return self.long_documents and self.settings.segment_pooling == "max"
+
+    def in_one_pass(self) -> "Labelling":
+        """Whoever asked for whole texts must not lose them. A model that chose them itself keeps the head and tail."""
+        if not self.long_documents or self._takes_maximum or self.lineage.given.get("long_documents"):
+            return self
+        length = max(self.max_length, lengths.LONGEST)
+        return with_settings(self, {"long_documents": False, "keep": "both", "max_seq_length": length})
 
     def explained_values(self, logits: np.ndarray) -> np.ndarray:
         """What an explanation measures a word's effect on, [B, labels or 1]."""
@@ -135,25 +185,31 @@ class Labelling(distillation.Distillable):
         output = read(self.backbone, batch, backbone_seed, rows=self.summary.rows(real), **options)
         return self.summary(output.hidden, padding_mask=real, seed=summary_seed), output.mems
 
+    def _pooled_state(self, batch: Batch, seed: Seed, **options: Any) -> tuple[tf.Tensor, Memory]:
+        """The same, before the summary's projection."""
+        backbone_seed, pooling_seed = split(seed, 2)
+        real = padding_mask(batch)
+        output = read(self.backbone, batch, backbone_seed, rows=self.summary.rows(real), **options)
+        return tf.cast(self.summary.pool(output.hidden, real, pooling_seed)[:, 0], tf.float32), output.mems
+
+    def _summary_of_text(self, batch: Batch, seed: Seed) -> tf.Tensor:
+        """A long one's is pooled over its segments, since memory reaches back only so far, and has no gradient."""
+
+        def in_float32(part: Batch, seed: Seed, **options: Any) -> tuple[tf.Tensor, Memory]:
+            summary, memory = self.summarize(part, seed, **options)
+            return tf.cast(summary, tf.float32), memory
+
+        if not self.long_documents:
+            return self.summarize(batch, seed)[0]
+        if self._takes_maximum:
+            return documents.pooled(self, batch, seed, in_float32, "max")
+        text_seed, summary_seed = split(seed, 2)
+        return self.summary.of_pooled(
+            documents.pooled(self, batch, text_seed, self._pooled_state, "mean"), summary_seed
+        )
+
     def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
-        if self.settings.long_documents:
-            return self.linear(self._summarize_document(batch, seed))
-        return self.linear(self.summarize(batch, seed)[0])
-
-    def _summarize_document(self, batch: Batch, seed: Seed) -> tf.Tensor:
-        """The maximum of all segments' summaries, [B, D].
-
-        Memory alone would not do: it reaches back only so far, and carries no gradient. Unlike a mean, the maximum
-        does not dilute one decisive segment among many.
-        """
-
-        def add(pooled: tf.Tensor, part: Batch, exists: tf.Tensor, seed: Seed, **memory: Any) -> tuple:
-            summary, new_memory = self.summarize(part, seed, **memory)
-            summary = tf.cast(summary, tf.float32)
-            return tf.where(exists[:, None] & (summary > pooled), summary, pooled), new_memory
-
-        lowest = tf.fill([sizes(batch["input_ids"])[0], self.config.d_model], -1e9)
-        return documents.reduce_segments(self, batch, seed, add, lowest)
+        return self.linear(self._summary_of_text(batch, seed))
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         logits = self.logits(batch, seed)
@@ -188,12 +244,13 @@ class Labelling(distillation.Distillable):
         s, texts = self.settings, [inputs[name] for name in self.inputs()]
         if not s.long_documents:
             return layout.encode(self.tokenizer, texts, s.max_seq_length, s.keep)
-        length = (s.max_seq_length - 2) * s.max_segments + 2 if training else tf.int32.max
+        length = (s.max_seq_length - 2) * s.max_segments + 2 if training and s.max_segments else tf.int32.max
         return layout.encode(self.tokenizer, texts, length, s.keep, documents.MAX_BYTES)
 
     def _limit(self) -> str:
         if self.settings.long_documents:
-            return f"`max_segments={self.settings.max_segments}` segments for training."
+            most = self.settings.max_segments
+            return f"`max_segments={most}` segments for training." if most else f"{documents.MAX_BYTES // 2**20} MB."
         whole = "" if self.settings.pair else "; `long_documents=True` reads it all"
         return f"`max_seq_length={self.max_length}` tokens. `keep=` picks the part that stays{whole}."
 
