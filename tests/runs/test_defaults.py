@@ -87,7 +87,7 @@ def test_texts_are_not_cut_below_512_tokens(planned):
     assert planned(reviews(8)).task.max_length == 128
     made = planned([*reviews(8), ("the day " * 100, "pos")])
     assert made.training.rows[0].examples.lengths.max() == 202 <= made.task.max_length == 256
-    assert planned([*reviews(8), ("the day " * 900, "pos")]).task.max_length == 512
+    assert planned([*reviews(20), ("the day " * 900, "pos")]).task.max_length == 512
 
 
 @pytest.mark.parametrize(("stored", "length"), [(128, 256), (320, 320), (32, 32)])

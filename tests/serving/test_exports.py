@@ -114,6 +114,7 @@ def test_the_contract(name, tmp_path):
     task = every_task.make(name)
     path = Model(task).export(tmp_path / "export")
     assert path == str(tmp_path / "export/1")
+    task = as_exported(task)
 
     # Only ops that the server has, and nothing that it would need XLA or Python for.
     ops = {node.op for node in nodes(path)}
@@ -162,7 +163,6 @@ def test_the_contract(name, tmp_path):
     for (_, inputs), result in zip(checks + robust + requests, results, strict=True):
         assert {len(x) for x in result.values()} == {len(next(iter(inputs.values())))}
         assert all(np.isfinite(x).all() for x in result.values() if x.dtype.kind == "f")
-    task = as_exported(task)
     same(results[0], in_memory(task, "serving_default", whole))
     assert results[0]["truncated"].tolist() == [False] * 4 + [not task.long_documents and name != "tagging", False]
     same(results[1], results[0])

@@ -65,10 +65,13 @@ def test_logits_and_gradients_are_those_of_a_plain_loop(pooling, xla):
         np.testing.assert_allclose(found_gradients[name], gradient, rtol=1e-3, atol=1e-4, err_msg=name)
 
 
-def test_the_backward_pass_meets_the_same_dropout():
+@pytest.mark.parametrize("xla", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_backward_pass_meets_the_same_dropout(xla):
     task = every_task.make("long_documents", summary_type="mean", segment_pooling="mean", config={"n_layer": 1})
     run = tf.function(
-        lambda: with_gradients(task, lambda: task.logits(batch_of(COUNTS), make_seed(5))), autograph=False
+        lambda: with_gradients(task, lambda: task.logits(batch_of(COUNTS), make_seed(5))),
+        jit_compile=xla,
+        autograph=False,
     )
     name = "xlnet/layer_0/ff/layer_2/bias"
     gradient = run()[1][name]

@@ -92,7 +92,9 @@ def test_recomputation_gives_the_same_gradients_under_dropout(name):
 @pytest.mark.parametrize("name", ["pretraining", "classification", "question_answering", "long_documents"])
 def test_micro_batches_recomputation_and_the_update_compile_into_one_program(name):
     """tests/test_accelerators.py compiles every task's step with static shapes."""
-    plain, task = (every_task.make(name, recompute=x) for x in (False, True))
+    # Compiled, a document's segments have other shapes, and so other masks. tests/tasks/test_documents.py has dropout.
+    config = {"dropout": 0, "dropatt": 0} if name == "long_documents" else {}
+    plain, task = (every_task.make(name, recompute=x, config=config) for x in (False, True))
     data = batches(name, task, 2)
     found = take_steps(make_step(task, accumulation_steps=2, xla=True), data)
     np.testing.assert_allclose(found, take_steps(make_step(plain, accumulation_steps=2), data), rtol=1e-3)

@@ -41,7 +41,8 @@ def next_memory(
     mask = tf.concat([memory.mask, real], axis=1)
     if padding_mask is not None:
         # Bring the padding round to the front, so that it opens no gap before the next segment.
-        order = rotation(-tf.reduce_sum(tf.cast(~real, tf.int32), axis=1), tf.shape(mask)[1])
+        padding = tf.reduce_sum(tf.cast(~real, tf.int64), axis=1)  # without XLA, a GPU leaves int32 to the host
+        order = rotation(-padding, tf.shape(mask, tf.int64)[1])
         mask, *joined = [tf.gather(x, order, batch_dims=1) for x in (mask, *joined)]
     return Memory(tuple(x[:, -mem_len:] for x in joined), mask[:, -mem_len:])
 

@@ -15,6 +15,7 @@ from xlnet_tf.runs.scoring.scores import Scores, score
 from xlnet_tf.serving import checks, export
 from xlnet_tf.serving.formats.common import Runner
 from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.labelling.base import in_one_pass
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.tasks.tally import gain_interval
 from xlnet_tf.training.devices import Devices, local_device
@@ -60,7 +61,7 @@ def _texts(task: Task, records: Records) -> dict[str, list[Any]]:
 
 def without_a_loop(task: Task, form: str) -> Task:
     """Returns the task as a format that cannot read in segments takes it, and says what that changes."""
-    changed = task.in_one_pass()
+    changed = in_one_pass(task)
     if changed is not task:
         log.warning(
             f"This model reads long texts whole, which {form} cannot do. That copy keeps {changed.max_length} tokens, "

@@ -32,6 +32,7 @@ from xlnet_tf.runs.spec import Spec
 from xlnet_tf.runs.start import Resumed, Start, Used, find_tokenizer
 from xlnet_tf.serving import export, gate
 from xlnet_tf.tasks.base import Task
+from xlnet_tf.tasks.labelling.base import in_one_pass
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised, training_batches
 from xlnet_tf.text.vocabulary import require_known_script
@@ -115,7 +116,7 @@ def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
 
 def _with_export(plan: Plan, spec: Spec, export_dir: str) -> Plan:
     """Says before any work if the export will be refused for what the plan already shows."""
-    export.check(plan.task if spec.export.export_format == "saved_model" else plan.task.in_one_pass(), spec.export)
+    export.check(plan.task if spec.export.export_format == "saved_model" else in_one_pass(plan.task), spec.export)
     if not spec.export.force_export and (changes := gate.breaking_changes(plan.task, export_dir, spec.export)):
         if not plan.training:
             gate.refuse(changes, spec.export)

@@ -164,10 +164,6 @@ class Task(abc.ABC):
         """Whether `outputs` takes rows of any length, and reads them in segments with memory."""
         return False
 
-    def in_one_pass(self) -> "Task":
-        """The same weights, for a format that has no loop over segments. Itself, if it needs none or cannot change."""
-        return self
-
     def inputs(self) -> dict[str, tf.TensorSpec]:
         return {"text": TEXTS}
 

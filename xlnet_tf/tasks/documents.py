@@ -46,9 +46,14 @@ def _segment(batch: Batch, rows: tf.Tensor, first: tf.Tensor, count: tf.Tensor, 
     """Of each of those rows, `count` tokens from `first` on, and then the row's own `<sep> <cls>`."""
     length = tf.gather(batch["length"], rows)
     closing = tf.minimum(length, 2)
-    beyond = tf.range(width + 2) - count[:, None]
-    positions = tf.where(beyond < 0, (first + count)[:, None], (length - closing)[:, None]) + beyond
-    positions = rows[:, None] * tf.shape(batch["input_ids"])[1] + tf.minimum(positions, length[:, None] - 1)
+    row_start = rows * tf.shape(batch["input_ids"])[1]
+
+    def column(x: tf.Tensor) -> tf.Tensor:
+        return tf.cast(x, tf.int64)[:, None]  # without XLA, a GPU leaves int32 to the host
+
+    beyond = tf.range(tf.cast(width + 2, tf.int64)) - column(count)
+    positions = tf.where(beyond < 0, column(first + count), column(length - closing)) + beyond
+    positions = column(row_start) + tf.minimum(positions, column(length - 1))
     tokens = {name: tf.gather(tf.reshape(batch[name], [-1]), positions) for name in ("input_ids", "segment_ids")}
     return tokens | {"length": count + closing}
 

@@ -23,6 +23,7 @@ from xlnet_tf.tasks.base import (
     Engine,
     HeadFit,
     Loss,
+    Task,
     Tensors,
     padding_mask,
     read,
@@ -167,13 +168,6 @@ class Labelling(distillation.Distillable):
     def _takes_maximum(self) -> bool:
         return self.long_documents and self.settings.segment_pooling == "max"
 
-    def in_one_pass(self) -> "Labelling":
-        """Whoever asked for whole texts must not lose them. A model that chose them itself keeps the head and tail."""
-        if not self.long_documents or self._takes_maximum or self.lineage.given.get("long_documents"):
-            return self
-        length = max(self.max_length, lengths.LONGEST)
-        return with_settings(self, {"long_documents": False, "keep": "both", "max_seq_length": length})
-
     def explained_values(self, logits: np.ndarray) -> np.ndarray:
         """What an explanation measures a word's effect on, [B, labels or 1]."""
         return logits
@@ -270,3 +264,15 @@ class Labelling(distillation.Distillable):
         fields = data.examples.fields
         loss = np.mean(self.losses(tf.constant(numbers), fields), dtype=np.float64)
         return {name: float(x) for name, x in (self.score(numbers, fields["label"]) | {"eval_loss": loss}).items()}
+
+
+def in_one_pass(task: Task) -> Task:
+    """The same weights for a format that has no loop, if the model chose whole texts itself: it keeps head and tail.
+
+    Any other task stays as it is. Whoever asked for whole texts must not lose them.
+    """
+    has_chosen = isinstance(task, Labelling) and task.long_documents and not task.lineage.given.get("long_documents")
+    if not has_chosen or task.settings.segment_pooling == "max":  # which only a request can have brought
+        return task
+    length = max(task.max_length, lengths.LONGEST)
+    return with_settings(task, {"long_documents": False, "keep": "both", "max_seq_length": length})
