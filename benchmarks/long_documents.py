@@ -90,12 +90,23 @@ def ours(training: Rows, test: Rows, seed: int, side: str) -> list[Any]:
         return model.predict([row["text"] for row in test])["label"].tolist()
 
 
+def tf_idf(training: Rows, test: Rows) -> list[Any]:
+    """With the logarithm of each count, which is worth several points on long texts."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
+
+    model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2), LinearSVC())
+    model.fit([row["text"] for row in training], [row["label"] for row in training])
+    return model.predict([row["text"] for row in test]).tolist()
+
+
 def one(name: str, side: str, seed: str) -> None:
     benchmark = SETS[name]
     training, test = benchmark.read()
     training = training[: benchmark.training_rows]
     if side == "tf-idf":
-        predicted = tasks.tf_idf(benchmark, training, test)
+        predicted = tf_idf(training, test)
     elif side == "trainer":
         import torch
 

@@ -101,10 +101,9 @@ def serve(side: str, work: Workload, folder: Path, turns: Turns) -> None:
         run = functools.partial(Servable(str(folder / side / "1")).predict, "tokens")
     ids = workloads.random_ids(work.rows, work.length)
     inputs = {"input_ids": ids, "segment_ids": ids * 0, "length": np.full(work.rows, work.length, np.int32)}
-    flops = work.rows * workloads.classifier_flops(work.length)
 
     def answer(inputs: dict[str, np.ndarray]) -> dict[str, Any]:
-        return {"logits": run(inputs)["logits"].tolist(), "flops": flops}
+        return {"logits": run(inputs)["logits"].tolist()}
 
     turns.take(answer, [inputs] * work.turns, calls=work.calls)
 
@@ -120,13 +119,8 @@ def _from_text(side: str, version: Path) -> Callable[[list[str]], list[Any]]:
 
 def predict(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     turns.precision = exported_precision(side, work)
-    logits, tokenizer = _from_text(side, folder / side / "1"), xlnet_tf.Tokenizer(workloads.VOCABULARY)
-
-    def with_flops(texts: list[str]) -> tuple[list[str], int]:
-        return texts, sum(workloads.classifier_flops(len(ids) + 2) for ids in tokenizer.encode(texts))
-
-    inputs = [[with_flops(texts) for texts, _ in turn] for turn in workloads.sst2("dev", work)]
-    turns.take_batches(lambda batch: {"logits": logits(batch[0]), "flops": batch[1]}, inputs)
+    logits = _from_text(side, folder / side / "1")
+    turns.take_batches(lambda batch: {"logits": logits(batch[0])}, workloads.sst2("dev", work))
 
 
 def command(side: str, work: Workload, folder: Path, turns: Turns) -> None:
@@ -153,11 +147,11 @@ def document(side: str, work: Workload, folder: Path, turns: Turns) -> None:
 class Stepper(Observer):
     """Ends a turn at each log line, for which the loop has waited for the device."""
 
-    def __init__(self, turns: Turns, flops: list[int], warm_up: int) -> None:
-        self.turns, self.flops, self.warm_up, self.done = turns, flops, warm_up, 0
+    def __init__(self, turns: Turns, warm_up: int) -> None:
+        self.turns, self.warm_up, self.done = turns, warm_up, 0
 
     def on_log(self, line: dict[str, Any]) -> None:
-        self.turns.end(warm_up=self.done < self.warm_up, flops=self.flops[self.done % len(self.flops)])
+        self.turns.end(warm_up=self.done < self.warm_up)
         self.done += 1
 
 
@@ -176,8 +170,7 @@ def fine_tune(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     ids = workloads.random_ids(work.rows, work.length).ravel()
     labels = {"label": np.arange(work.rows, dtype=np.int32) % 2}
     examples = Examples({"input_ids": ids, "segment_ids": ids * 0}, np.full(work.rows, work.length), labels)
-    stepper = Stepper(turns, [3 * work.rows * workloads.classifier_flops(work.length)], 1)
-    train(task, training_batches(task, examples, work.rows, 0), work, folder, stepper)
+    train(task, training_batches(task, examples, work.rows, 0), work, folder, Stepper(turns, 1))
 
 
 def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> None:
@@ -190,8 +183,7 @@ def fine_tune_sst2(side: str, work: Workload, folder: Path, turns: Turns) -> Non
     lengths = [batch["length"].tolist() for batch in first_steps(steps, range(work.rows))]
     theirs = [task.tokenizer.encode(texts) for turn in workloads.sst2("train", work) for texts, _ in turn]
     assert lengths == [[len(ids) + 2 for ids in batch] for batch in theirs], "the peer must train on the same texts"
-    flops = [3 * sum(map(workloads.classifier_flops, turn)) for turn in np.reshape(lengths, (work.turns, -1)).tolist()]
-    train(task, data, work, folder, Stepper(turns, flops, work.turns))
+    train(task, data, work, folder, Stepper(turns, work.turns))
 
 
 def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
@@ -204,16 +196,15 @@ def pretrain(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     )
     rows = CorpusRows(text, task.settings, task.tokenizer.special, work.rows, 0)
     data = PretrainingData(rows, task.settings, task.tokenizer, task.config.n_token, 0)
-    train(task, data, work, folder, Stepper(turns, [workloads.pretraining_flops(work.rows, work.length)], 1))
+    train(task, data, work, folder, Stepper(turns, 1))
 
 
 def generate(side: str, work: Workload, folder: Path, turns: Turns) -> None:
     model = xlnet_tf.Model(build(Pretraining, work, precision(work, side)))
     turns.precision = model.backbone.compute_dtype
 
-    def write(prompt: str) -> dict[str, Any]:
+    def write(prompt: str) -> None:
         pieces = list(model.generate_stream(prompt, max_new_tokens=workloads.NEW_TOKENS, temperature=0))
         assert len(pieces) == workloads.NEW_TOKENS
-        return {"flops": workloads.generation_flops(work.length)}
 
     turns.take(write, [workloads.prompt(work.length)] * work.turns)

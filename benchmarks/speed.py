@@ -77,27 +77,16 @@ def set_up(work: Workload, folder: Path) -> None:
             print(f"{made}: {size_on_disk(folder / made) / 1e6:.0f} MB", file=sys.stderr)
 
 
-def product_rate() -> float:
-    """Operations a second in a large float32 product, by NumPy's BLAS."""
-    x, y = np.ones((1024, 768), np.float32), np.ones((768, 3072), np.float32)
-    out, began = x @ y, time.perf_counter()
-    for _ in range(5):
-        np.matmul(x, y, out=out)
-    return 5 * 2 * x.size * y.shape[1] / (time.perf_counter() - began)
-
-
-def race(work: Workload, folder: Path) -> tuple[dict[str, Side], float]:
-    running, rates = dict[str, Side](), []
+def race(work: Workload, folder: Path) -> dict[str, Side]:
+    running: dict[str, Side] = {}
     for _ in range(work.turns):
         for side in work.sides:
             running[side] = running.get(side) or Side(side, work, folder)
             time.sleep(0.15)  # until the last side's threads have stopped spinning
             running[side].take_turn()
-        time.sleep(0.15)
-        rates.append(product_rate())
     for side in running.values():
         side.process.communicate()
-    return running, float(np.median(rates))
+    return running
 
 
 def over_the_fastest(ours: Side, sides: dict[str, Side]) -> str:
@@ -112,26 +101,22 @@ def over_the_fastest(ours: Side, sides: dict[str, Side]) -> str:
 
 def compare(name: str, work: Workload, folder: Path) -> None:
     set_up(work, folder)
-    sides, rate = race(work, folder)
+    sides = race(work, folder)
     expected = sides["transformers"].column("logits")
     for side_name, side in sides.items():
         is_same_model = work.size != "minilm" and not side_name.endswith("layers")
         if is_same_model and not np.allclose(side.column("logits"), expected, atol=_TOLERANCES[BITS[side.precision]]):
             sys.exit(f"{name}: {side_name} and transformers give different logits.")
-        ratio = share = ""
-        if side_name.startswith("ours"):
-            ratio = over_the_fastest(side, sides)
-            if work.device == "cpu" and work.size == "base" and side.precision == "float32":
-                share = f"{np.median(side.column('flops') / side.column('seconds')) / rate:.0%} of {rate / 1e9:.0f}"
-        print(f"| {name} | {side_name} | {side.summary()} | {ratio} | {share} |", flush=True)
+        ratio = over_the_fastest(side, sides) if side_name.startswith("ours") else ""
+        print(f"| {name} | {side_name} | {side.summary()} | {ratio} |", flush=True)
 
 
 def lengths(folder: Path) -> None:
     """A fine-tuning step on one row as the row grows, and predicting one long document."""
     for name, sizes in _LENGTHS.items():
         for length in sizes:
-            sides, _ = race(ALONE[name]._replace(length=length), folder)
-            print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | | |", flush=True)
+            sides = race(ALONE[name]._replace(length=length), folder)
+            print(f"| {name}-1x{length} | ours | {sides['ours'].summary()} | |", flush=True)
 
 
 def main() -> None:
@@ -161,7 +146,7 @@ def main() -> None:
             if work.size == "base"
         }
     print("| Work | Side | Precision | Seconds: median (quartiles) | Host's peak GB | Warm-up, s ", end="")
-    print("| Over the fastest peer | Share of product rate, GFLOP/s |\n" + "|---" * 8 + "|")
+    print("| Over the fastest peer |\n" + "|---" * 7 + "|")
     with tempfile.TemporaryDirectory(prefix="xlnet-speed-") as scratch:
         for name in arguments.names or workloads:
             if name == "lengths":

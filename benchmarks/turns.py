@@ -26,7 +26,7 @@ class Turns:
         self.began = time.perf_counter()
 
     def end(self, **facts: Any) -> None:
-        """Reports a turn, and waits for the next. `facts` may be `warm_up`, `flops`, `logits` and `peak`."""
+        """Reports a turn, and waits for the next. `facts` may be `warm_up`, `logits` and `peak`."""
         self.wait_for_device()
         seconds = time.perf_counter() - self.began
         peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024

@@ -13,7 +13,7 @@ BOOKS = DATA / "text_en_books"
 REVIEWS = DATA / "text_en_imdb_unsup"
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 
-LAYERS, WIDTH, INNER, PIECES = 12, 768, 3072, 32000
+PIECES = 32000
 MEMORY, REUSE, TARGETS, NEW_TOKENS = 384, 256, 85, 64
 TRAINING_ROWS = 2000  # the first of SST-2
 
@@ -98,27 +98,3 @@ def sst2(split: str, work: Workload) -> list[list[tuple[list[str], list[int]]]]:
 def prompt(tokens: int) -> str:
     """Each of these words is one piece."""
     return " ".join(np.random.default_rng(0).choice(["the", "river", "was", "old", "and", "we", "saw", "it"], tokens))
-
-
-def layer_flops(queries: int, keys: int) -> int:
-    """The products that some query rows need in one layer, once the keys, values and positions are there."""
-    return queries * 2 * WIDTH * (2 * WIDTH + 2 * INNER + 3 * keys)
-
-
-def classifier_flops(length: int) -> int:
-    """The forward products that one text cannot do without. Positions are left out, as inference stores them."""
-    return LAYERS * length * 4 * WIDTH**2 + (LAYERS - 1) * layer_flops(length, length) + layer_flops(1, length)
-
-
-def pretraining_flops(rows: int, length: int) -> int:
-    """Forward and backward. Memory and positions need a gradient for their weights only."""
-    keys = length + MEMORY
-    streams = (LAYERS - 1) * layer_flops(length, keys) + LAYERS * layer_flops(TARGETS, keys)
-    both_ways = rows * (streams + LAYERS * length * 4 * WIDTH**2 + TARGETS * 2 * WIDTH * PIECES)
-    return 3 * both_ways + 2 * LAYERS * (rows * MEMORY * 4 + 2 * (keys + length) * 2) * WIDTH**2
-
-
-def generation_flops(length: int) -> int:
-    keys = length + NEW_TOKENS // 2
-    token = LAYERS * (layer_flops(2, keys) + 4 * WIDTH**2) + 2 * WIDTH * PIECES
-    return classifier_flops(length) + NEW_TOKENS * token
