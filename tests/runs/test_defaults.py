@@ -14,7 +14,7 @@ from xlnet_tf.config.choices import Choices
 from xlnet_tf.runs import defaults
 from xlnet_tf.runs.start import Fresh
 from xlnet_tf.runs.train import build
-from xlnet_tf.tasks import facts, registry
+from xlnet_tf.tasks import facts, lengths, registry
 from xlnet_tf.tasks.labelling.classification import Classification
 from xlnet_tf.tasks.labelling.regression import Regression
 from xlnet_tf.tasks.language import completion
@@ -81,6 +81,14 @@ def test_a_cpu_compiles_only_without_onednn_or_when_asked(planned, monkeypatch, 
     assert planned(reviews(20)).training.config.xla != has_onednn
     assert planned(reviews(20), xla=has_onednn).training.config.xla == has_onednn
     assert hardware.repays_compiling("GPU")
+
+
+def test_the_accumulation_counts_the_attention_scores():
+    """Eight rows of 512 tokens of MiniLM hold 150 million scores, and 9 million values of its width."""
+    minilm = XLNetConfig(n_layer=6, d_model=384, n_head=12, d_head=32, d_inner=1536)
+    assert 4 * 512 <= lengths.tokens_that_fit(minilm, 512) < 8 * 512
+    assert lengths.tokens_that_fit(minilm, 32) > 16 * 512
+    assert lengths.tokens_that_fit(XLNetConfig(), 128) == 2048
 
 
 def test_texts_are_not_cut_below_512_tokens(planned):

@@ -143,6 +143,9 @@ def test_a_child_reads_as_its_parent_did_unless_it_is_told_to_cut(files, tmp_pat
     assert reading(child(parent)) == [True, 128]
     assert child(parent).task.settings.segment_pooling == "mean"
     assert reading(child(parent, keep="tail")) == [False, 512]
+    pairs = write_csv(tmp_path / "pairs.csv", [(x, "a day", y) for x, y in reviews(40)], ["text", "text_pair", "label"])
+    made = plan(init_checkpoint=parent, train_file=pairs, do_train=True, model_dir=tmp_path / "run")
+    assert reading(made) == [False, 128]
 
     Model(every_task.make("long_documents")).save(tmp_path / "old")
     stored = read_json(path := tmp_path / "old/config.json")

@@ -14,7 +14,9 @@ from xlnet_tf.errors import require
 from xlnet_tf.tasks.base import TOKENS, Core, Task, Tensors
 from xlnet_tf.training.devices import Devices, State
 
-_MOST_TOKENS = 2**14  # in one replica's batch, so that a batch size meant for short texts survives long ones
+# In one replica's batch, so that a batch size meant for short texts survives long ones.
+_MOST_TOKENS = 2**14
+_MOST_TOKENS_ON_A_CPU = 2**11  # where more are no faster. Long documents bound their own memory
 
 
 def checked_finite(outputs: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +71,9 @@ class Evaluator:
             )
         else:
             rows, width = min(self.batch_size, left), longest
-        return self.replicas * min(math.ceil(rows / self.replicas), max(1, _MOST_TOKENS // width)), width
+        takes_many = self.compiled or self.devices.is_accelerator or self.task.long_documents
+        most = _MOST_TOKENS if takes_many else _MOST_TOKENS_ON_A_CPU
+        return self.replicas * min(math.ceil(rows / self.replicas), max(1, most // width)), width
 
     def batch_outputs(self, batch: Batch) -> dict[str, np.ndarray]:
         return self.devices.fetch(self.devices.call(self._outputs, batch))

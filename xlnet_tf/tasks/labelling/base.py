@@ -43,9 +43,9 @@ _LEAST_SHARE_OF_LONG_TEXTS = 0.1  # of the training texts, for a run to read the
 
 
 def _with_whole_texts(settings: Choices, rows: Records, tokenizer: Tokenizer, may_choose: bool) -> Choices:
-    """Suggests whether to read long texts whole, and how. A length, or a part to keep, asks for them to be cut."""
+    """Suggests whether to read long texts whole, and how. A length or a part to keep has them cut, as pairs are."""
     was_long = settings["long_documents"] and settings.origin("long_documents") == "model"
-    asks_to_cut = bool({"max_seq_length", "keep"} & settings.pinned)
+    asks_to_cut = settings["pair"] or bool({"max_seq_length", "keep"} & settings.pinned)
     if was_long and asks_to_cut and settings["segment_pooling"] == "mean":
         settings = settings.suggest("data", {"long_documents": False})
     is_open = not (
@@ -110,7 +110,7 @@ class Labelling(distillation.Distillable):
             return settings
         settings = with_pooling(settings, situation.source, compares_texts=settings["pair"])
         # A task with logits of its own may not read in segments.
-        settings = _with_whole_texts(settings, *data, cls.facts.starts_as_linear_model and not settings["pair"])
+        settings = _with_whole_texts(settings, *data, cls.facts.starts_as_linear_model)
         return settings if settings["long_documents"] else super().choose_settings(settings, situation)
 
     # The model
