@@ -238,7 +238,8 @@ def test_a_driver_without_a_gpu_is_reported(tmp_path):
 @pytest.mark.parametrize("name", every_task.TRAINABLE)
 def test_the_static_shapes_of_a_tpu_change_no_result(name, command, tmp_path, monkeypatch):
     """One shape, several steps in a call, and compiled evaluation: the branches that only a TPU takes."""
-    script, flags = every_task.command_line(name, tmp_path)
+    # Of predictions that hardly differ, a correlation measures the rounding.
+    script, flags = every_task.command_line(name, tmp_path, support.lively() if name == "regression" else support.MICRO)
     flags |= {"dropout": 0, "dropatt": 0, "train_steps": 5, "log_steps": 5, "iterations": 3, "learning_rate": 1e-3}
     command(script, **flags, model_dir=tmp_path / "cpu")
     calls, launch, connect = [], TrainStep.launch, Devices.__init__

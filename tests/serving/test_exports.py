@@ -176,7 +176,7 @@ def test_the_contract(name, tmp_path):
 def test_short_sequences_share_rows_and_get_their_own_answers(name):
     task = every_task.make(name, config={"n_layer": 1, "d_model": 64})
     core, batch = ChunkedCore(task), tokens(8, 30)
-    batch["length"] = np.array([5, 30, 16, 6, 15, 9, 5, 7], np.int32)
+    batch["length"] = np.array([5, 26, 16, 6, 15, 9, 5, 7], np.int32)
     first, second = core._paired(tf.constant(batch["length"]))
     assert list(zip(first.numpy(), second.numpy(), strict=True)) == [(1, -1), (2, 6), (4, 0), (5, 3), (7, -1)]
     found = {key: x.numpy() for key, x in core(batch).items()}

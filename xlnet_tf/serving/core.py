@@ -142,7 +142,7 @@ class ChunkedCore:
             chunk, numbers = self._chunk(batch, tf.gather(first, chosen), tf.gather(second, chosen), width)
             outputs = self.outputs(chunk) | {_NUMBERS: numbers}
             for name in self.task.facts.per_token:
-                outputs[name] = zero_padding(_fit_width(outputs[name], whole_width), chunk)
+                outputs[name] = _fit_width(zero_padding(outputs[name], chunk), whole_width)
             return n + 1, done + rows, {name: parts[name].write(n, x) for name, x in outputs.items()}
 
         # An empty first part gives an empty batch its shapes.
