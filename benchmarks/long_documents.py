@@ -125,7 +125,7 @@ def frozen() -> None:
 
     training, test = polarity()
     ways = [(64, "mean", True), (128, "mean", True), (128, "mean", False), (128, "max", True), (256, "mean", True)]
-    from sklearn.linear_model import LogisticRegression
+    from sklearn.linear_model import LogisticRegression  # slow to import
     from sklearn.model_selection import cross_val_score
     from sklearn.preprocessing import normalize
 
