@@ -23,7 +23,7 @@ T = TypeVar("T")
 # From a segment, a seed and the backbone's options: a float32 vector for each row, [B, D], and the new memory.
 Summarize = Callable[..., tuple[tf.Tensor, Memory]]
 MAX_BYTES = 2**24
-_LOWEST = -1e9
+LOWEST = -1e9  # below any state, so that a maximum ignores it
 
 
 class _Lanes(NamedTuple):
@@ -137,7 +137,7 @@ def _pooled_over_segments(task: Task, batch: Batch, seed: Seed, summarize: Summa
         return tuple(tf.tensor_scatter_nd_update(old, at, x) for old, x in zip(so_far, new, strict=True)), memory
 
     with unrecorded():
-        start = (tf.fill([texts + 1, width], _LOWEST if is_max else 0.0), tf.zeros([texts + 1, width]))
+        start = (tf.fill([texts + 1, width], LOWEST if is_max else 0.0), tf.zeros([texts + 1, width]))
         value, tally = _read_all(task, batch, seed, add, start)
         pooled = tf.ensure_shape((value if is_max else value / tf.maximum(tally, 1))[:-1], [None, width])
 

@@ -17,8 +17,6 @@ from xlnet_tf.tasks import documents
 from xlnet_tf.tasks.base import Core, Engine, Loss, Task, Tensors, padding_mask, read
 from xlnet_tf.text import layout
 
-_LOWEST = -1e9
-
 
 class Encoder(Task):
     name = "encoder"
@@ -53,7 +51,7 @@ class Encoder(Task):
             return masked_mean(hidden, is_last)
         if self.pooling == "max":
             real = tf.expand_dims(padding_mask(batch), -1)
-            return tf.reduce_max(tf.where(real, tf.cast(hidden, tf.float32), _LOWEST), axis=1)
+            return tf.reduce_max(tf.where(real, tf.cast(hidden, tf.float32), documents.LOWEST), axis=1)
         return masked_mean(hidden, padding_mask(batch))
 
     def pooled_state(self, batch: Batch, seed: Seed) -> tf.Tensor:
