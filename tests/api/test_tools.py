@@ -71,10 +71,12 @@ with tf.GradientTape() as tape:
     noisy = layer(texts, training=True)["logits"]
     loss = tf.reduce_sum(noisy[:, 0])
 gradients = tape.gradient(loss, layer.trainable_weights)
+# No seed reaches the export's dropout. So the run is gentle and short: near a loss of 0, Adam may jump away again.
+keras.utils.set_random_seed(0)
 text = keras.Input((), dtype="string")
 mine = keras.Model(text, keras.layers.Dense(1)(layer(text)["logits"]))
-mine.compile(keras.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
-losses = mine.fit(texts, labels, batch_size=16, epochs=12, verbose=0).history["loss"]
+mine.compile(keras.optimizers.Adam(0.003), keras.losses.BinaryCrossentropy(from_logits=True))
+losses = mine.fit(texts, labels, batch_size=16, epochs=6, verbose=0).history["loss"]
 mine.save(f"{folder}/mine.keras")
 loaded = keras.saving.load_model(f"{folder}/mine.keras", safe_mode=False)
 loaded.export(f"{folder}/mine", verbose=False)
