@@ -57,7 +57,8 @@ def write(folder, weights=None, pooling=None, **config):
     (folder / "README.md").write_text("---\nlanguage: en\nlicense: mit\n---\n# A model\n")
     safetensors.numpy.save_file(weights or random_weights(), folder / "model.safetensors")
     if pooling:
-        modules = [{"type": f"sentence_transformers.models.{x}"} for x in ("Transformer", "Pooling", "Normalize")]
+        paths = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
+        modules = [{"type": f"sentence_transformers.models.{x}", "path": path} for x, path in paths.items()]
         (folder / "modules.json").write_text(json.dumps(modules))
         (folder / "1_Pooling").mkdir()
         modes = {"cls": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
@@ -66,11 +67,24 @@ def write(folder, weights=None, pooling=None, **config):
     return folder
 
 
+def write_with_head(folder, architecture, outputs, positions=0.1, labels=None, **config):
+    """Returns the folder and the weights. `architecture` is as TokenClassification."""
+    rng = np.random.default_rng(1)
+    weights = random_weights(positions=positions)
+    last = "qa_outputs" if architecture == "QuestionAnswering" else "classifier"
+    for name, count in (("pooler.dense", WIDTH), (last, outputs)):
+        weights[f"{name}.weight"] = rng.normal(0, 0.3, (count, WIDTH)).astype(np.float32)
+        weights[f"{name}.bias"] = rng.normal(0, 0.3, count).astype(np.float32)
+    config |= {"architectures": [f"BertFor{architecture}"], "id2label": labels and dict(enumerate(labels))}
+    return write(folder, weights, **config), weights
+
+
+def dense(weights, name, x):
+    return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+
+
 def bert_states(weights, ids, token_types):
     """The last layer's, [L, D], for one row in BERT's own order."""
-
-    def dense(name, x):
-        return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
     def norm(name, x):
         x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
@@ -80,12 +94,13 @@ def bert_states(weights, ids, token_types):
     h = norm("embeddings", sum(weights[f"embeddings.{name}_embeddings.weight"][list(x)] for name, x in rows.items()))
     for layer in (f"encoder.layer.{n}" for n in range(LAYERS)):
         q, k, v = (
-            dense(f"{layer}.attention.self.{x}", h).reshape(len(h), HEADS, -1) for x in ("query", "key", "value")
+            dense(weights, f"{layer}.attention.self.{x}", h).reshape(len(h), HEADS, -1)
+            for x in ("query", "key", "value")
         )
         odds = np.exp(np.einsum("inh,jnh->nij", q, k) / np.sqrt(WIDTH / HEADS))
         mixed = np.einsum("nij,jnh->inh", odds / odds.sum(-1, keepdims=True), v).reshape(h.shape)
-        h = norm(f"{layer}.attention.output", h + dense(f"{layer}.attention.output.dense", mixed))
-        x = dense(f"{layer}.intermediate.dense", h)
+        h = norm(f"{layer}.attention.output", h + dense(weights, f"{layer}.attention.output.dense", mixed))
+        x = dense(weights, f"{layer}.intermediate.dense", h)
         x = x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
-        h = norm(f"{layer}.output", h + dense(f"{layer}.output.dense", x))
+        h = norm(f"{layer}.output", h + dense(weights, f"{layer}.output.dense", x))
     return h

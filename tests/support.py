@@ -18,7 +18,7 @@ import numpy as np
 from xlnet_tf import Tokenizer, XLNetConfig
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.weights import saving
-from xlnet_tf.weights.opening import open_source
+from xlnet_tf.weights.opening import open_model
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests/fixtures"
@@ -138,7 +138,7 @@ def python(code, *argv, env=None):
 
 
 def reference_source(name, head=""):
-    return open_source(str(FIXTURES / "reference" / name), head=head)
+    return open_model(str(FIXTURES / "reference" / name), head=head)
 
 
 def reference_case(name, case):

@@ -53,7 +53,7 @@ def ids() -> None:
 
     for name in (ENGLISH, MULTILINGUAL, "google-bert/bert-base-multilingual-cased"):
         theirs = transformers.AutoTokenizer.from_pretrained(name)
-        ours = VocabularyFiles(os.path.dirname(hub.fetch(name, *FILES)), name).convert().tokenizer
+        ours = VocabularyFiles(os.path.dirname(hub.Repository(name).fetch(*FILES)), name).convert().tokenizer
         for language in ("en", "de", "zh"):
             texts = _xquad_texts(language)
             words = wrong = 0

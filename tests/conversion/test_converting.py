@@ -11,10 +11,11 @@ import xlnet_tf
 from tests import encoders, every_task, support
 from tests.support import close, read_json
 from xlnet_tf import XLNetError
-from xlnet_tf.conversion import adapting, converting
+from xlnet_tf.conversion import adapting, converting, teaching
 from xlnet_tf.serving.formats.standalone import Predictor
 from xlnet_tf.serving.repository import Servable
-from xlnet_tf.weights import folder
+from xlnet_tf.training import watch
+from xlnet_tf.weights import folder, saving
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +29,7 @@ def converted(tmp_path_factory):
     encoder = encoders.write(home / "tiny-bert", pooling="cls")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
-        patch.setattr(adapting.ConversionOptions, "DEFAULT_STEPS", 2)
+        patch.setattr(teaching, "chosen_length", lambda _: 2)
         patch.setattr(adapting, "read_docstrings", lambda: [(x, "", None) for x in support.prose(1000).splitlines()])
         xlnet_tf.load(encoder)
     return encoder, home / "cache"
@@ -153,13 +154,42 @@ def test_settings_that_would_have_no_effect_are_refused(encoder):
         xlnet_tf.fine_tune({"text": TEXTS, "label": ["a", "b"]}, model_size="tiny", teacher=encoder)
 
 
-def test_a_poor_conversion_is_refused(command, tmp_path):
+def test_a_poor_conversion_is_refused_and_the_next_try_goes_on(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(teaching, "chosen_length", lambda _: 2)
     encoder = encoders.write(tmp_path / "bert", encoders.random_weights(positions=5))
     (tmp_path / "a.txt").write_text(support.prose(1000))
     flags = {"init_checkpoint": encoder, "output_dir": tmp_path / "out", "input_glob": tmp_path / "a.txt"}
-    output = command("convert", **flags, train_steps=2, fails=True)
-    assert all(x in output for x in ("Sentences", "Pairs", "Long texts", "is poor, and was not kept"))
+    output = command("convert", **flags, fails=True)
+    assert all(x in output for x in ("Sentences", "Pairs", "Long texts", "is poor", "Its 2 steps are kept"))
+    output = command("convert", **flags, fails=True)
+    assert all(x in output for x in ("Going on from the 2 steps", "Its 4 steps are kept"))
+    assert "has taken 4 steps already" in command("convert", **flags, train_steps=3, fails=True)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_interrupted_conversion_ends_as_a_whole_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(teaching, "_ROUND", 6)
+    monkeypatch.setattr(teaching, "_WARMUP_STEPS", 2)
+    monkeypatch.setattr(teaching, "_LEAST_GAIN", 1.0)
+    encoder, _ = encoders.write_with_head(tmp_path / "bert", "SequenceClassification", 2)
+    (tmp_path / "a.txt").write_text(support.prose(1000))
+    whole = xlnet_tf.load(encoder, input_glob=tmp_path / "a.txt")
+    steps = []
+
+    def on_step(watcher, step):
+        steps.append(step)
+        watcher.stop_requested = step in (8, 21)  # while the length is open, and while the rate decays
+
+    monkeypatch.setattr(watch._Watcher, "on_step", on_step)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt, match="Run it again to resume"):
+            xlnet_tf.load(encoder, input_glob=tmp_path / "a.txt")
+    resumed = xlnet_tf.load(encoder, input_glob=tmp_path / "a.txt")
+    assert steps == list(range(1, 30))
+    np.testing.assert_equal(saving.values(resumed._task), saving.values(whole._task))
+    assert entries(tmp_path / "cache") == []
 
 
 def test_a_classifier_trains_resumes_and_serves_raw_text(encoder, command, tmp_path):

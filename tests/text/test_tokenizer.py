@@ -1,4 +1,5 @@
 import functools
+import types
 import unicodedata
 
 import keras
@@ -101,15 +102,16 @@ def test_special_ids_are_read_from_the_vocabulary(tmp_path):
         train(["<sep>"])
 
 
-@given(st.integers(0, 14), st.integers(0, 14), st.integers(5, 20))
-def test_a_pair_is_cut_one_token_at_a_time_from_the_longer(first, second, length):
+@given(st.integers(0, 14), st.integers(0, 14), st.integers(6, 20), st.integers(1, 2))
+def test_a_pair_is_cut_one_token_at_a_time_from_the_longer(first, second, length, separators):
     a, b = list(range(10, 10 + first)), list(range(30, 30 + second))
-    row = layout.fit(SpecialIds(), [tf.ragged.constant([x], tf.int32, ragged_rank=1) for x in (a, b)], length)
-    while len(a) + len(b) > length - 3:
+    tokenizer = types.SimpleNamespace(special=SpecialIds(), separators=separators)
+    row = layout.fit(tokenizer, [tf.ragged.constant([x], tf.int32, ragged_rank=1) for x in (a, b)], length)
+    while len(a) + len(b) > length - 2 - separators:
         (a if len(a) > len(b) else b).pop()
-    assert row.input_ids.to_list() == [[*a, 4, *b, 4, 3]]
-    assert row.segment_ids.to_list() == [[0] * (len(a) + 1) + [1] * (len(b) + 1) + [2]]
-    assert row.truncated[0] == (first + second > length - 3)
+    assert row.input_ids.to_list() == [[*a, *[4] * separators, *b, 4, 3]]
+    assert row.segment_ids.to_list() == [[0] * (len(a) + 1) + [1] * (len(b) + separators) + [2]]
+    assert row.truncated[0] == (first + second > length - 2 - separators)
 
 
 @pytest.mark.parametrize(("keep", "kept"), [("head", [0, 1, 2, 3]), ("tail", [6, 7, 8, 9]), ("both", [0, 7, 8, 9])])

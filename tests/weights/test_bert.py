@@ -8,12 +8,14 @@ import pytest
 import tensorflow as tf
 
 import xlnet_tf
-from tests import encoders
+from tests import encoders, support
 from tests.encoders import PIECES
+from tests.plans import plan
 from tests.support import close
-from xlnet_tf import XLNetError
+from xlnet_tf import Model, XLNetError
 from xlnet_tf.config.tasks import PoolingSettings
-from xlnet_tf.conversion.adapting import unadapted
+from xlnet_tf.conversion.adapting import placeholder, unadapted
+from xlnet_tf.tasks import registry
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert import mapping
 from xlnet_tf.weights.opening import open_model
@@ -53,7 +55,7 @@ BPE = {"model": {"vocab": {"a": 0}, "merges": []}}
 @pytest.mark.parametrize(
     ("config", "files", "cause"),
     [
-        *(({"model_type": x}, {}, f"of type '{x}'") for x in ("roberta", "mpnet", "t5", "gpt2")),
+        *(({"model_type": x}, {}, f"of type '{x}'") for x in ("roberta", "deberta-v2", "t5", "gpt2")),
         ({"position_embedding_type": "relative_key"}, {}, "relative_key positions"),
         ({"hidden_act": "silu"}, {}, "activation silu"),
         ({"tokenizer_class": "BertJapaneseTokenizer"}, {}, "BertJapaneseTokenizer"),
@@ -106,8 +108,54 @@ def test_a_zip_of_an_early_upload_with_no_model_type(tmp_path):
     assert open_model(shutil.make_archive(tmp_path / "early", "zip", folder)).config.converted_from == "early.zip"
 
 
-def test_a_module_that_xlnet_lacks_is_named(tmp_path, capfd):
+def test_the_pooling_is_read_wherever_its_module_lies(tmp_path):
     folder = encoders.write(tmp_path / "bert", pooling="max")
-    (folder / "modules.json").write_text('[{"type": "a.b.Pooling"}, {"type": "a.b.Dense"}]')
+    (folder / "1_Pooling").rename(folder / "pool")
+    (folder / "modules.json").write_text('[{"type": "a.b.Pooling", "path": "pool"}]')
     assert open_model(str(folder)).pooling == PoolingSettings(pooling="max", normalize=False)
-    assert "no place for the Dense module" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("modules.json", [{"type": "a.Pooling", "path": "1_Pooling"}, {"type": "a.Dense"}], "a Dense module"),
+        ("modules.json", [{"type": "a.Pooling", "path": "lost"}], "no lost/config.json"),
+        ("1_Pooling/config.json", {"pooling_mode_weightedmean_tokens": True}, "weightedmean pooling"),
+        ("1_Pooling/config.json", {"pooling_mode": ["cls", "mean"]}, "['cls', 'mean'] pooling"),
+    ],
+)
+def test_vectors_that_would_not_be_the_sources_are_refused(tmp_path, capfd, file, content, cause):
+    folder = encoders.write(tmp_path / "bert", pooling="max")
+    (folder / file).write_text(json.dumps(content))
+    model = Model(registry.restore(placeholder(open_model(str(folder)))))
+    assert cause in capfd.readouterr().err
+    for use in (model.embed, model.predict, lambda _: model.export(tmp_path / "export")):
+        with pytest.raises(XLNetError, match="could not be carried over"):
+            use(["a day"])
+    model.save(tmp_path / "saved")
+    with pytest.raises(XLNetError, match="could not be carried over"):
+        xlnet_tf.load(tmp_path / "saved").embed(["a day"])
+    assert model.embed(["a day"], pooling="mean").shape == (1, encoders.WIDTH)
+    rows = support.write_csv(tmp_path / "a.csv", [("a day", "a film"), ("good", "very good")], ("text", "text_pair"))
+    made = plan(init_checkpoint=tmp_path / "saved", do_train=True, train_file=rows, task_type="contrastive")
+    assert made.task.pooling == "mean"
+
+
+@pytest.mark.parametrize(("more", "pieces"), [([], ["▁the", "▁film"]), (["The", "Film", "Good"], ["▁The", "▁Film"])])
+def test_where_no_file_says_the_vocabulary_tells_its_case(tmp_path, more, pieces):
+    folder = encoders.write(tmp_path / "bert")
+    (folder / "vocab.txt").write_text("\n".join([*PIECES, *more, *"TFG"[: len(more)]]), encoding="utf-8")
+    tokenizer = open_model(str(folder)).vocabulary.convert().tokenizer
+    assert [tokenizer.pieces[n] for n in tokenizer.encode(["The Film"])[0]] == pieces
+
+
+def test_lower_casing_ahead_of_berts_rules_is_plain_bert(tmp_path):
+    folder = encoders.write(tmp_path / "bert")
+    steps = [{"type": "Lowercase"}, {"type": "BertNormalizer", "lowercase": False}]
+    description = {
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "model": {"vocab": {piece: n for n, piece in enumerate(PIECES)}, "continuing_subword_prefix": "##"},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    assert open_model(str(folder)).vocabulary.convert().tokenizer.encode(["The FILM"]) == [WORDS[:2]]

@@ -16,6 +16,7 @@ from xlnet_tf.conversion.adapting import placeholder, unadapted
 from xlnet_tf.tasks import registry
 from xlnet_tf.text import layout
 from xlnet_tf.weights import hub
+from xlnet_tf.weights.bert import mapping
 from xlnet_tf.weights.bert.vocabulary import VocabularyFiles
 from xlnet_tf.weights.opening import open_model
 
@@ -29,46 +30,86 @@ TEXTS = ["The film was very good, and then bad.", "Zoë's café: 中文，a day!
 
 def from_hub(name, *files):
     try:
-        home = hub.fetch_config(name)
+        repository = hub.Repository(name)
         for file in files:
-            hub.fetch(name, file)
-        return home
+            repository.fetch(file)
+        return repository.folder
     except XLNetError as error:
         pytest.skip(str(error))
 
 
-@pytest.fixture(params=["bert", "distilbert", "xlm-roberta"])
-def small(request, tmp_path):
-    """A model with a head, as transformers saves it; and its encoder."""
-    folder = encoders.write(tmp_path / "encoder")
-    shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.3}
-    shape |= {"intermediate_size": 32, "hidden_act": "gelu_new", "hidden_dim": 32, "activation": "gelu_new"}
-    shape |= {"vocab_size": len(encoders.PIECES), "max_position_embeddings": 42}
-    if request.param == "xlm-roberta":
+FAMILIES = ["bert", "distilbert", "electra", "mpnet", "camembert", "xlm-roberta", "bert with XLM-R's tokenizer"]
+SHAPE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.3}
+SHAPE |= {"intermediate_size": 32, "hidden_act": "gelu_new", "hidden_dim": 32, "activation": "gelu_new"}
+SHAPE |= {"vocab_size": len(encoders.PIECES) + 4, "max_position_embeddings": 202, "embedding_size": 8}
+
+
+def write_small(folder, family, head="MaskedLM", has_positions=True):
+    """Returns a model as transformers has saved it into the folder, and transformers' tokenizer for that folder."""
+    encoders.write(folder)
+    kind = family.split()[0]
+    settings = {"tokenizer_class": "XLMRobertaTokenizer"} if kind != family else {}
+    if kind == "mpnet":
+        (folder / "vocab.txt").write_text("\n".join(["<s>", "<pad>", "</s>", *encoders.PIECES, "<mask>"]), "utf-8")
+    if settings or kind in ("camembert", "xlm-roberta"):
         (folder / "vocab.txt").unlink()
         with open(folder / "sentencepiece.bpe.model", "wb") as file:
             sentences = iter(support.prose(200).splitlines() + TEXTS)
             options = {"vocab_size": 70, "character_coverage": 1, "minloglevel": 2}
             sentencepiece.SentencePieceTrainer.train(sentence_iterator=sentences, model_writer=file, **options)
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     torch.manual_seed(0)
-    model = transformers.AutoModelForMaskedLM.from_config(transformers.AutoConfig.for_model(request.param, **shape))
+    config = transformers.AutoConfig.for_model(kind, **SHAPE, num_labels=2 if head == "QuestionAnswering" else 3)
+    model = getattr(transformers, f"AutoModelFor{head}").from_config(config)
     for name, weight in model.named_parameters():
         if name.endswith("bias"):
             torch.nn.init.normal_(weight, std=0.3)
+        if not has_positions and any(word in name for word in ("position", "token_type", "relative")):
+            torch.nn.init.zeros_(weight)
     model.save_pretrained(folder)
-    return folder, model.base_model.eval()
+    return model.eval(), transformers.AutoTokenizer.from_pretrained(folder)
 
 
-def teacher_states(task, text):
-    """With <cls> first, as the encoder has it."""
-    batch = layout.pad(layout.encode(task.tokenizer, [tf.constant([text])], 40))
-    return np.roll(batch["input_ids"], 1, axis=1), np.roll(task.outputs(batch)["teacher"], 1, axis=1)
+def with_cls_first(x):
+    return np.roll(x, 1, axis=1)
 
 
-def test_the_teacher_is_transformers_encoder(small):
-    folder, theirs = small
-    ids, states = teacher_states(unadapted(open_model(str(folder))), TEXTS[0])
-    close(states, theirs(torch.tensor(ids)).last_hidden_state.detach())
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_teacher_is_transformers_encoder_with_its_own_layout(tmp_path, family):
+    """The pair is long enough for all of MPNet's distances."""
+    theirs, tokenizer = write_small(tmp_path / "encoder", family)
+    task = unadapted(open_model(str(tmp_path / "encoder")))
+    for texts in ([TEXTS[0]], [TEXTS[0], " ".join(support.prose(60).split())]):
+        batch = layout.pad(layout.encode(task.tokenizer, [tf.constant([text]) for text in texts], 200))
+        inputs = tokenizer(*texts, truncation=True, max_length=200, return_tensors="pt")
+        assert with_cls_first(batch["input_ids"]).tolist() == inputs["input_ids"].tolist()
+        close(with_cls_first(task.outputs(batch)["teacher"]), theirs.base_model(**inputs).last_hidden_state.detach())
+
+
+@pytest.mark.parametrize("head", ["SequenceClassification", "TokenClassification"])
+@pytest.mark.parametrize("family", FAMILIES[:-1])
+def test_the_teachers_head_is_transformers_head(tmp_path, family, head):
+    theirs, tokenizer = write_small(tmp_path / "encoder", family, head)
+    task = unadapted(open_model(str(tmp_path / "encoder")))
+    batch = layout.pad(layout.encode(task.tokenizer, [tf.constant(TEXTS[:1])], 200))
+    scores = with_cls_first(task.outputs(batch)["their_scores"])
+    expected = theirs(**tokenizer(TEXTS[0], return_tensors="pt")).logits.detach()
+    close(scores[:, 0] if head == "SequenceClassification" else scores, expected)
+
+
+@pytest.mark.parametrize("family", ["distilbert", "electra", "xlm-roberta"])
+def test_with_no_positions_a_reader_is_transformers_reader(tmp_path, monkeypatch, family):
+    monkeypatch.setattr(mapping, "_RIDGE", 1e-9)
+    theirs, tokenizer = write_small(tmp_path / "encoder", family, "QuestionAnswering", has_positions=False)
+    task = registry.restore(placeholder(open_model(str(tmp_path / "encoder"))))
+    question, context = "was it good", "a day then the film was very bad"
+    inputs = tokenizer(question, context, return_tensors="pt")
+    batch = layout.pad(task.windows(tf.constant([question]), tf.constant([context])).row)
+    assert with_cls_first(batch["input_ids"]).tolist() == inputs["input_ids"].tolist()
+    _, allowed, start, _ = task.read_window(batch, None)
+    expected = [n == 0 or text == 1 for n, text in enumerate(inputs.sequence_ids())]
+    assert with_cls_first(allowed)[0].tolist() == expected
+    close(with_cls_first(start)[0, expected], theirs(**inputs).start_logits[0, expected].log_softmax(0).detach(), 1e-3)
 
 
 def assert_transformers_takes(model, folder):
@@ -87,14 +128,19 @@ def assert_transformers_takes(model, folder):
     close(xlnet_tf.load(folder / "again").embed(TEXTS), model.embed(TEXTS))
 
 
-def test_transformers_takes_the_converted_model(small, tmp_path):
-    assert_transformers_takes(Model(registry.restore(placeholder(open_model(str(small[0]))))), tmp_path / "hub")
+@pytest.mark.parametrize("family", ["bert", "mpnet", "xlm-roberta"])
+def test_transformers_takes_the_converted_model(tmp_path, family):
+    write_small(tmp_path / "encoder", family)
+    model = Model(registry.restore(placeholder(open_model(str(tmp_path / "encoder")))))
+    assert_transformers_takes(model, tmp_path / "hub")
+    assert xlnet_tf.load(tmp_path / "hub/again").tokenizer.separators == (1 if family == "bert" else 2)
 
 
 @pytest.mark.parametrize(
     ("name", "file"),
     [
         (MINI, "vocab.txt"),
+        ("sentence-transformers/all-mpnet-base-v2", "tokenizer.json"),
         ("google-bert/bert-base-multilingual-cased", "tokenizer.json"),
         ("FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model"),
         ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "tokenizer.json"),
@@ -114,7 +160,7 @@ def test_words_get_the_encoders_own_ids(name, file, shared, tmp_path):
 
 
 def test_minilm_becomes_a_good_xlnet(shared, tmp_path):
-    """The main job on real weights, with a fifth of the usual adaptation. With none, the cosine is under 0.9."""
+    """The main job on real weights, with a third of the usual adaptation. With none, the cosine is under 0.9."""
     from_hub(MINI, "model.safetensors")
     compiled_well = {"XLA_FLAGS": ""}
     flags = {"init_checkpoint": MINI, "train_steps": 54, "output_dir": tmp_path / "mini"}

@@ -266,7 +266,7 @@ class Model:
         By default the vector is the mean, and is not normalized. A sentence-transformers model brings its own choices.
         """
         own = from_mapping(PoolingSettings, vars(self._task.settings))
-        pooling = own.pooling if pooling is None else pooling
+        pooling = own.known_pooling() if pooling is None else pooling
         normalize = own.normalize if normalize is None else normalize
         vectors = self._tool(Embedder, layer, self._on_gpu).sentences(self._texts(texts), pooling)
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if normalize else vectors

@@ -64,6 +64,8 @@ def _answer_in_words(row: dict[str, Any]) -> str:
         return ", ".join(f"{entity} = {kind}" for entity, kind in entities) or "no entities"
     if "label" in row:
         return f"{row['label']} ({row['probability']:.2f})" if "probability" in row else row["label"]
+    if "answer" in row:
+        return f"{row['answer']} ({row['score']:.2f})" if row["answer"] else "no answer"
     if "labels" in row:
         return row["labels"] or "no label"
     return "; ".join(f"{name}: {_shown(value)}" for name, value in row.items() if name not in _REMARKS)

@@ -1,7 +1,6 @@
 """What a job is asked to do, with which data, and where its results go."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from xlnet_tf.config.fields import Settings, Trait, setting
 from xlnet_tf.errors import require
@@ -129,11 +128,9 @@ class CorpusOptions(Settings):
 class ConversionOptions(Settings):
     """How a BERT-family encoder is adapted. With either of these, the result is not cached."""
 
-    DEFAULT_STEPS: ClassVar[int] = 270
-
     input_glob: str | None = setting(None, "Text to adapt on, in place of the docstrings that come with Python.")
     train_steps: int | None = setting(
-        None, f"Steps to adapt for, of 512 tokens each. By default {DEFAULT_STEPS}.", least=1
+        None, "Steps to adapt for, of 512 tokens each. By default it goes on while that pays.", least=1
     )
 
 

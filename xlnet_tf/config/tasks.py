@@ -9,6 +9,7 @@ from xlnet_tf.config.reading import NONE
 from xlnet_tf.errors import require
 
 SUMMARY_TYPES = ("last", "first", "mean", "attn")
+UNKNOWN_POOLING = "unknown"  # of a converted model whose source makes its vectors in a way that was not carried over
 _THRESHOLD_HELP = (
     "With two classes, how far the second's logit must lead. For multi_label, the lowest logit of a label."
 )
@@ -18,8 +19,16 @@ _THRESHOLD_HELP = (
 class PoolingSettings(Settings):
     """How `embed` makes one vector of a text. A sentence-transformers model brings its own."""
 
-    pooling: str = setting("mean", choices=POOLINGS)
+    pooling: str = setting("mean", choices=(*POOLINGS, UNKNOWN_POOLING))
     normalize: bool = False
+
+    def known_pooling(self) -> str:
+        require(
+            self.pooling != UNKNOWN_POOLING,
+            "The way in which this model's source makes one vector of a text could not be carried over, so its vectors "
+            'would be other ones. It can be fine-tuned. For plain vectors of its states, give `pooling="mean"`.',
+        )
+        return self.pooling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,6 +176,7 @@ class AnswerSettings(Settings):
     null_threshold: float | None = setting(
         None, "No answer where the no-answer logit is above this. By default the tuned one.", tuned_by="do_eval"
     )
+    question_first: bool = False  # as a converted reader learned it. XLNet has the passage first
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,41 +1,41 @@
 """From a BERT-family encoder to an XLNet: carry the weights over, distil the rest, and measure the agreement."""
 
+import contextlib
 import dataclasses
 import itertools
+import os
 import random
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_tf import hardware
-from xlnet_tf.config import TextOptions, TrainConfig, XLNetConfig
+from xlnet_tf import files, hardware
+from xlnet_tf.config import TextOptions
 from xlnet_tf.config.jobs import ConversionOptions
-from xlnet_tf.data.adaptation import AdaptationData, Texts, held_out_examples
+from xlnet_tf.conversion import agreement, cache
+from xlnet_tf.conversion.teaching import Teaching
+from xlnet_tf.data.adaptation import Texts
 from xlnet_tf.data.readers import prose
 from xlnet_tf.data.readers.docstrings import read_docstrings
 from xlnet_tf.display import Display
 from xlnet_tf.errors import require
 from xlnet_tf.model.bert import Bert
 from xlnet_tf.model.parts import named_weights
-from xlnet_tf.tasks.adaptation import Adaptation
+from xlnet_tf.tasks.adaptation.lessons import lesson_for
+from xlnet_tf.tasks.adaptation.task import Adaptation
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.text.vocabulary import reservoir_sample
 from xlnet_tf.training.devices import local_device
-from xlnet_tf.training.evaluator import Evaluator
-from xlnet_tf.training.loop import Interrupted, Loop
-from xlnet_tf.training.watch import watching
-from xlnet_tf.weights import saving
-from xlnet_tf.weights.bert import mapping
+from xlnet_tf.weights import past, saving
+from xlnet_tf.weights.bert import heads, mapping
 from xlnet_tf.weights.bert.reading import BertEncoder
 from xlnet_tf.weights.source import Source
 
-RECIPE_VERSION = 1  # a part of the cache's key: raise it with any change to what a conversion gives
-_RATE_AT_WIDTH_384 = 1e-4
+RECIPE_VERSION = 2  # a part of the cache's key: raise it with any change to what a conversion gives
 _MOST_SENTENCES = 50_000
 _LEAST_TOKENS = 5000
-_LEAST_AGREEMENT = 0.8  # of the tokens' states, on each kind of text
-_KINDS = {"sentences": "Sentences", "pairs": "Pairs", "long": "Long texts"}
 
 
 class Prose(NamedTuple):
@@ -70,19 +70,23 @@ def _read_prose(input_glob: str | None, options: TextOptions, tokenizer: Tokeniz
     return Prose(Texts(ids[held:], tokenizer), Texts(ids[:held], tokenizer))
 
 
-def _as_source(encoder: BertEncoder, config: XLNetConfig, tokenizer: Tokenizer, weights: mapping.Weights) -> Source:
+def _as_source(encoder: BertEncoder, task: Adaptation, weights: mapping.Weights) -> Source:
+    settings = {"name": Adaptation.name, "max_seq_length": encoder.max_length, **vars(encoder.pooling)}
+    if task.lesson:
+        settings = task.lesson.head.task
     return Source(
         origin=encoder.origin,
-        config=config,
+        config=task.config,
         tensors={name: value.view for name, value in weights.items()},
-        task={"name": Adaptation.name, "max_seq_length": encoder.max_length, **vars(encoder.pooling)},
-        vocabulary=tokenizer.proto,
-        text=tokenizer.settings,
+        task=settings,
+        lineage=past.unrecorded_lineage(settings["name"]),
+        vocabulary=task.tokenizer.proto,
+        text=task.tokenizer.settings,
     )
 
 
-def unadapted(encoder: BertEncoder) -> Adaptation:
-    """The XLNet with all that algebra can give it, beside its teacher."""
+def unadapted(encoder: BertEncoder, precision: str = "float32") -> Adaptation:
+    """The XLNet with all that algebra can give it, beside its teacher, which computes in this precision."""
     vocabulary = encoder.vocabulary.convert()
     require(
         max(vocabulary.rows) < encoder.config.n_token,
@@ -92,66 +96,59 @@ def unadapted(encoder: BertEncoder) -> Adaptation:
     config = dataclasses.replace(encoder.config, n_token=len(vocabulary.rows), clamp_len=encoder.max_length - 1)
     embeddings = mapping.read_embeddings(encoder, vocabulary)
     layers = [mapping.read_layer(encoder, n) for n in range(config.n_layer)]
-    teacher = Bert(config, encoder.max_length, encoder.epsilon)
+    shape = dataclasses.replace(config, d_embed=embeddings.words.shape[1])
+    teacher = Bert(shape, encoder.max_length, encoder.epsilon, embeddings.distances is not None, dtype=precision)
     weights = mapping.teacher_weights(embeddings, layers)
     for name, weight in named_weights(teacher).items():
         weight.assign(weights[name])
-    task = Adaptation(config, vocabulary.tokenizer, teacher)
-    saving.assign(task, mapping.student_weights(embeddings, layers, vocabulary, encoder.epsilon))
+    weights = mapping.student_weights(embeddings, layers, vocabulary, encoder.epsilon)
+    lesson = None
+    if head := heads.read_head(encoder):
+        lesson = lesson_for(head, config, vocabulary.tokenizer)
+        weights |= heads.our_weights(head)
+    task = Adaptation(config, vocabulary.tokenizer, teacher, lesson)
+    saving.assign(task, weights)
     return task
 
 
 def placeholder(encoder: BertEncoder) -> Source:
     """A conversion in all but its weights' values, for a worker that will get those from the chief."""
     task = unadapted(encoder)
-    return _as_source(encoder, task.config, task.tokenizer, saving.values(task))
+    return _as_source(encoder, task, saving.values(task))
 
 
-def _train(task: Adaptation, texts: Texts, steps: int, display: Display) -> None:
+@contextlib.contextmanager
+def _work_folder(encoder: BertEncoder, texts: Texts, display: Display) -> Iterator[str | None]:
+    """Where a conversion of this encoder on these texts is kept until it has succeeded. None if that cannot be."""
+    if not cache.is_writable():
+        yield None
+        return
+    of_texts = zlib.crc32(np.concatenate(texts.sentences).astype(np.int32).data)
+    path = os.path.join(cache.home(), f"unfinished-{RECIPE_VERSION}-{encoder.checksum[:32]}-{of_texts:08x}")
+    with cache.locked(path, encoder.origin, display):
+        os.makedirs(path, mode=0o700, exist_ok=True)  # it may have learned from private text
+        yield path
+        files.remove(path)
+
+
+def adapt(
+    encoder: BertEncoder, options: ConversionOptions, text: TextOptions, display: Display, xla: bool | None = None
+) -> Source:
     devices = local_device()
-    config = TrainConfig(
-        train_steps=steps,
-        train_batch_size=1,
-        learning_rate=_RATE_AT_WIDTH_384 * 384 / task.config.d_model,
-        warmup_steps=steps // 20,
-        decay_method="wsd",
-        log_steps=50,
-        save_steps=0,
-        xla=hardware.repays_compiling(devices.kind),
-    )
-    # The pieces that the prose lacks must stay in step with those that it has, so only these two rows change.
-    special = task.tokenizer.special
-    rows = np.array([special.cls, special.sep])
-    data = AdaptationData(texts, task.max_length)
-    precision = hardware.training_precision(devices.kind, task.config.d_model, config.xla)
-    loop = Loop(task, data, config, devices, None, table_rows=rows, rate_factor=task.rate_factor, precision=precision)
-    try:
-        with watching(display, 0, steps, "Converting") as loop.observer:
-            loop.run()
-    except Interrupted:
-        raise Interrupted("Stopped. Nothing of the conversion is kept.") from None
-
-
-def _check_agreement(task: Adaptation, texts: Texts, origin: str, display: Display) -> None:
-    evaluator = Evaluator(task, local_device(), batch_size=8, xla=False)
-    rows = []
-    for kind, examples in held_out_examples(texts, task.max_length).items():
-        cosines = task.evaluate(evaluator, examples)
-        rows.append((_KINDS[kind], cosines["tokens"], cosines["mean"]))
-    display.say("Agreement with the encoder on held-out text, as a cosine:")
-    display.table(("Texts", "Each token's state, centred", "The mean state"), rows)
-    title, worst, _ = min(rows, key=lambda row: row[1])
-    require(
-        worst >= _LEAST_AGREEMENT,
-        f"The conversion of {origin} is poor, and was not kept: on {title.lower()} its tokens' states agree with the "
-        f"encoder's to {worst:.3f}, and {_LEAST_AGREEMENT} is needed. Try `xlnet-tf convert` with more `train_steps=`, "
-        "or with text in the encoder's language as `input_glob=`.",
-    )
-
-
-def adapt(encoder: BertEncoder, options: ConversionOptions, text: TextOptions, display: Display) -> Source:
-    task = unadapted(encoder)
+    xla = hardware.repays_compiling(devices.kind) if xla is None else xla
+    task = unadapted(encoder, hardware.training_precision(devices.kind, encoder.config.d_model, xla))
     texts = _read_prose(options.input_glob, text, task.tokenizer)
-    _train(task, texts.training, options.train_steps or ConversionOptions.DEFAULT_STEPS, display)
-    _check_agreement(task, texts.held_out, encoder.origin, display)
-    return _as_source(encoder, task.config, task.tokenizer, mapping.with_small_table(saving.values(task)))
+    with _work_folder(encoder, texts.training, display) as work:
+        teaching = Teaching(task, texts.training, devices, xla, work, display)
+        is_new_work = teaching.teach(options.train_steps)
+        shortfall = agreement.shortfall(task, texts.held_out, devices, display)
+        if shortfall and not (is_new_work or options.train_steps):  # it is what the last try was refused for
+            teaching.teach(2 * teaching.steps)
+            shortfall = agreement.shortfall(task, texts.held_out, devices, display)
+        kept = f"Its {teaching.steps:,} steps are kept in {work}, and the next try goes on from them. " if work else ""
+        require(
+            not shortfall,
+            f"The conversion of {encoder.origin} is poor: {shortfall}. {kept}`xlnet-tf convert` also takes more "
+            "`train_steps=`, or text in the encoder's language as `input_glob=`.",
+        )
+    return _as_source(encoder, task, mapping.with_small_table(saving.values(task)))

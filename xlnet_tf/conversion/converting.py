@@ -1,19 +1,17 @@
 """Opening the model that a run starts from. A BERT-family encoder is converted once, and kept in the user's cache."""
 
-import contextlib
 import dataclasses
 import logging
 import os
-
-import filelock
 
 from xlnet_tf import files
 from xlnet_tf.config import TextOptions
 from xlnet_tf.config.jobs import ConversionOptions
 from xlnet_tf.config.model import provenance
-from xlnet_tf.conversion import adapting
+from xlnet_tf.conversion import adapting, cache
 from xlnet_tf.display import Display
 from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.tasks import registry
 from xlnet_tf.training import cluster
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.weights import folder
@@ -41,29 +39,17 @@ def _store(source: Source, path: str) -> None:
         folder.write_card(staged, source.config, source.task["name"])
 
 
-def _acquired(path: str, origin: str, display: Display) -> filelock.AcquireReturnProxy:
-    """The system lets go of the lock however the process ends."""
-    lock = filelock.FileLock(f"{path}.lock")
-    try:
-        return lock.acquire(timeout=0)
-    except filelock.Timeout:
-        display.say(f"Another process is converting {origin}. Waiting for it.")
-        return lock.acquire()
-
-
-def _cached(encoder: BertEncoder, display: Display) -> Source:
-    home = os.path.join(files.cache_folder(), "converted")
-    key = f"recipe-{adapting.RECIPE_VERSION}-{encoder.checksum()[:32]}"
+def _cached(encoder: BertEncoder, display: Display, xla: bool | None) -> Source:
+    home = cache.home()
+    key = f"recipe-{adapting.RECIPE_VERSION}-{encoder.checksum[:32]}"
     path = os.path.join(home, key)
     if source := _stored(path):  # with no lock, so that a cache may be read-only
         return source
-    with contextlib.suppress(OSError):
-        os.makedirs(home, exist_ok=True)
     require(
-        os.access(home, os.W_OK),
+        cache.is_writable(),
         f"{home} cannot be written, so {encoder.origin} cannot be kept there. Set XDG_CACHE_HOME to another folder.",
     )
-    with _acquired(path, encoder.origin, display):
+    with cache.locked(path, encoder.origin, display):
         if source := _stored(path):
             return source
         files.remove_partial(home, key)
@@ -71,7 +57,7 @@ def _cached(encoder: BertEncoder, display: Display) -> Source:
             f"{encoder.origin} is a BERT-family encoder. Converting it to an XLNet, which takes some minutes on a CPU. "
             f"This is done once, without your data, and kept in {path}."
         )
-        _store(adapting.adapt(encoder, ConversionOptions(), TextOptions(), display), path)
+        _store(adapting.adapt(encoder, ConversionOptions(), TextOptions(), display, xla), path)
     return folder.open_folder(path)
 
 
@@ -88,20 +74,25 @@ def convert(
     devices: Devices | None = None,
     options: ConversionOptions | None = None,
     text: TextOptions | None = None,
+    xla: bool | None = None,
 ) -> Source:
-    """With `options` that are not the defaults, the cache is neither read nor written."""
+    """With `options` that are not the defaults, the result is not cached."""
     if options and options != ConversionOptions():
         display.say(f"Converting {encoder.origin} to an XLNet, which takes some minutes on a CPU.")
-        source = adapting.adapt(encoder, options, text or TextOptions(), display)
+        source = adapting.adapt(encoder, options, text or TextOptions(), display, xla)
     elif devices and not devices.is_chief:
         display.say(f"Waiting for the chief to convert {encoder.origin}.")
         source = adapting.placeholder(encoder)
     else:
-        source = _cached(encoder, display)
+        source = _cached(encoder, display, xla)
     if devices and devices.workers > 1:
         source = _from_chief(source, devices)
-    if heads := [name for name in encoder.heads() if name != "pooler"]:
-        log.info(f"Only the encoder of {encoder.origin} is converted, without its head ({listing(heads)}).")
     # The same weights may have been converted under another name, with another card or pooling.
-    config = dataclasses.replace(source.config, **provenance(encoder.config))
-    return dataclasses.replace(source, origin=encoder.origin, config=config, task=source.task | vars(encoder.pooling))
+    source = dataclasses.replace(
+        source, origin=encoder.origin, config=dataclasses.replace(source.config, **provenance(encoder.config))
+    )
+    if registry.is_fine_tuned(source):
+        return source
+    if heads := encoder.other_parts():
+        log.info(f"Only the encoder of {encoder.origin} is converted, without its head ({listing(heads)}).")
+    return dataclasses.replace(source, task=source.task | vars(encoder.pooling))

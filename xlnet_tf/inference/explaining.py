@@ -138,7 +138,7 @@ class Explainer:
             numbered.append(x.ids.with_values(count + tf.range(tf.size(x.ids.values))))
             count += int(tf.size(x.ids.values))
         length = tf.int32.max if task.long_documents else task.max_length
-        rows = layout.fit(task.tokenizer.special, numbered, length, task.settings.keep)
+        rows = layout.fit(task.tokenizer, numbered, length, task.settings.keep)
         ids = np.concatenate([np.arange(first), *(x.ids.values.numpy() for x in pieces)])
 
         word, offsets = [-1] * first, [list[list[tuple[int, int]]]() for _ in columns[0]]

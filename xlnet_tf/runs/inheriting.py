@@ -26,15 +26,17 @@ from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.display import Display
 from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.runs.data.splits import Splits
 from xlnet_tf.runs.spec import Spec
 from xlnet_tf.runs.start import Continued, Resumed, Start
 from xlnet_tf.tasks import choosing, registry
+from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.labelling.classification import Classification
 from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.weights import folder
 from xlnet_tf.weights.model_dir import MODEL
-from xlnet_tf.weights.source import Source
+from xlnet_tf.weights.source import BACKBONE, Source
 
 log = logging.getLogger(__name__)
 
@@ -262,6 +264,29 @@ def inherit(spec: Spec, start: Start, display: Display) -> Spec:
     spec = dataclasses.replace(spec, settings=settings, inherited=inheritance.passed_on)
     _require_rows_to_tune_on(spec, parent.origin)
     return spec
+
+
+def _suits_head(parent: Source, splits: Splits) -> bool:
+    stored = registry.stored_settings(parent)
+    if stored["name"] != splits.task.name or not splits.whole:
+        return False
+    found = splits.task.settings_from(splits.whole)
+    has_same_inputs = found.get("pair") == stored.get("pair", found.get("pair"))
+    return has_same_inputs and are_related(found.get("labels", ()), stored["labels"])
+
+
+def without_an_unsuited_head(start: Start, splits: Splits) -> Start:
+    """An encoder that was converted with its head is a plain start for any other job than that head's."""
+    if not isinstance(start, Continued):
+        return start
+    parent = start.source
+    has_the_encoders_head = parent.config.converted_from and not parent.lineage.seen_texts
+    if not has_the_encoders_head or _suits_head(parent, splits):
+        return start
+    labels = f" ({listing(parent.task['labels'])})" if parent.task.get("labels") else ""
+    log.info(f"The head of {parent.origin} is for another job, {parent.task['name']}{labels}, so a new one is trained.")
+    backbone = {name: read for name, read in parent.tensors.items() if name.startswith(BACKBONE)}
+    return start.beginning_with(dataclasses.replace(parent, tensors=backbone, task={"name": Encoder.name}))
 
 
 @contextlib.contextmanager

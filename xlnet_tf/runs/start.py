@@ -26,9 +26,10 @@ from xlnet_tf.text.vocabulary import train_vocabulary
 from xlnet_tf.training.checkpoints import Progress, read_progress
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.weights import folder, tf1
+from xlnet_tf.weights.bert.heads import read_head
 from xlnet_tf.weights.bert.reading import BertEncoder
 from xlnet_tf.weights.model_dir import MODEL, newest_checkpoint
-from xlnet_tf.weights.opening import model_in, open_model, open_source
+from xlnet_tf.weights.opening import model_in, open_model
 from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,11 @@ def has_early_split(start: Start) -> bool:
 def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
     options = spec.model
 
+    def as_xlnet(model: Source | BertEncoder) -> Source:
+        return (
+            model if isinstance(model, Source) else convert(model, display, devices, xla=spec.settings.given.get("xla"))
+        )
+
     def opened(location: str) -> Source:
         model = spec.models.get(location) or open_model(
             location,
@@ -106,16 +112,25 @@ def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
             vocabulary_path=options.spiece_model_file,
             head=options.head,
         )
-        return convert(model, display, devices) if isinstance(model, BertEncoder) else model
+        return as_xlnet(model)
 
-    baseline = _baseline(spec)
+    def fine_tuned(location: str) -> Source:
+        """Opens a teacher or a baseline, to which the settings for the start do not apply."""
+        model = spec.models.get(location) or open_model(location)
+        require(
+            isinstance(model, Source) or read_head(model),
+            f"{location} is a BERT-family encoder with no head. Fine-tune it first, as `init_checkpoint=`.",
+        )
+        return as_xlnet(model)
+
+    baseline = _baseline(spec, fine_tuned)
     if not spec.job.do_train:
         source, is_own = _to_use(spec, opened)
         return Used(devices=devices, open=opened, source=source, is_own=is_own, baseline=baseline)
     checkpoint = _checkpoint_to_resume(spec, spec.job.model_dir) if spec.job.model_dir else None
     # A checkpoint says all that its source did, which may be gone or far away by now.
     initial = None if checkpoint and not spec.data.find_label_errors else _initial(spec, opened)
-    teacher = _named_model(spec, spec.data.teacher) if spec.data.teacher else None
+    teacher = fine_tuned(spec.data.teacher) if spec.data.teacher else None
     if not checkpoint:
         return Start(devices=devices, open=opened, source=None, teacher=teacher, baseline=baseline).beginning_with(
             initial
@@ -136,17 +151,13 @@ def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
     )
 
 
-def _named_model(spec: Spec, location: str) -> Source:
-    return spec.models.get(location) or open_source(location)
-
-
-def _baseline(spec: Spec) -> Source | None:
+def _baseline(spec: Spec, opened: Opener) -> Source | None:
     location = spec.data.baseline
     if not location or location in (baselines.TF_IDF, baselines.NONE):
         return None
     is_export = versions(location) or files.gfile.exists(os.path.join(location, DESCRIPTION))
     require(not is_export, f"`baseline=` {location} is an export. Name the `model_dir=` that it was made from.")
-    return _named_model(spec, location)
+    return opened(location)
 
 
 def _initial(spec: Spec, opened: Opener) -> Source | None:

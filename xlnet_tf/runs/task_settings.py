@@ -10,7 +10,7 @@ from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.fields import field_names, names_with, tuned_settings
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.reading import NONE
-from xlnet_tf.config.tasks import PoolingSettings
+from xlnet_tf.config.tasks import UNKNOWN_POOLING, PoolingSettings
 from xlnet_tf.data.readers.labels import are_among, are_related, describe_change, in_named_order, label_key
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.data.readers.records import Records
@@ -168,7 +168,7 @@ def _with_inherited(settings: Choices, start: Start, task: type[Supervised], kep
     """The starting model's values are suggestions, which the data may outgrow. Those that a user gave it are pinned."""
     own = field_names(task.Settings)
     pooling = {name: start.source.task.get(name) for name in field_names(PoolingSettings)} if start.source else {}
-    values = {name: value for name, value in pooling.items() if value is not None} | kept
+    values = {name: value for name, value in pooling.items() if value not in (None, UNKNOWN_POOLING)} | kept
     values = {name: value for name, value in values.items() if name in own}
     settings = settings.suggest("model", values)
     if isinstance(start, Used):

@@ -67,7 +67,7 @@ class Contrastive(Supervised, Encoder):
             return settings
         rows, tokenizer = data
         texts = itertools.chain(*rows.inputs.values())
-        return lengths.with_room_for(settings, lengths.most_tokens(tokenizer, zip(texts)))
+        return lengths.with_room_for(settings, tokenizer, lengths.most_tokens(tokenizer, zip(texts)))
 
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
         return tf.math.l2_normalize(self.pooled_state(batch, seed), axis=-1)

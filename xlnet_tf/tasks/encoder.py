@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from xlnet_tf.config.tasks import EncoderSettings
+from xlnet_tf.config.tasks import EncoderSettings, PoolingSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import XLNetError
 from xlnet_tf.model.dropout import Seed, exported_seed
@@ -29,7 +29,7 @@ class Encoder(Task):
 
     @property
     def pooling(self) -> str:
-        return getattr(self.settings, "pooling", "mean")
+        return self.settings.known_pooling() if isinstance(self.settings, PoolingSettings) else "mean"
 
     def for_long_documents(self) -> Task:
         task = copy.copy(self)

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 from xlnet_tf.config import XLNetConfig
 from xlnet_tf.config.choices import Choices
+from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Tokenizer
 
 SHORTEST = 128  # tokens that a model reads at least, since later texts may be longer than its training texts
 LONGEST = 512
-SPECIAL_TOKENS = 3  # in the row of a pair
 SEGMENT = 128  # tokens of a long document that are read at once, with as many in memory
 _MOST_ACTIVATIONS = 2048 * 12 * 1024  # that a device holds at once: about 2 GB, or 2,048 tokens of Base in rows of 128
 _SCORES_PER_ACTIVATION = 6  # attention scores that take as much memory as one unit of a layer's width
@@ -47,9 +47,9 @@ def lengthened(settings: Choices, name: str, length: int) -> Choices:
     return settings if is_enough else settings.suggest("data", {name: length})
 
 
-def with_room_for(settings: Choices, tokens: int, longest: int = LONGEST) -> Choices:
+def with_room_for(settings: Choices, tokenizer: Tokenizer, tokens: int, longest: int = LONGEST) -> Choices:
     """Suggests a `max_seq_length` that holds this many tokens of text, in steps of 64."""
     if was_made_short(settings):
         return settings
-    length = math.ceil((tokens + SPECIAL_TOKENS) / 64) * 64
+    length = math.ceil((tokens + layout.symbol_count(tokenizer, 2)) / 64) * 64
     return lengthened(settings, "max_seq_length", min(max(length, SHORTEST), longest))

@@ -104,7 +104,8 @@ class Supervised(Task):
         if not (data := situation.to_choose_from()):
             return settings
         rows, tokenizer = data
-        return lengths.with_room_for(settings, lengths.most_tokens(tokenizer, zip(*rows.inputs.values(), strict=True)))
+        tokens = lengths.most_tokens(tokenizer, zip(*rows.inputs.values(), strict=True))
+        return lengths.with_room_for(settings, tokenizer, tokens)
 
     @classmethod
     def continues(cls, stored: dict[str, Any], reading: Reading, records: Records) -> bool:

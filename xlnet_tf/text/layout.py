@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from xlnet_tf.text.normalize import row_numbers
-from xlnet_tf.text.tokenizer import SpecialIds, Tokenizer
+from xlnet_tf.text.tokenizer import Tokenizer
 
 CLS_SEGMENT = 2
 MAX_TEXT_BYTES = 2**20  # bounds the work that one text can cause
@@ -60,13 +60,22 @@ def sliding_windows(
     return indices.with_values(tf.gather(ids.values, indices.values)), owner, first
 
 
-def join(special: SpecialIds, parts: list[tf.RaggedTensor], truncated: tf.Tensor) -> Row:
-    """The parts, each closed by `<sep>`, and then `<cls>`."""
+def symbol_count(tokenizer: Tokenizer, parts: int) -> int:
+    """How many tokens of a row with this many texts are `<sep>` or `<cls>`."""
+    return (parts - 1) * tokenizer.separators + 2
+
+
+def join(tokenizer: Tokenizer, parts: list[tf.RaggedTensor], truncated: tf.Tensor) -> Row:
+    """The parts, each closed by `<sep>`, and then `<cls>`. Of two separators, one opens the second part."""
     # Each token is sent to its place, since a ragged `concat` takes hundreds of ops.
+    special = tokenizer.special
     sizes = [lengths(part) for part in parts]
-    splits = tf.pad(tf.cumsum(tf.add_n(sizes) + len(parts) + 1), [[1, 0]])
+    splits = tf.pad(tf.cumsum(tf.add_n(sizes) + symbol_count(tokenizer, len(parts))), [[1, 0]])
     at, ones, runs = splits[:-1], tf.ones_like(sizes[0]), []
     for n, (part, size) in enumerate(zip(parts, sizes, strict=True)):
+        if n and tokenizer.separators == 2:
+            runs.append((at, ones * special.sep, n))
+            at += 1
         runs += [(tf.ragged.range(at, at + size).values, part.values, n), (at + size, ones * special.sep, n)]
         at += size + 1
     runs.append((at, ones * special.cls, CLS_SEGMENT))
@@ -75,16 +84,16 @@ def join(special: SpecialIds, parts: list[tf.RaggedTensor], truncated: tf.Tensor
     return Row(rows, rows.with_values(tf.dynamic_stitch(where, segments)), truncated)
 
 
-def fit(special: SpecialIds, parts: list[tf.RaggedTensor], length: int, keep: str = "head") -> Row:
+def fit(tokenizer: Tokenizer, parts: list[tf.RaggedTensor], length: int, keep: str = "head") -> Row:
     """One text or a pair in `length` tokens. The longer of a pair loses tokens first, and B on a tie."""
-    room = length - len(parts) - 1
+    room = length - symbol_count(tokenizer, len(parts))
     sizes = [lengths(part) for part in parts]
     if len(parts) == 1:
         shares = [room]
     else:
         share = tf.minimum(sizes[0], tf.maximum((room + 1) // 2, room - sizes[1]))
         shares = [share, room - share]
-    return join(special, [cut(*pair, keep) for pair in zip(parts, shares, strict=True)], sum(sizes) > room)
+    return join(tokenizer, [cut(*pair, keep) for pair in zip(parts, shares, strict=True)], sum(sizes) > room)
 
 
 def clip(texts: tf.Tensor) -> tf.Tensor:
@@ -114,7 +123,7 @@ def encode(
             tokenizer.tokenize(tf.where(size > most_bytes, tf.strings.substr(text, 0, half) + " " + tail, text))
         )
         huge |= size > most_bytes
-    row = fit(tokenizer.special, parts, length, keep)
+    row = fit(tokenizer, parts, length, keep)
     return row._replace(truncated=row.truncated | huge)
 
 

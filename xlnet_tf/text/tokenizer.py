@@ -20,6 +20,9 @@ WORD_START = "▁"
 UNKNOWN_CHARACTER = "⁇"  # in a converted WordPiece vocabulary, what each character that it lacks becomes
 UNKNOWN_PIECES = ("<unk>", WORD_START + UNKNOWN_CHARACTER)
 KEEPS_ACCENTS = "keeps-accents"  # the name that such a vocabulary gives itself
+TWO_SEPARATORS = (
+    "two-separators"  # and that of one whose encoder learned pairs as `A <sep> <sep> B`, as RoBERTa's kin do
+)
 _BLANKS = [0x20, 0x200B, 0xFEFF, 0xFFFD]  # SentencePiece reads the last three as spaces too
 
 
@@ -74,6 +77,7 @@ class Tokenizer:
         )
         self.unknown_id: int = self._processor.unk_id()
         self.special = SpecialIds(*map(self.pieces.index, symbols))
+        self.separators = 2 if trainer.model_prefix == TWO_SEPARATORS else 1  # between the texts of a pair
         # As a converted WordPiece vocabulary does.
         self.takes_longest_match = trainer.model_type == spm.TrainerSpec.CHAR
         self.op = SentencePiece(self.proto)

@@ -22,7 +22,7 @@ from xlnet_tf.training import checkpoints, reuse
 from xlnet_tf.training.checkpoints import Progress
 from xlnet_tf.training.devices import Devices
 from xlnet_tf.training.history import EVAL_LOG, TRAIN_LOG, History
-from xlnet_tf.training.optimizer import RateFactor
+from xlnet_tf.training.optimizer import RateFactor, schedule_of
 from xlnet_tf.training.step import StepResult, TrainStep
 from xlnet_tf.weights import folder, saving
 from xlnet_tf.weights.model_dir import checkpoint_path, checkpoint_steps, damage, step_of, whole_checkpoints
@@ -178,12 +178,18 @@ class Loop:
         if progress.was_ended:
             log.info("A callback has ended this run. To train on, ask for another number of steps.")
         elif progress.step < config.train_steps and not self._out_of_patience():
-            self._train()
+            self.train_until(config.train_steps)
         self._restore_best()
         self.observer.on_end()
         if self.observer.has_set_weights and progress.best_step is None:
             self._save()  # or the same call, made again, would end with other weights
         lora.merge(self.task.backbone)
+
+    def set_length(self, steps: int) -> None:
+        """Moves the run's end, and with it the decay of the rate. The weights and the optimizer's moments stay."""
+        self.config = dataclasses.replace(self.config, train_steps=steps)
+        self.progress.schedule = values_with(Trait.SCHEDULE, self.config)
+        self.step.optimizer.schedule.assign(schedule_of(self.config))
 
     def _first_evaluation(self, is_wanted: bool) -> dict[str, float] | None:
         """Evaluates the starting weights, if that is wanted or if it can show that `best_metric` is misspelt."""
@@ -205,10 +211,10 @@ class Loop:
         else:
             saving.assign(self.task, self._best_weights)
 
-    def _calls(self) -> Iterator[list[Batch]]:
+    def _calls(self, last_step: int) -> Iterator[list[Batch]]:
         """The batches for each call to the devices. A call ends wherever the loop has something to do."""
         c, waiting = self.config, list[Batch]()
-        steps = range(self.progress.step, c.train_steps)
+        steps = range(self.progress.step, last_step)
         batches = self.data.batches(steps, self.devices.own_rows(c.train_batch_size))
         for done, batch in enumerate(batches, steps.start + 1):
             if waiting and any(waiting[0][name].shape != x.shape for name, x in batch.items()):
@@ -235,13 +241,16 @@ class Loop:
         log_loss = self._due(config.log_steps, step) or (evaluate and self.observer.needs_loss)
         return _Chores(log=log_loss, evaluate=evaluate, save=self._due(config.save_steps, step), stop=stop)
 
-    def _train(self) -> None:
-        """Launches steps without waiting for them, and fetches their results only where something needs them."""
+    def train_until(self, last_step: int) -> None:
+        """Launches steps without waiting for them, and fetches their results only where something needs them.
+
+        `last_step` must be the run's last, or one at which it logs.
+        """
         launched = []
         tokens = 0.0
         seconds = 0.0
         clock = time.perf_counter()
-        for batches in self._calls():
+        for batches in self._calls(last_step):
             launched.append(self.step.launch(batches, self.progress.step))
             self.progress.step += len(batches)
             self.observer.on_step(self.progress.step)

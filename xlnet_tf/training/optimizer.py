@@ -20,7 +20,7 @@ TABLE = "xlnet/embedding/table"
 LARGE_TABLE = 2**16  # rows. Updating all of a multilingual table would take longer than the rest of a step
 RateFactor = Callable[[str], float | np.ndarray]  # by a weight's name: what multiplies its rate, or each value's
 BETA_1, BETA_2, MUON_MOMENTUM = 0.9, 0.999, 0.95
-_WSD_DECAY_SHARE = 0.4  # of the steps after warm-up, in the warmup-stable-decay schedule
+WSD_DECAY_SHARE = 0.4  # of the steps after warm-up, in the warmup-stable-decay schedule
 _FIRST_LOSS_SCALE = 256.0  # lower than is usual, since the loss is a sum over the batch and not a mean
 _GROWTH_STEPS = 2000  # good steps after which the loss scale doubles
 
@@ -33,7 +33,7 @@ def learning_rate(config: TrainConfig, step: tf.Tensor, schedule: Any = None) ->
     if config.decay_method == "cos":
         left = (1 + tf.cos(math.pi * done)) / 2
     elif config.decay_method == "wsd":
-        left = tf.minimum((1 - done) / _WSD_DECAY_SHARE, 1)
+        left = tf.minimum((1 - done) / WSD_DECAY_SHARE, 1)
     else:
         left = 1 - done
     decayed = config.min_lr_ratio + (1 - config.min_lr_ratio) * left

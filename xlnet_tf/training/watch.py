@@ -14,7 +14,7 @@ from xlnet_tf.training.loop import Observer
 
 
 class _Watcher(Observer):
-    def __init__(self, display: Display, steps: int, update: Update) -> None:
+    def __init__(self, display: Display, steps: int | None, update: Update) -> None:
         self.display, self.steps, self.update = display, steps, update
         self.note = ""
         self.first: tuple[int, float] | None = None  # taken after a step, so that compiling is left out
@@ -27,10 +27,11 @@ class _Watcher(Observer):
         step, speed = line["step"], f"{line['tokens_per_second']:,.0f} tokens/s"
         self.note = f"loss {line['loss']:.4f}  {speed}"
         self.update(step, note=self.note)
-        if self.display.has_bars and step < self.steps:
+        if self.display.has_bars and step != self.steps:
             return
-        text = f"step {step:,}/{self.steps:,}  loss {line['loss']:.4f}  rate {line['learning_rate']:.2e}  {speed}"
-        if self.first and self.first[0] < step < self.steps:
+        out_of = f"/{self.steps:,}" if self.steps else ""
+        text = f"step {step:,}{out_of}  loss {line['loss']:.4f}  rate {line['learning_rate']:.2e}  {speed}"
+        if self.steps and self.first and self.first[0] < step < self.steps:
             seconds_a_step = (time.monotonic() - self.first[1]) / (step - self.first[0])
             text += f"  {datetime.timedelta(seconds=round(seconds_a_step * (self.steps - step)))} left"
         self.display.say(text)
@@ -47,7 +48,8 @@ class _Watcher(Observer):
 
 
 @contextlib.contextmanager
-def watching(display: Display, done: int, steps: int, title: str = "Training") -> Iterator[Observer]:
+def watching(display: Display, done: int, steps: int | None, title: str = "Training") -> Iterator[Observer]:
+    """`steps` is None while the run's length is still open."""
     with display.bar(title, steps, done) as update, contextlib.ExitStack() as stack:
         watcher = _Watcher(display, steps, update)
         if threading.current_thread() is threading.main_thread():

@@ -1,11 +1,13 @@
 """Fetching a model's files from the Hugging Face hub, and saying why that failed."""
 
+import contextlib
 import errno
 import logging
 import os
 import re
+from pathlib import Path
 
-from xlnet_tf.errors import XLNetError
+from xlnet_tf.errors import XLNetError, require
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +18,10 @@ _WITHOUT_OWNER = r"(xlnet|bert|distilbert|xlm-roberta|roberta|albert|t5)-[\w-]+|
 
 
 def is_name(location: str) -> bool:
-    """`owner/name`, unless it looks more like a mistyped local path."""
+    """`owner/name` or `owner/name@revision`, unless it looks more like a mistyped local path."""
+    location, at, revision = location.partition("@")
+    if at and not re.fullmatch(r"\w[\w-]*([./]\w[\w-]*)*", revision, re.ASCII):
+        return False
     owner = location.partition("/")[0]
     named = re.fullmatch(rf"\w[\w.-]*/\w[\w.-]*|{_WITHOUT_OWNER}", location, re.ASCII)
     local = os.path.exists(owner) and not location.startswith("xlnet/xlnet-")  # a 2019 clone is called xlnet
@@ -30,7 +35,7 @@ def _status(error: BaseException) -> int | None:
     return next((x.status_code for x in responses if x is not None), int(in_words[1]) if in_words else None)
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, location: str) -> str:
     import huggingface_hub
 
     status = _status(error)
@@ -42,6 +47,8 @@ def _cause(error: Exception) -> str:
         return "it is gated on the Hugging Face hub. Accept its terms there, and set HF_TOKEN."
     if isinstance(error, huggingface_hub.errors.RemoteEntryNotFoundError):
         return f"it has no {CONFIG} on the Hugging Face hub."
+    if status == 404 and "@" in location:
+        return "the Hugging Face hub has no such model at that revision. Give a tag, a branch or a commit after the @."
     if status in (401, 404):
         return "the Hugging Face hub has no such model. Check the name; for a private or gated model, set HF_TOKEN."
     if status == 429:
@@ -57,43 +64,67 @@ def _cause(error: Exception) -> str:
     return f"the Hugging Face hub cannot be reached ({kind}). Check the connection, or {elsewhere}."
 
 
-def _is_absent(name: str, filename: str, error: Exception) -> bool:
-    """Whether the model goes on without this file. A failure to ask for it is not its absence."""
-    import huggingface_hub
+class Repository:
+    """One revision of a model on the hub. All its files come from the commit that its config.json came from.
 
-    if filename == CONFIG:
-        return False
-    status = _status(error)
-    cached = huggingface_hub.try_to_load_from_cache(name, filename)
-    if status == 404 or cached is huggingface_hub._CACHED_NO_EXIST:
-        return True
-    is_offline = status is None and isinstance(error, huggingface_hub.errors.LocalEntryNotFoundError)
-    if is_offline and any(isinstance(huggingface_hub.try_to_load_from_cache(name, x), str) for x in WEIGHT_FILES):
-        log.warning(f"The hub cannot be asked whether {name} has a {filename}, so the cached copy is used without.")
-        return True
-    return False
+    The hub is asked which commit that is. It is asked no more if the cache has all the rest.
+    """
 
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.name, _, revision = location.partition("@")
+        self.folder = os.path.dirname(self._download(CONFIG, revision or None))  # where its other files go too
+        self.commit = os.path.basename(self.folder)
+        self.unknown: list[str] = []  # files that the cache lacks, and that the hub could not be asked about
 
-def fetch(name: str, *choices: str) -> str | None:
-    """Puts the first of these files that the model has into the hub's cache, and returns its path."""
-    import huggingface_hub  # slow to import
+    def _download(self, filename: str, revision: str | None) -> str:
+        import huggingface_hub  # slow to import
 
-    for filename in choices:
         try:
-            return huggingface_hub.hf_hub_download(name, filename)
+            return huggingface_hub.hf_hub_download(self.name, filename, revision=revision)
         except Exception as error:  # the client lets its HTTP library's exceptions through
-            if not _is_absent(name, filename, error):
-                raise XLNetError(f"{name} is no local path, and {_cause(error)}") from None
-    return None
+            if _status(error) == 404 and filename != CONFIG:
+                raise FileNotFoundError from None
+            raise XLNetError(f"{self.location} is no local path, and {_cause(error, self.location)}") from None
 
+    def _is_out_of_reach(self, filename: str) -> bool:
+        """Asks once, where a download would try again for a long time."""
+        import huggingface_hub
 
-def fetch_config(name: str) -> str:
-    """Returns the folder into which the model's other files will be fetched too."""
-    return os.path.dirname(str(fetch(name, CONFIG)))
+        try:
+            huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(self.name, filename, revision=self.commit))
+        except Exception as error:
+            return _status(error) is None
+        return False
 
+    def _note_absence(self, filename: str) -> None:
+        """As the client does itself for the hub's own answer, but not for a mirror's."""
+        marker = Path(self.folder).parents[1] / ".no_exist" / self.commit / filename
+        with contextlib.suppress(OSError):  # the cache may be read-only
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
 
-def fetch_weights(name: str) -> str:
-    path = fetch(name, *WEIGHT_FILES)
-    if path is None:
-        raise XLNetError(f"{name} on the Hugging Face hub has neither {' nor '.join(WEIGHT_FILES)}.")
-    return path
+    def fetch(self, *choices: str) -> str | None:
+        """Puts the first of these files that the model has into `folder`, and returns its path."""
+        import huggingface_hub
+
+        has_weights = any(os.path.exists(os.path.join(self.folder, name)) for name in WEIGHT_FILES)
+        for filename in choices:
+            cached = huggingface_hub.try_to_load_from_cache(self.name, filename, revision=self.commit)
+            if isinstance(cached, str):
+                return cached
+            if cached is huggingface_hub._CACHED_NO_EXIST:
+                continue
+            if has_weights and (self.unknown or self._is_out_of_reach(filename)):
+                log.info(f"The hub cannot be asked whether {self.name} has a {filename}, and the cache has none.")
+                self.unknown.append(filename)
+                continue
+            try:
+                return self._download(filename, self.commit)
+            except FileNotFoundError:
+                self._note_absence(filename)
+        return None
+
+    def fetch_weights(self) -> None:
+        found = self.fetch(*WEIGHT_FILES)
+        require(found, f"{self.location} on the Hugging Face hub has neither {' nor '.join(WEIGHT_FILES)}.")

@@ -3,14 +3,14 @@
 import base64
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from sentencepiece import sentencepiece_model_pb2 as spm
 
 from xlnet_tf import files
 from xlnet_tf.errors import require
 from xlnet_tf.text.layout import CLS_SEGMENT
-from xlnet_tf.text.tokenizer import WORD_START, SpecialIds, Tokenizer
+from xlnet_tf.text.tokenizer import TWO_SEPARATORS, WORD_START, Tokenizer
 from xlnet_tf.text.wordpiece import UNUSED_PREFIX, Piece
 
 _CONTROL = ("<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>")
@@ -20,6 +20,22 @@ def normalizers(description: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """The steps of a tokenizer.json's normalizer, by type."""
     normalizer = description.get("normalizer") or {"normalizers": []}
     return {step.get("type"): step for step in normalizer.get("normalizers", [normalizer])}
+
+
+class PairLayout(NamedTuple):
+    separators: int  # between the two texts
+    has_types: bool  # whether the second text has the token type 1
+
+
+def pair_layout(description: dict[str, Any]) -> PairLayout | None:
+    """What a tokenizer.json's post-processor does with two texts. None if it has none that says."""
+    processor = description.get("post_processor") or {}
+    if processor.get("type") != "TemplateProcessing":
+        usual = {"BertProcessing": PairLayout(1, has_types=True), "RobertaProcessing": PairLayout(2, has_types=False)}
+        return usual.get(processor.get("type", ""))
+    texts = [n for n, item in enumerate(processor["pair"]) if "Sequence" in item]
+    second = processor["pair"][texts[-1]]["Sequence"]
+    return PairLayout(texts[-1] - texts[0] - 1, has_types=second["type_id"] == 1)
 
 
 def _model(description: dict[str, Any], kind: int, scored: Iterable[tuple[str, float]], unknown: int) -> spm.ModelProto:
@@ -57,6 +73,8 @@ def read_tokenizer_json(path: str) -> tuple[bytes, dict[str, bool]]:
         is_unigram = stored.get("type") == "Unigram"
         require(is_unigram, f"{path} is not XLNet's kind of tokenizer. Give `spiece_model_file=`.")
         model = unigram_model(description)
+    if (pair := pair_layout(description)) and pair.separators == 2:
+        model.trainer_spec.model_prefix = TWO_SEPARATORS
     steps = normalizers(description)
     return model.SerializeToString(), {"uncased": "Lowercase" in steps, "keep_accents": "StripAccents" not in steps}
 
@@ -79,16 +97,21 @@ def added_tokens(folder: str, pieces: int) -> list[str]:
     return [token for token, n in ids.items() if n >= pieces]
 
 
-def _layout(special: SpecialIds) -> dict[str, Any]:
-    def closed(text: str, segment: int) -> list[dict[str, Any]]:
-        return [{"Sequence": {"id": text, "type_id": segment}}, {"SpecialToken": {"id": "<sep>", "type_id": segment}}]
+def _layout(tokenizer: Tokenizer) -> dict[str, Any]:
+    def sep(segment: int) -> dict[str, Any]:
+        return {"SpecialToken": {"id": "<sep>", "type_id": segment}}
 
+    def closed(text: str, segment: int) -> list[dict[str, Any]]:
+        return [{"Sequence": {"id": text, "type_id": segment}}, sep(segment)]
+
+    special = tokenizer.special
+    opening = [sep(1)] * (tokenizer.separators - 1)
     cls = {"SpecialToken": {"id": "<cls>", "type_id": CLS_SEGMENT}}
     symbols = {"<sep>": special.sep, "<cls>": special.cls}
     return {
         "type": "TemplateProcessing",
         "single": [*closed("A", 0), cls],
-        "pair": [*closed("A", 0), *closed("B", 1), cls],
+        "pair": [*closed("A", 0), *opening, *closed("B", 1), cls],
         "special_tokens": {name: {"id": name, "ids": [n], "tokens": [name]} for name, n in symbols.items()},
     }
 
@@ -121,7 +144,7 @@ def _description(tokenizer: Tokenizer) -> dict[str, Any]:
         "normalizer": {"type": "Sequence", "normalizers": steps},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, word_starts]},
         "model": pieces,
-        "post_processor": _layout(tokenizer.special),
+        "post_processor": _layout(tokenizer),
         "decoder": word_starts,
     }
 

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _OWN_KEY = "xlnet_tf"  # in config.json: what a model must still know of itself when it comes back
 TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 _POOLING_KEYS = [field.name for field in dataclasses.fields(PoolingSettings)]
+_READER_KEYS = ("start_n_top", "end_n_top", "question_first")
 _SHARED_KEYS = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "attn_type", "same_length", "clamp_len", "dropout"]
 _PIPELINES = dict.fromkeys(("classification", "regression", "multi_label"), "text-classification")
 _PIPELINES["tagging"] = "token-classification"
@@ -56,13 +57,13 @@ def read_tensors(path: str) -> dict[str, Reader]:
     return folder.read_tensors(weights) if weights.endswith(".safetensors") else torch_file.read_tensors(weights)
 
 
-def download(name: str, path: str) -> None:
+def download(repository: hub.Repository) -> None:
     """Fetches an XLNet's vocabulary and one weights file, to where its config is."""
-    read_config(os.path.join(path, folder.CONFIG))  # before a large download
-    hub.fetch(name, folder.VOCABULARY, "tokenizer.json")
-    hub.fetch(name, "tokenizer_config.json")
-    hub.fetch(name, "added_tokens.json")
-    hub.fetch_weights(name)
+    read_config(os.path.join(repository.folder, folder.CONFIG))  # before a large download
+    repository.fetch(folder.VOCABULARY, "tokenizer.json")
+    repository.fetch("tokenizer_config.json")
+    repository.fetch("added_tokens.json")
+    repository.fetch_weights()
 
 
 def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
@@ -90,17 +91,22 @@ def read_config(path: str) -> tuple[XLNetConfig, dict[str, Any]]:
         raise XLNetError(f"{path}: {error}") from None
 
 
+def named_labels(values: dict[str, Any], count: int) -> dict[str, Any]:
+    """A head's labels from its config.json; or only their count, if they have the names that transformers makes up."""
+    labels = [str(values.get("id2label", {}).get(str(n), f"LABEL_{n}")) for n in range(count)]
+    return {"label_count": count} if labels == [f"LABEL_{n}" for n in range(count)] else {"labels": labels}
+
+
 def _task(values: dict[str, Any], tensors: dict[str, Reader]) -> dict[str, Any]:
     if "start_logits.dense.weight" in tensors:
-        return {"name": "question_answering"} | {k: values[k] for k in ("start_n_top", "end_n_top") if k in values}
+        return {"name": "question_answering"} | {key: values[key] for key in _READER_KEYS if key in values}
     last = tensors.get("logits_proj.bias") or tensors.get("classifier.bias")
     if last is None:
         if "lm_loss.bias" in tensors:
             return {"name": "pretraining"}
         return {"name": "encoder"} | {key: values[key] for key in _POOLING_KEYS if key in values}
     count = len(last())
-    labels = [str(values.get("id2label", {}).get(str(n), f"LABEL_{n}")) for n in range(count)]
-    named = {"label_count": count} if labels == [f"LABEL_{n}" for n in range(count)] else {"labels": labels}
+    named = named_labels(values, count)
     if "classifier.bias" in tensors:
         return {"name": "tagging", **named}
     activation = values.get("summary_activation", "tanh")
@@ -244,7 +250,7 @@ def _hub_config(model: folder.Contents, architecture: str) -> dict[str, Any]:
         "mem_len": config.mem_len or None,
         "pad_token_id": model.tokenizer.special.pad if model.tokenizer else 5,
     }
-    values |= {key: task[key] for key in ("summary_type", "start_n_top", "end_n_top") if key in task}
+    values |= {key: task[key] for key in ("summary_type", *_READER_KEYS) if key in task}
     if model.lineage.seen_texts or not model.lineage.lists_all_seen or model.judgement.refusals:
         values[_OWN_KEY] = {"judgement": past.judgement_as_json(model.judgement)}
     if config.converted_from:

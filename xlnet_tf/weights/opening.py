@@ -19,16 +19,6 @@ from xlnet_tf.weights.source import Source
 _MOST_UNZIPPED = 2**34
 
 
-def open_source(
-    location: str, *, config_path: str | None = None, vocabulary_path: str | None = None, head: str | None = None
-) -> Source:
-    """An XLNet."""
-    model = open_model(location, config_path=config_path, vocabulary_path=vocabulary_path, head=head)
-    if isinstance(model, BertEncoder):
-        raise XLNetError(f"{location} is a BERT-family encoder. Fine-tune it first, as `init_checkpoint=`.")
-    return model
-
-
 def open_model(
     location: str, *, config_path: str | None = None, vocabulary_path: str | None = None, head: str | None = None
 ) -> Source | BertEncoder:
@@ -108,11 +98,11 @@ def _open(location: str, config_path: str | None, head: str | None) -> Source | 
             source.config = dataclasses.replace(source.config, converted_from=os.path.basename(location))
         return source
     require(hub.is_name(location), f"{location}: no such file, folder or checkpoint.")
-    home = hub.fetch_config(location)
-    if bert.is_encoder(home, location):
-        return bert.download(location, home)
-    huggingface.download(location, home)
-    source = huggingface.open_folder(home, config_path)
+    repository = hub.Repository(location)
+    if bert.is_encoder(repository.folder, location):
+        return bert.download(repository)
+    huggingface.download(repository)
+    source = huggingface.open_folder(repository.folder, config_path)
     source.origin = location
     return source
 

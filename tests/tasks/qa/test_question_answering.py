@@ -74,7 +74,7 @@ def test_the_2019_scripts_answers(shared, english, command, tmp_path):
 
     # With the 2019 defect put back, every question's span has the 2019 scores; without it, ours.
     task = registry.restore(
-        support.open_source(str(home), vocabulary_path=str(english), head="squad"),
+        support.open_model(str(home), vocabulary_path=str(english), head="squad"),
         {"max_seq_length": 160, "doc_stride": 64},
     )
     questions = read_questions(str(home / "squad_slice.json"))

@@ -137,6 +137,7 @@ class Predictor:
         self.settings = self.description["settings"]
         self.labels = self.description["labels"]
         self.length = self.settings.get("max_seq_length", self.settings.get("seq_len"))
+        self.separators = self.description["tokenizer"].get("separators", 1)  # between the texts of a pair
         self.vocabulary = sentencepiece.SentencePieceProcessor(model_file=str(folder / "spiece.model"))
         if self.description["format"] == "onnx":
             import onnxruntime
@@ -203,14 +204,21 @@ class Predictor:
     def _row(self, *parts: list[int]) -> Row:
         """A batch of one row, `A <sep> [B <sep>] <cls>`."""
         sep, cls = self.vocabulary.piece_to_id(["<sep>", "<cls>"])
-        ids = [x for part in parts for x in (*part, sep)] + [cls]
-        segments = [number for number, part in enumerate(parts) for _ in (*part, sep)] + [2]
+        closed = [[*part, sep] for part in parts]
+        if len(parts) == 2 and self.separators == 2:
+            closed[1].insert(0, sep)
+        ids = [*itertools.chain(*closed), cls]
+        segments = [number for number, part in enumerate(closed) for _ in part] + [2]
         row = {"input_ids": ids, "segment_ids": segments, "length": len(ids)}
         return {name: np.array([values], np.int32) for name, values in row.items()}
 
+    def _room(self, texts: int) -> int:
+        """How many tokens the symbols leave in a row with this many texts."""
+        return self.length - (texts - 1) * self.separators - 2
+
     def _fitted(self, parts: list[list[int]]) -> Row:
         sizes = list(map(len, parts))
-        while sum(sizes) > self.length - len(parts) - 1:
+        while sum(sizes) > self._room(len(parts)):
             sizes[0 if sizes[0] > sizes[-1] else -1] -= 1
         return self._row(*map(self._cut, parts, sizes))
 
@@ -267,14 +275,14 @@ class Predictor:
         tokenized = [[self.tokenize(text) for text in texts] for texts in rows]
         answers = []
         for parts, numbers in zip(tokenized, self._numbers(list(map(self._fitted, tokenized))), strict=True):
-            truncated = sum(map(len, parts)) + count + 1 > self.length
+            truncated = sum(map(len, parts)) > self._room(count)
             answers.append(numbers | {"truncated": truncated} | self._decoded(numbers))
         return answers
 
     def _choice(self, context: str, question: str, *options: str) -> Answer:
         passage = self.tokenize(context)
         parts = _BLANK.split(question)
-        room = self.length - 3
+        room = self._room(2)
         rows = []
         truncated = False
         for option in options:
@@ -291,7 +299,7 @@ class Predictor:
 
     def _piece_logits(self, ids: list[int]) -> np.ndarray:
         """Each piece's, from the window in which it is most central."""
-        room = self.length - 2
+        room = self._room(1)
         margin = room // 4
         step = room - 2 * margin
         rows = [self._row(ids[at : at + room]) for at in _window_starts(len(ids), room, step)]
@@ -340,8 +348,8 @@ class Predictor:
         settings = self.settings
         pieces = self.pieces(context)
         whole = self.tokenize(question)
-        asked = whole[: min(settings["max_query_length"], (self.length - 3) * 3 // 4)]
-        room = self.length - 3 - len(asked)
+        asked = whole[: min(settings["max_query_length"], self._room(2) * 3 // 4)]
+        room = self._room(2) - len(asked)
         firsts = _window_starts(len(pieces), room, min(room, settings["doc_stride"]))
         ends = list(itertools.accumulate((piece.end * (piece.end > piece.start) for piece in pieces), max))
 
@@ -349,22 +357,23 @@ class Predictor:
             size = min(room, len(pieces) - first)
             return 100 * min(token - first, first + size - 1 - token) + size if 0 <= token - first < size else -1
 
+        before = len(asked) + self.separators if settings.get("question_first") else 0  # tokens ahead of the passage
         best = (-np.inf, 0, 0)
         null_odds = np.inf
         for first in firsts:
             window = [piece.id for piece in pieces[first : first + room]]
-            [beam] = self._numbers([self._row(window, asked)])
+            [beam] = self._numbers([self._row(asked, window) if before else self._row(window, asked)])
             null_odds = min(null_odds, float(beam["cls_logits"]))
-            starts = list(zip(beam["start_top_index"], beam["start_top_log_probs"], strict=True))
+            starts = list(zip(beam["start_top_index"] - before, beam["start_top_log_probs"], strict=True))
             spans = [
-                (start, beam["end_top_index"][k], log_prob + beam["end_top_log_probs"][k])
+                (start, beam["end_top_index"][k] - before, log_prob + beam["end_top_log_probs"][k])
                 for n, (start, log_prob) in enumerate(starts)
                 for k in range(n * settings["end_n_top"], (n + 1) * settings["end_n_top"])
                 if max(firsts, key=lambda x: surroundings(x, first + start)) == first
             ]
             last_resorts = [(start, start, log_prob - np.float32(1e4)) for start, log_prob in starts]
             for start, end, score in spans + last_resorts:
-                is_valid = start <= end < len(window) and end - start < settings["max_answer_length"]
+                is_valid = 0 <= start <= end < len(window) and end - start < settings["max_answer_length"]
                 if is_valid and score > best[0] and pieces[first + start].start < ends[first + end]:
                     best = (score, pieces[first + start].start, ends[first + end])
         answers = settings["null_threshold"] is None or null_odds <= settings["null_threshold"]

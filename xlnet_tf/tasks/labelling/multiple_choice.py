@@ -66,7 +66,7 @@ class MultipleChoice(Classifier):
         room = min(max(asked, lengths.SHORTEST), lengths.LONGEST - lengths.SHORTEST)
         settings = lengths.lengthened(settings, "max_qa_length", room)
         whole = lengths.most_tokens(tokenizer, zip(rows.inputs["context"], questions, options, strict=True))
-        return lengths.with_room_for(settings, whole)
+        return lengths.with_room_for(settings, tokenizer, whole)
 
     def inputs(self) -> dict[str, tf.TensorSpec]:
         # The count is needed because a server's batching pads `options` with other texts.
@@ -75,7 +75,7 @@ class MultipleChoice(Classifier):
 
     def encode(self, inputs: Tensors, training: bool = False) -> layout.Row:
         """One row for each `option`."""
-        s, room = self.settings, self.settings.max_seq_length - 3
+        s, room = self.settings, self.settings.max_seq_length - layout.symbol_count(self.tokenizer, 2)
         distinct, which = tf.unique(inputs["context"])
         passage = tf.gather(self.tokenizer.tokenize(layout.clip(distinct)), which)
         short = (_tail(inputs[name]) for name in ("question", "option"))
@@ -83,7 +83,7 @@ class MultipleChoice(Classifier):
         answer = layout.cut(whole, min(s.max_qa_length, room), "tail")
         kept = layout.cut(passage, room - layout.lengths(answer), s.keep)
         cut = (layout.lengths(kept) < layout.lengths(passage)) | (layout.lengths(answer) < layout.lengths(whole))
-        return layout.join(self.tokenizer.special, [kept, answer], cut)
+        return layout.join(self.tokenizer, [kept, answer], cut)
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         options = records.inputs["options"]

@@ -71,7 +71,9 @@ class Completion(Supervised, LanguageModel):
         name = "max_completion_length"
         settings = lengths.lengthened(settings, name, max(room, settings.usual[name]))
         tokens = lengths.most_tokens(tokenizer, zip(rows.inputs["text"])) + settings[name]
-        return lengths.with_room_for(settings, tokens, max(lengths.LONGEST, settings[name] + lengths.SHORTEST))
+        return lengths.with_room_for(
+            settings, tokenizer, tokens, max(lengths.LONGEST, settings[name] + lengths.SHORTEST)
+        )
 
     @property
     def most_rows(self) -> int:

@@ -124,7 +124,7 @@ class Pretraining(Encoder, LanguageModel):
         kept = layout.cut(
             layout.cut(whole, tf.maximum(tf.where(found, first, 0) + (room + 1) // 2, room)), room, "tail"
         )
-        row = layout.join(special, [kept], (layout.lengths(whole) > room) | layout.is_clipped(text))
+        row = layout.join(self.tokenizer, [kept], (layout.lengths(whole) > room) | layout.is_clipped(text))
         batch = layout.pad(row)
         ids = tf.pad(batch["input_ids"], [[0, 0], [0, 1]])  # an empty batch needs a width too
         masked = tf.equal(ids, special.mask)

@@ -19,7 +19,7 @@ from xlnet_tf.data.readers.squad import Question
 from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.span_head import SpanHead
-from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, padding_mask, read, weighted_loss
+from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, read, weighted_loss
 from xlnet_tf.tasks.facts import Facts
 from xlnet_tf.tasks.qa import squad_metrics, windows
 from xlnet_tf.tasks.qa.windows import Windows
@@ -72,11 +72,10 @@ class QuestionAnswering(Supervised):
         """The states, where a span may start or end, the start's log-probabilities and the no-answer logit."""
         backbone_seed, head_seed = split(seed, 2)
         hidden = tf.cast(read(self.backbone, batch, backbone_seed).hidden, tf.float32)
-        passage = tf.reduce_sum(tf.cast(padding_mask(batch) & tf.equal(batch["segment_ids"], 0), tf.int32), axis=1) - 1
-        position, cls = tf.range(tf.shape(hidden)[1]), batch["length"] - 1
-        allowed = (position < passage[:, None]) | tf.equal(position, cls[:, None])
+        separators = self.optional_tokenizer.separators if self.optional_tokenizer else 1
+        allowed = windows.may_answer(batch, self.settings.question_first, separators)
         start = self.span.start_log_probs(hidden, allowed)
-        return hidden, allowed, start, self.span.no_answer_logit(hidden, start, cls, head_seed)
+        return hidden, allowed, start, self.span.no_answer_logit(hidden, start, batch["length"] - 1, head_seed)
 
     def loss(self, batch: Batch, state: Tensors, seed: Seed) -> Loss:
         hidden, allowed, start, no_answer = self.read_window(batch, seed)
@@ -170,7 +169,8 @@ class QuestionAnswering(Supervised):
             start, end = (tokens[owner] - part.first.numpy()[:, None]).T
             inside = (start >= 0) & (end < part.room.numpy()[owner])
             fits.extend((tokens[:, 0] < 0) | np.isin(np.arange(len(tokens)), owner[inside]))
-            start, end = (np.where(inside, x, examples.lengths - 1).astype(np.int32) for x in (start, end))
+            before = part.before.numpy()
+            start, end = (np.where(inside, x + before, examples.lengths - 1).astype(np.int32) for x in (start, end))
             parts.append(examples.with_fields(start=start, end=end))
         if lost := [question.id for question, is_held in zip(usable, fits, strict=True) if not is_held]:
             log.warning(

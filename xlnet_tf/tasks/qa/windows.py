@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from xlnet_tf.tasks.base import Tensors
+from xlnet_tf.data.batching import Batch
+from xlnet_tf.tasks.base import Tensors, padding_mask
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Tokenizer
 
@@ -12,7 +13,8 @@ UNLIKELY = -1e4  # the end's log-probability in a last-resort span
 
 
 class Windows(NamedTuple):
-    row: layout.Row  # [W]: passage <sep> question <sep> <cls>
+    row: layout.Row  # [W]: passage <sep> question <sep> <cls>, or with the question first
+    before: tf.Tensor  # [W], the tokens of its row that stand ahead of the passage
     question: tf.Tensor  # [W], which question each belongs to
     first: tf.Tensor  # [W], its first token's position in the context
     room: tf.Tensor  # [B], the most context tokens in a window
@@ -30,16 +32,31 @@ def make_windows(tokenizer: Tokenizer, settings: Any, question: tf.Tensor, conte
     ends = tf.gather(tf.boolean_mask(pieces.ends.values, solid), tf.cumsum(tf.cast(solid, tf.int32)) - 1)
     ids, starts, ends = (tf.gather(x, which) for x in (pieces.ids, pieces.starts, pieces.ends.with_values(ends)))
 
-    whole, space = tokenizer.tokenize(layout.clip(question)), settings.max_seq_length - 3
+    whole = tokenizer.tokenize(layout.clip(question))
+    space = settings.max_seq_length - layout.symbol_count(tokenizer, 2)
     asked = layout.cut(whole, min(settings.max_query_length, space * 3 // 4))
     count, room = layout.lengths(ids), space - layout.lengths(asked)
     step = tf.minimum(room, settings.doc_stride)  # a longer stride would skip text
     passages, owner, first = layout.sliding_windows(ids, room, step)
     cut = (layout.lengths(asked) < layout.lengths(whole)) | layout.is_clipped(context)
     parts = [passages, tf.gather(asked, owner)]
-    return Windows(
-        layout.join(tokenizer.special, parts, tf.gather(cut, owner)), owner, first, room, count, starts, ends, cut
-    )
+    before = tf.zeros_like(owner)
+    if settings.question_first:
+        parts.reverse()
+        before = layout.lengths(parts[0]) + tokenizer.separators
+    row = layout.join(tokenizer, parts, tf.gather(cut, owner))
+    return Windows(row, before, owner, first, room, count, starts, ends, cut)
+
+
+def may_answer(batch: Batch, question_first: bool, separators: int) -> tf.Tensor:
+    """Where in each row, [B, L], a span may start or end: in the passage, or at `<cls>` for no answer."""
+    first_text = tf.reduce_sum(tf.cast(padding_mask(batch) & tf.equal(batch["segment_ids"], 0), tf.int32), axis=1) - 1
+    position, cls = tf.range(tf.shape(batch["input_ids"])[1]), batch["length"][:, None] - 1
+    if question_first:
+        in_passage = (position >= first_text[:, None] + separators) & (position < cls - 1)
+    else:
+        in_passage = position < first_text[:, None]
+    return in_passage | tf.equal(position, cls)
 
 
 def _has_most_context(windows: Windows, stride: int, token: tf.Tensor) -> tf.Tensor:
@@ -57,10 +74,11 @@ def _has_most_context(windows: Windows, stride: int, token: tf.Tensor) -> tf.Ten
 
 def candidates(windows: Windows, settings: Any, beam: Tensors) -> Tensors:
     """Each window's spans, [W, C], in characters. `score` is -inf for one that does not count."""
-    starts, per_start = beam["start_top_index"], settings.end_n_top
+    starts, ends = (beam[name] - windows.before[:, None] for name in ("start_top_index", "end_top_index"))
+    per_start = settings.end_n_top
     # After the beam come last resorts, of one token each, for a question whose beam holds no proper span.
     start = tf.concat([tf.repeat(starts, per_start, axis=1), starts], axis=1)
-    end = tf.concat([beam["end_top_index"], starts], axis=1)
+    end = tf.concat([ends, starts], axis=1)
     start_log_prob = tf.concat(
         [tf.repeat(beam["start_top_log_probs"], per_start, axis=1), beam["start_top_log_probs"]], 1
     )
@@ -71,7 +89,8 @@ def candidates(windows: Windows, settings: Any, beam: Tensors) -> Tensors:
     room, count, base = (
         tf.gather(x, windows.question)[:, None] for x in (windows.room, windows.count, windows.starts.row_starts())
     )
-    valid = (start <= end) & (end < tf.minimum(room, count - first)) & (end - start < settings.max_answer_length)
+    valid = (start >= 0) & (start <= end) & (end < tf.minimum(room, count - first))
+    valid &= end - start < settings.max_answer_length
     valid &= last_resort | _has_most_context(windows, settings.doc_stride, first + start)
 
     def character(offsets: tf.RaggedTensor, token: tf.Tensor) -> tf.Tensor:

@@ -32,4 +32,4 @@ def make_windows(tokenizer: Tokenizer, texts: tf.Tensor, length: int) -> Windows
     )
     number = tf.minimum(tf.maximum(position - margin, 0) // step, tf.gather(count, text) - 1)
     places = tf.stack([tf.gather(tf.cumsum(count, exclusive=True), text) + number, position - number * step], axis=1)
-    return Windows(layout.join(tokenizer.special, [ids], tf.gather(truncated, owner)), count, pieces, places, truncated)
+    return Windows(layout.join(tokenizer, [ids], tf.gather(truncated, owner)), count, pieces, places, truncated)

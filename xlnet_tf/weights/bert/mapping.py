@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlnet_tf.weights.bert.reading import BertEncoder
+from xlnet_tf.weights.bert.reading import BertEncoder, Dense
 from xlnet_tf.weights.bert.vocabulary import Vocabulary
 
 Weights = dict[str, np.ndarray]
@@ -25,11 +25,13 @@ _TABLE_STD = 0.04
 
 
 class Embeddings(NamedTuple):
-    words: np.ndarray  # [V, D], by our ids
-    positions: np.ndarray  # [max_length, D]
-    token_types: np.ndarray  # [2, D]
+    words: np.ndarray  # [V, E], by our ids
+    positions: np.ndarray  # [max_length, E]
+    token_types: np.ndarray  # [2, E], for the first text and the second
     gamma: np.ndarray
     beta: np.ndarray
+    projection: Dense | None  # from E to D. Only a small ELECTRA has two widths
+    distances: np.ndarray | None  # [2 max_length - 1, N], what MPNet adds to a score, from the key furthest ahead on
 
 
 class Layer(NamedTuple):
@@ -38,18 +40,33 @@ class Layer(NamedTuple):
     constant: np.ndarray  # c, [D]
 
 
+def _distance_scores(encoder: BertEncoder) -> np.ndarray:
+    """MPNet has 16 buckets in each direction: one for each distance up to 7, and then ever wider ones up to 128."""
+    distances = np.arange(1 - encoder.max_length, encoder.max_length)  # the query's position less the key's
+    far = 8 + 2 * np.log2(np.maximum(np.abs(distances), 8) / 8)
+    buckets = np.where(np.abs(distances) < 8, np.abs(distances), np.minimum(far.astype(int), 15)) + 16 * (distances < 0)
+    return encoder.weight("relative_attention_bias.weight", 32, encoder.config.n_head)[buckets]
+
+
 def read_embeddings(encoder: BertEncoder, vocabulary: Vocabulary) -> Embeddings:
     width = encoder.config.d_model
+    projection = None
+    if "embeddings_project.weight" in encoder.tensors:
+        projection = encoder.dense("embeddings_project", -1, width)
+        width = len(projection.kernel)
     positions = encoder.weight("embeddings.position_embeddings.weight", -1, width)
-    token_types = np.zeros((1, width), np.float32)  # DistilBERT has none, and XLM-RoBERTa one
+    token_types = np.zeros((1, width), np.float32)  # DistilBERT and MPNet have none, and XLM-RoBERTa one
     if (name := "embeddings.token_type_embeddings.weight") in encoder.tensors:
         token_types = encoder.weight(name, -1, width)
+    second_type = min(1, len(token_types) - 1) if encoder.vocabulary.pair_layout.has_types else 0
     return Embeddings(
         words=encoder.weight("embeddings.word_embeddings.weight", encoder.config.n_token, width)[vocabulary.rows],
         positions=positions[encoder.first_position :][: encoder.max_length],
-        token_types=token_types[[0, min(1, len(token_types) - 1)]],
+        token_types=token_types[[0, second_type]],
         gamma=encoder.weight("embeddings.LayerNorm.weight", width),
         beta=encoder.weight("embeddings.LayerNorm.bias", width),
+        projection=projection,
+        distances=_distance_scores(encoder) if encoder.model_type == "mpnet" else None,
     )
 
 
@@ -94,6 +111,10 @@ def teacher_weights(embeddings: Embeddings, layers: list[Layer]) -> Weights:
         "bert/layer_norm/gamma": embeddings.gamma,
         "bert/layer_norm/beta": embeddings.beta,
     }
+    if embeddings.projection:
+        weights["bert/projection/kernel"], weights["bert/projection/bias"] = embeddings.projection
+    if embeddings.distances is not None:
+        weights["bert/distances"] = embeddings.distances
     for n, layer in enumerate(layers):
         own = {"constant": layer.constant, "rel_attn/query_bias": _query_bias_after(layer.constant, layer)}
         weights |= {f"bert/layer_{n}/{name}": value for name, value in (layer.shared | own).items()}
@@ -127,7 +148,7 @@ def _table(embeddings: Embeddings, cls: int, epsilon: float) -> np.ndarray:
         rows = slice(start, start + _ROWS_AT_ONCE)
         table[rows] = _mean_first_states(embeddings, embeddings.words[rows], later, epsilon)
     table[[cls]] = _mean_first_states(embeddings, embeddings.words[[cls]], embeddings.positions[:1], epsilon)
-    return table
+    return table @ embeddings.projection.kernel + embeddings.projection.bias if embeddings.projection else table
 
 
 def student_weights(embeddings: Embeddings, layers: list[Layer], vocabulary: Vocabulary, epsilon: float) -> Weights:

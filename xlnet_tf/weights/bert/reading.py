@@ -1,30 +1,26 @@
-"""A BERT, DistilBERT or XLM-RoBERTa model in a Hugging Face folder, perhaps with sentence-transformers' files."""
+"""A BERT-family model in a Hugging Face folder, perhaps with sentence-transformers' files."""
 
+import functools
 import hashlib
-import logging
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xlnet_tf import files
 from xlnet_tf.config import XLNetConfig
-from xlnet_tf.config.inference import POOLINGS
-from xlnet_tf.config.tasks import PoolingSettings
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, require
 from xlnet_tf.weights import hub, huggingface
-from xlnet_tf.weights.bert import vocabulary
+from xlnet_tf.weights.bert import sentence_model, vocabulary
 from xlnet_tf.weights.bert.vocabulary import WHAT_WORKS, VocabularyFiles
 from xlnet_tf.weights.source import Reader
 
-log = logging.getLogger(__name__)
-
-_MODEL_TYPES = ("bert", "distilbert", "xlm-roberta")
+# By the model's type, the tokenizer that it has unless it names another.
+_TOKENIZERS = dict.fromkeys(("bert", "distilbert", "electra"), "Bert")
+_TOKENIZERS |= {"mpnet": "MPNet", "camembert": "Camembert", "xlm-roberta": "XLMRoberta"}
+_COUNT_POSITIONS_FROM_PADDING = ("mpnet", "camembert", "xlm-roberta")
 _CARD = "README.md"
-_MODULES = "modules.json"
-_POOLING = "1_Pooling/config.json"
-_SENTENCE_SETTINGS = "sentence_bert_config.json"
 _ACTIVATIONS = {"relu": "relu"} | dict.fromkeys(("gelu", *huggingface.TANH_GELUS), "gelu")
 _DISTILBERT_KEYS = {
     "n_layers": "num_hidden_layers",
@@ -35,15 +31,15 @@ _DISTILBERT_KEYS = {
 }
 # From any of the family's names for a weight to BERT's.
 _RENAMES = {
-    r"^(bert|distilbert|roberta)\.": "",
-    r"^(encoder|transformer)\.layer\.": "layer.",
+    r"^(bert|distilbert|electra|mpnet|roberta)\.": "",
+    r"^(encoder|transformer)\.": "",
     r"\.gamma$": ".weight",
     r"\.beta$": ".bias",
-    r"attention\.q_lin": "attention.self.query",
-    r"attention\.k_lin": "attention.self.key",
-    r"attention\.v_lin": "attention.self.value",
-    r"attention\.out_lin": "attention.output.dense",
-    r"sa_layer_norm": "attention.output.LayerNorm",
+    r"attention\.(q_lin|attn\.q)": "attention.self.query",
+    r"attention\.(k_lin|attn\.k)": "attention.self.key",
+    r"attention\.(v_lin|attn\.v)": "attention.self.value",
+    r"attention\.(out_lin|attn\.o)": "attention.output.dense",
+    r"sa_layer_norm|attention\.LayerNorm": "attention.output.LayerNorm",
     r"ffn\.lin1": "intermediate.dense",
     r"ffn\.lin2": "output.dense",
     r"output_layer_norm": "output.LayerNorm",
@@ -55,22 +51,22 @@ def is_encoder(folder: str, origin: str) -> bool:
     values = files.read_json_if_any(os.path.join(folder, hub.CONFIG))
     kind = values.get("model_type") or ("bert" if "type_vocab_size" in values else "xlnet")  # early uploads do not say
     require(
-        kind in ("xlnet", *_MODEL_TYPES),
+        kind in ("xlnet", *_TOKENIZERS),
         f"{origin} is a model of type {kind!r}, which cannot become an XLNet. {WHAT_WORKS}",
     )
     return kind != "xlnet"
 
 
-def download(name: str, folder: str) -> "BertEncoder":
+def download(repository: hub.Repository) -> "BertEncoder":
     """The weights come last, once nothing else can refuse the encoder."""
-    hub.fetch(name, *vocabulary.FILES)
+    repository.fetch(*vocabulary.FILES)
     for filename in (*vocabulary.SETTINGS_FILES, _CARD):
-        hub.fetch(name, filename)
-    if hub.fetch(name, _MODULES):
-        hub.fetch(name, _POOLING)
-        hub.fetch(name, _SENTENCE_SETTINGS)
-    encoder = BertEncoder(folder, origin=name, name=name)
-    hub.fetch_weights(name)
+        repository.fetch(filename)
+    sentence_model.download(repository)
+    encoder = BertEncoder(repository.folder, origin=repository.location, name=repository.location)
+    if sentence_model.MODULES in repository.unknown:
+        encoder.pooling = sentence_model.unknown_pooling(encoder.origin, f"may have a {sentence_model.MODULES}")
+    repository.fetch_weights()
     return encoder
 
 
@@ -78,6 +74,11 @@ def _in_berts_words(name: str) -> str:
     for pattern, replacement in _RENAMES.items():
         name = re.sub(pattern, replacement, name)
     return name
+
+
+class Dense(NamedTuple):
+    kernel: np.ndarray  # [inputs, outputs]
+    bias: np.ndarray
 
 
 class BertEncoder:
@@ -89,14 +90,17 @@ class BertEncoder:
         given = self._json(hub.CONFIG)
         values = {_DISTILBERT_KEYS.get(key, key): value for key, value in given.items() if value is not None}
         self._refuse_variants(values)
+        self.values = values  # of its config.json, under BERT's keys
+        self.model_type: str = values.get("model_type", "bert")
         self.epsilon: float = values.get("layer_norm_eps", 1e-12)
-        is_roberta = values.get("model_type") == "xlm-roberta"
+        is_roberta = self.model_type in _COUNT_POSITIONS_FROM_PADDING
         self.first_position: int = values.get("pad_token_id", 1) + 1 if is_roberta else 0
         self.max_length: int = min(values.get("max_position_embeddings", 512) - self.first_position, 512)
         self.config = self._config(values, name)
-        lower_case = bool(self._json(_SENTENCE_SETTINGS).get("do_lower_case"))
-        self.vocabulary = VocabularyFiles(folder, origin, lower_case, values.get("tokenizer_class"))
-        self.pooling = self._pooling()
+        lower_case = bool(self._json(sentence_model.SETTINGS).get("do_lower_case"))
+        tokenizer_class = values.get("tokenizer_class", _TOKENIZERS[self.model_type])
+        self.vocabulary = VocabularyFiles(folder, origin, lower_case, tokenizer_class)
+        self.pooling = sentence_model.read_pooling(folder, origin)
         self._tensors: dict[str, Reader] | None = None
 
     def _json(self, name: str) -> dict[str, Any]:
@@ -140,26 +144,10 @@ class BertEncoder:
         stated = front_matter and re.search(r"""^license:[\s\-\["']*(\w[\w.+-]*)(?!\S*:)""", front_matter[1], re.M)
         return stated[1] if stated else ""
 
-    def _pooling(self) -> PoolingSettings:
-        """How a sentence-transformers model makes one vector of a text."""
-        path = os.path.join(self.folder, _MODULES)
-        if not files.gfile.exists(path):
-            return PoolingSettings()
-        modules = re.findall(r'"type"\s*:\s*"[\w.]*?(\w+)"', files.read_bytes(path).decode(errors="replace"))
-        pooling = self._json(_POOLING)
-        modes = [re.sub("^pooling_mode_|_tokens?$", "", key) for key, value in pooling.items() if value is True]
-        modes = [mode for mode in modes if mode != "include_prompt"]
-        mode = str(pooling.get("pooling_mode") or " and ".join(modes) or "mean")
-        lost = [f"{name} module" for name in modules if name not in ("Transformer", "Pooling", "Normalize")]
-        if mode not in POOLINGS:
-            lost.append(f"{mode} pooling")
-        if lost:
-            log.warning(f"XLNet has no place for the {listing(lost)} of {self.origin}, so `embed` gives other vectors.")
-        return PoolingSettings(pooling=mode if mode in POOLINGS else "mean", normalize="Normalize" in modules)
-
+    @functools.cached_property
     def checksum(self) -> str:
         """Of the files that decide the converted weights and vocabulary."""
-        settings = (hub.CONFIG, *vocabulary.SETTINGS_FILES, _SENTENCE_SETTINGS)
+        settings = (hub.CONFIG, *vocabulary.SETTINGS_FILES, sentence_model.SETTINGS)
         paths = [os.path.join(self.folder, name) for name in settings]
         total = hashlib.sha256()
         for path in filter(files.gfile.exists, [*paths, self.vocabulary.path, huggingface.weights_path(self.folder)]):
@@ -187,6 +175,11 @@ class BertEncoder:
         require(fits, f"{self.origin}: {name} has shape {value.shape}, where its config.json needs {shape}.")
         return value.astype(np.float32, copy=False)
 
-    def heads(self) -> list[str]:
-        """What it holds beside the embeddings and the layers."""
-        return sorted({name.partition(".")[0] for name in self.tensors} - {"embeddings", "layer"})
+    def dense(self, name: str, inputs: int, outputs: int) -> Dense:
+        kernel = self.weight(f"{name}.weight", outputs, inputs).T  # PyTorch stores [outputs, inputs]
+        return Dense(kernel, self.weight(f"{name}.bias", kernel.shape[1]))
+
+    def other_parts(self) -> list[str]:
+        """The names of the heads that it holds. BERT's pooler is none."""
+        own = {"embeddings", "embeddings_project", "relative_attention_bias", "layer", "pooler"}
+        return sorted({name.partition(".")[0] for name in self.tensors} - own)

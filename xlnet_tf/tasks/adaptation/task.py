@@ -1,5 +1,6 @@
 """Teaching a converted encoder its relative positions and segments, by distilling the encoder layer by layer."""
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -11,11 +12,13 @@ from xlnet_tf.model.bert import Bert
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.masks import View, comparable
 from xlnet_tf.model.positions import frequencies
-from xlnet_tf.tasks.base import Engine, Loss, Tensors, padding_mask
+from xlnet_tf.tasks.adaptation.lessons import Lesson
+from xlnet_tf.tasks.base import Engine, HeadFit, Loss, Tensors, padding_mask
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.facts import Facts
 from xlnet_tf.text.layout import CLS_SEGMENT
 from xlnet_tf.text.tokenizer import Tokenizer
+from xlnet_tf.weights.source import BACKBONE
 
 # Over the rate of the weights that came from the encoder. These start at zero, or far from where they should be.
 _RATE_FACTORS = {"/r/kernel": 30.0, "/seg_embed": 100.0, "/r_r_bias": 20.0, "/r_s_bias": 20.0, "/table": 20.0}
@@ -44,13 +47,20 @@ def _cosines(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 class Adaptation(Encoder):
     """A row holds one text or several, each closed by `<cls>`. The teacher is no part of `weights`."""
 
-    facts = Facts(per_token=("student", "teacher"))
+    facts = Facts(per_token=("student", "teacher", "our_scores", "their_scores"))
 
-    def __init__(self, config: XLNetConfig, tokenizer: Tokenizer, teacher: Bert) -> None:
-        super().__init__(config, tokenizer, EncoderSettings(max_seq_length=teacher.max_length))
+    def __init__(self, config: XLNetConfig, tokenizer: Tokenizer, teacher: Bert, lesson: Lesson | None) -> None:
+        """`lesson` is for the encoder's head, if that is kept."""
         self.teacher = teacher
+        self.lesson = lesson
+        super().__init__(config, tokenizer, EncoderSettings(max_seq_length=teacher.max_length))
+
+    def make_heads(self, precision: str) -> list[keras.Layer]:
+        return self.lesson.layers if self.lesson else []
 
     def rate_factor(self, name: str) -> float | np.ndarray:
+        if self.lesson and not name.startswith(BACKBONE):
+            return float(self.lesson.is_taught(name))
         factor = next((factor for ending, factor in _RATE_FACTORS.items() if name.endswith(ending)), 1.0)
         if not name.endswith("/r/kernel"):
             return factor
@@ -90,17 +100,31 @@ class Adaptation(Encoder):
             error = _centred(tf.cast(student.hidden_states[n + 1], tf.float32) - target, real)
             divergence = _divergence(student.attentions[n], attentions[n])
             by_layer.append(_relative_squares(error, target, real) + _ATTENTION_WEIGHT * divergence)
-        last = _relative_squares(tf.cast(student.hidden, tf.float32) - states[-1], states[-1], real)
-        losses = tf.add_n(by_layer) / len(by_layer) + last
+        hidden = tf.cast(student.hidden, tf.float32)
+        losses = tf.add_n(by_layer) / len(by_layer) + _relative_squares(hidden - states[-1], states[-1], real)
+        if self.lesson:
+            losses += self.lesson.loss(hidden, states[-1], rows)
         tokens = tf.reduce_sum(real)
         return Loss(tf.reduce_sum(losses * real), tokens, {"tokens": tokens}, {})
 
     def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
         student, states, _ = self._read_both(batch)
-        return {"student": student.hidden, "teacher": states[-1]}
+        outputs = {"student": tf.cast(student.hidden, tf.float32), "teacher": states[-1]}
+        if self.lesson:
+            scores = self.lesson.scores(outputs["student"], outputs["teacher"], batch)
+            outputs["our_scores"], outputs["their_scores"] = scores
+        return outputs
+
+    def start_head(self, data: Examples, fit: HeadFit | None) -> None:
+        """`data` is a sample of the texts to teach on."""
+        assert self.lesson and fit
+        states = fit.compute(lambda batch: {"teacher": self._read_both(batch)[1][-1]}, data)["teacher"]
+        for name, value in self.lesson.start(states, data.lengths).items():
+            self.weights[name].assign(value)
 
     def evaluate(self, engine: Engine, data: Examples) -> dict[str, float]:
-        """The mean cosine with the teacher: of the tokens' states, and of each text's mean state.
+        """The mean cosine with the teacher: of the tokens' states, and of each text's mean state. For a head, also
+        the share of the same answers.
 
         States share a large constant, which flatters a cosine, and XLNet by design knows no absolute position. So a
         token's state counts as its difference from the mean at its position.
@@ -110,7 +134,10 @@ class Adaptation(Encoder):
         count = real.sum(axis=0)
         states = [outputs[name] * real[..., None] for name in ("student", "teacher")]
         centred = [x - x.sum(axis=0) / np.maximum(count, 1)[:, None] for x in states]
-        return {
+        results = {
             "tokens": float(_cosines(*centred)[real & (count > 1)].mean()),
             "mean": float(_cosines(*(x.sum(axis=1) for x in states)).mean()),
         }
+        if self.lesson:
+            results["answers"] = self.lesson.agreement(outputs["our_scores"], outputs["their_scores"], data.lengths)
+        return results
