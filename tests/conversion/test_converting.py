@@ -29,7 +29,7 @@ def converted(tmp_path_factory):
     encoder = encoders.write(home / "tiny-bert", pooling="cls")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
-        patch.setattr(teaching, "chosen_length", lambda _: 2)
+        patch.setattr(teaching, "chosen_length", lambda *_: 2)
         patch.setattr(adapting, "read_docstrings", lambda: [(x, "", None) for x in support.prose(1000).splitlines()])
         xlnet_tf.load(encoder)
     return encoder, home / "cache"
@@ -156,7 +156,7 @@ def test_settings_that_would_have_no_effect_are_refused(encoder):
 
 def test_a_poor_conversion_is_refused_and_the_next_try_goes_on(command, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(teaching, "chosen_length", lambda _: 2)
+    monkeypatch.setattr(teaching, "chosen_length", lambda *_: 2)
     encoder = encoders.write(tmp_path / "bert", encoders.random_weights(positions=5))
     (tmp_path / "a.txt").write_text(support.prose(1000))
     flags = {"init_checkpoint": encoder, "output_dir": tmp_path / "out", "input_glob": tmp_path / "a.txt"}
@@ -172,7 +172,7 @@ def test_an_interrupted_conversion_ends_as_a_whole_one(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(teaching, "_ROUND", 6)
     monkeypatch.setattr(teaching, "_WARMUP_STEPS", 2)
-    monkeypatch.setattr(teaching, "_LEAST_GAIN", 1.0)
+    monkeypatch.setattr(teaching, "_WITH_A_HEAD", teaching.Patience(least_gain=1.0, least_rounds=1))
     encoder, _ = encoders.write_with_head(tmp_path / "bert", "SequenceClassification", 2)
     (tmp_path / "a.txt").write_text(support.prose(1000))
     whole = xlnet_tf.load(encoder, input_glob=tmp_path / "a.txt")

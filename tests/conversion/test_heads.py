@@ -183,13 +183,17 @@ def test_the_texts_of_each_shape_fit_their_rows(tokenizer, shape, length):
 
 
 def test_the_length_follows_the_progress():
+    def length(losses, has_head=False):
+        return teaching.chosen_length(losses, has_head)
+
     level_soon = [2.5, 1.2, 1.1, 1.1, 1.1, 1.1]
     still_falling = [3.0 - 0.1 * n for n in range(20)]
-    assert teaching.chosen_length(level_soon[:3]) is None
-    assert teaching.chosen_length(level_soon) == teaching.chosen_length([*level_soon, 0.5, 0.1]) < 200
-    assert teaching.chosen_length(still_falling) is None
-    assert teaching.chosen_length(still_falling + [1.1] * 40) > 800
-    assert teaching.chosen_length([-n for n in range(200)]) < 4000
+    assert length(level_soon[:3]) is None
+    assert length(level_soon) == length([*level_soon, 0.5, 0.1]) < 200
+    assert length(level_soon, has_head=True) is None
+    assert length(still_falling) is None
+    assert length(still_falling + [1.1] * 40) > 800
+    assert length([-n for n in range(200)]) < 2000
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def test_special_ids_are_read_from_the_vocabulary(tmp_path):
 @given(st.integers(0, 14), st.integers(0, 14), st.integers(6, 20), st.integers(1, 2))
 def test_a_pair_is_cut_one_token_at_a_time_from_the_longer(first, second, length, separators):
     a, b = list(range(10, 10 + first)), list(range(30, 30 + second))
-    tokenizer = types.SimpleNamespace(special=SpecialIds(), separators=separators)
+    tokenizer = types.SimpleNamespace(special=SpecialIds(), separators=separators, cls_segment=2)
     row = layout.fit(tokenizer, [tf.ragged.constant([x], tf.int32, ragged_rank=1) for x in (a, b)], length)
     while len(a) + len(b) > length - 2 - separators:
         (a if len(a) > len(b) else b).pop()

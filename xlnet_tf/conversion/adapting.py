@@ -87,7 +87,8 @@ def _as_source(encoder: BertEncoder, task: Adaptation, weights: mapping.Weights)
 
 def unadapted(encoder: BertEncoder, precision: str = "float32") -> Adaptation:
     """The XLNet with all that algebra can give it, beside its teacher, which computes in this precision."""
-    vocabulary = encoder.vocabulary.convert()
+    head = heads.read_head(encoder)
+    vocabulary = encoder.vocabulary.convert(cls_in_first_segment=bool(head))
     require(
         max(vocabulary.rows) < encoder.config.n_token,
         f"The vocabulary of {encoder.origin} has more pieces than its embedding table has rows.",
@@ -103,7 +104,7 @@ def unadapted(encoder: BertEncoder, precision: str = "float32") -> Adaptation:
         weight.assign(weights[name])
     weights = mapping.student_weights(embeddings, layers, vocabulary, encoder.epsilon)
     lesson = None
-    if head := heads.read_head(encoder):
+    if head:
         lesson = lesson_for(head, config, vocabulary.tokenizer)
         weights |= heads.our_weights(head)
     task = Adaptation(config, vocabulary.tokenizer, teacher, lesson)

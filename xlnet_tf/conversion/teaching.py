@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,23 +24,32 @@ from xlnet_tf.weights.model_dir import whole_checkpoints
 _RATE_AT_WIDTH_384 = 1e-4
 _WARMUP_STEPS = 12
 _ROUND = 24  # steps between two looks at the loss. Each round has the same mix of lengths
-_MOST_ROUNDS = 80  # at the level rate
-_LEAST_GAIN = 0.02  # in the loss, a round
+_MOST_ROUNDS = 40  # at the level rate
 
 
-def _still_pays(losses: Sequence[float]) -> bool:
+class Patience(NamedTuple):
+    least_gain: float  # in the loss, a round
+    least_rounds: int  # to take a mean over
+
+
+_WITHOUT_A_HEAD = Patience(least_gain=0.02, least_rounds=1)
+# A head's answers are used as they come, with no fine-tuning to mend them. Their loss is noisier too.
+_WITH_A_HEAD = Patience(least_gain=0.005, least_rounds=4)
+
+
+def _still_pays(losses: Sequence[float], patience: Patience) -> bool:
     """Every step has new texts, so each round's loss is a held-out one. Thirds of the run even out its noise."""
     third = len(losses) // 3
-    if third == 0:
+    if third < patience.least_rounds:
         return True
     gain = np.mean(losses[-2 * third : -third]) - np.mean(losses[-third:])
-    return bool(gain / third >= _LEAST_GAIN)
+    return bool(gain / third >= patience.least_gain)
 
 
-def chosen_length(losses: Sequence[float]) -> int | None:
+def chosen_length(losses: Sequence[float], has_head: bool) -> int | None:
     """Returns the steps of the whole run, from the loss of each round so far. None while more rounds pay."""
     for rounds in range(1, len(losses) + 1):
-        if rounds == _MOST_ROUNDS or not _still_pays(losses[:rounds]):
+        if rounds == _MOST_ROUNDS or not _still_pays(losses[:rounds], _WITH_A_HEAD if has_head else _WITHOUT_A_HEAD):
             return _with_decay(rounds * _ROUND)
     return None
 
@@ -55,6 +65,7 @@ class Teaching:
     def __init__(
         self, task: Adaptation, texts: Texts, devices: Devices, xla: bool, work: str | None, display: Display
     ) -> None:
+        self.has_head = task.lesson is not None
         self.work = work
         self.display = display
         shape = task.lesson.shape if task.lesson else Shape.ANY
@@ -105,7 +116,7 @@ class Teaching:
             return [line["loss"] for line in self.loop.history.training if line["step"] % _ROUND == 0]
 
         with watching(self.display, self.steps, None, "Converting") as self.loop.observer:
-            while not (length := chosen_length(losses())):
+            while not (length := chosen_length(losses(), self.has_head)):
                 self.loop.train_until((self.steps // _ROUND + 1) * _ROUND)
         while length < self.steps:
             length *= 2

@@ -2,8 +2,8 @@
 
 import enum
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,23 @@ _STEP_TOKENS = 512
 _SHORTEST = 8
 _PAIR_SHARE = 0.4
 _RANDOM_SHARE = 0.15  # of the pieces. They stand in for the words and languages that the prose lacks
-_NAME_SHARE = 0.1  # of the words, in texts that get names
-_QUESTION_WORDS = ("What", "What is", "Who", "When", "Where", "Which", "Why", "How", "How many", "In what year")
+_NAME_SHARE = 0.15  # of the longer words of a passage, on average
+_OTHER_WORD_SHARE = 0.3  # and of the rest of them, which become any other word
+_QUESTION_WORDS = {  # by what they ask for
+    "name": ("Who", "Who was", "What", "Which", "Where"),
+    "year": ("When", "When was", "In what year"),
+    "number": ("How many", "How much"),
+    "word": ("What", "What is", "What are", "What does", "What type of", "Why", "How"),
+}
+
+
+class Word(NamedTuple):
+    ids: list[int]
+    kind: str  # a key of _QUESTION_WORDS; empty for a short word or a mark, which no question asks for
+
+
+def _ids(words: Sequence[Word]) -> list[int]:
+    return [piece for word in words for piece in word.ids]
 
 
 class Shape(enum.Enum):
@@ -38,12 +53,22 @@ class Texts:
         pieces = tokenizer.pieces
         self.ordinary = np.flatnonzero([not piece.startswith("<") for piece in pieces])
         self.starts_word = np.array([piece.startswith(WORD_START) for piece in pieces])
-        capitalized = np.flatnonzero(self.starts_word & [piece[1:].istitle() for piece in pieces])
-        self.names = capitalized if len(capitalized) else self.ordinary
-        self.endings = np.flatnonzero([piece.islower() for piece in pieces] & ~self.starts_word)
-        self.endings = np.intersect1d(self.endings, self.ordinary)
-        self.numbers = tokenizer.encode(map(str, [*range(1, 100), *range(1700, 2020, 3)]))
-        self.question_mark, *self.question_words = tokenizer.encode(["?", *_QUESTION_WORDS])
+
+        def pieces_where(holds: Callable[[str], bool], starts_word: bool) -> np.ndarray:
+            """All ordinary pieces, if the vocabulary has none such."""
+            letters = (piece.removeprefix(WORD_START) for piece in pieces)
+            found = np.flatnonzero([x.isalpha() and holds(x) for x in letters] & (self.starts_word == starts_word))
+            return found if len(found) else self.ordinary
+
+        self.lower_case = pieces_where(lambda x: x == x.lower() and len(x.encode()) >= 3, starts_word=True)
+        self.capitalized = pieces_where(str.istitle, starts_word=True)
+        self.endings = pieces_where(str.islower, starts_word=False)
+        self.numbers = {
+            "number": tokenizer.encode(map(str, range(1, 100))),
+            "year": tokenizer.encode(map(str, range(1700, 2020))),
+        }
+        self.question_words = {kind: tokenizer.encode(words) for kind, words in _QUESTION_WORDS.items()}
+        [self.question_mark] = tokenizer.encode(["?"])
 
     def _run(self, rng: np.random.Generator, most: int, whole_sentences: bool = True) -> list[int]:
         n = int(rng.integers(len(self.sentences)))
@@ -59,36 +84,54 @@ class Texts:
         replaced = (rng.random(len(ids)) < rng.uniform(0, 2 * _RANDOM_SHARE)) & ~np.isin(ids, self.tokenizer.special)
         return np.where(replaced, rng.choice(self.ordinary, len(ids)), ids).tolist()
 
-    def _words(self, ids: list[int]) -> list[list[int]]:
-        starts = sorted({0, *np.flatnonzero(self.starts_word[ids]).tolist(), len(ids)})
-        return [ids[start:stop] for start, stop in itertools.pairwise(starts)]
-
-    def _name(self, rng: np.random.Generator) -> list[int]:
-        """A number, or up to three words with capitals, some of which have several pieces."""
-        if rng.random() < 0.2:
-            return self.numbers[rng.integers(len(self.numbers))]
+    def _name(self, rng: np.random.Generator) -> Word:
+        """A number, a year, or up to three words with capitals, some of which have two pieces."""
+        kind = str(rng.choice(["number", "year", "name"], p=[0.1, 0.1, 0.8]))
+        if kind in self.numbers:
+            return Word(self.numbers[kind][rng.integers(len(self.numbers[kind]))], kind)
         ids = []
         for _ in range(rng.integers(1, 4)):
-            ids.append(int(rng.choice(self.names)))
-            if len(self.endings) and rng.random() < 0.25:
+            ids.append(int(rng.choice(self.capitalized)))
+            if rng.random() < 0.25:
                 ids.append(int(rng.choice(self.endings)))
-        return ids
+        return Word(ids, kind)
 
-    def _passage(self, rng: np.random.Generator, most: int) -> list[int]:
-        """The prose may have few names, and those are what taggers and readers look for."""
-        share = rng.uniform(0, 2 * _NAME_SHARE)
-        words = self._words(self._with_random_pieces(rng, self._run(rng, max(int(most * (1 - share)), 1))))
-        return [piece for word in words for piece in (self._name(rng) if rng.random() < share else word)][:most]
+    def _other_word(self, rng: np.random.Generator) -> Word:
+        return Word([int(rng.choice(self.lower_case))], "word")
 
-    def _question(self, rng: np.random.Generator, passage: list[int], most: int) -> list[int]:
-        """A question word, and most of the words around a gap in the passage."""
-        words = self._words(passage)
-        gap = int(rng.integers(len(words)))
-        after = gap + int(rng.integers(1, 4))
+    def _passage(self, rng: np.random.Generator, most: int) -> list[Word]:
+        """The short words keep the prose's grammar. Some others become names, which taggers and readers look for."""
+        ids = self._run(rng, most)
+        name_share, other_share = rng.uniform(0, 2, size=2) * (_NAME_SHARE, _OTHER_WORD_SHARE)
+        words: list[Word] = []
+        room = most
+        for start, stop in itertools.pairwise(sorted({0, *np.flatnonzero(self.starts_word[ids]), len(ids)})):
+            is_short = stop - start == 1 and len(self.tokenizer.pieces[ids[start]].removeprefix(WORD_START)) < 4
+            word = Word(ids[start:stop], "" if is_short else "word")
+            if not is_short and rng.random() < name_share:
+                word = self._name(rng)
+            elif not is_short and rng.random() < other_share:
+                word = self._other_word(rng)
+            words.append(word._replace(ids=word.ids[:room]))
+            room -= len(word.ids)
+            if room <= 0:
+                break
+        return words
+
+    def _question(self, rng: np.random.Generator, passage: list[Word], most: int) -> list[int]:
+        """A question word that suits a gap in the passage, and most of the words around that gap."""
+        names = [n for n, word in enumerate(passage) if word.kind not in ("", "word")]
+        longer_words = [n for n, word in enumerate(passage) if word.kind]
+        gap = int(rng.choice(names if names and rng.random() < 0.6 else longer_words or [0]))
+        kind = passage[gap].kind or "word"
+        end = gap + (int(rng.integers(1, 5)) if kind == "word" else 1)
         left, right = rng.integers(9, size=2).tolist()
-        around = words[max(gap - left, 0) : gap] + words[after : after + right]
-        ids = list(self.question_words[rng.integers(len(self.question_words))])
-        ids += [piece for word in around if rng.random() < 0.8 for piece in word]
+        before, after = passage[max(gap - left, 0) : gap], passage[end : end + right]
+        ids = list(self.question_words[kind][rng.integers(len(self.question_words[kind]))])
+        for word in before + after if rng.random() < 0.6 else after + before:
+            is_mark = not self.tokenizer.pieces[word.ids[-1]][-1].isalnum()
+            if not is_mark and rng.random() < 0.85:
+                ids += word.ids if rng.random() < 0.9 else self._other_word(rng).ids
         return ids[: most - 1] + self.question_mark[-1:]
 
     def _laid_out(self, first: list[int], second: list[int] | None = None) -> Text:
@@ -97,7 +140,7 @@ class Texts:
         if second is not None:
             parts.append([*[special.sep] * (self.tokenizer.separators - 1), *second, special.sep])
         segment_ids = [n for n, part in enumerate(parts) for _ in part]
-        return [*itertools.chain(*parts), special.cls], [*segment_ids, layout.CLS_SEGMENT]
+        return [*itertools.chain(*parts), special.cls], [*segment_ids, self.tokenizer.cls_segment]
 
     def single(self, rng: np.random.Generator, most: int, whole_sentences: bool = True) -> Text:
         return self._laid_out(self._run(rng, most - 2, whole_sentences))
@@ -120,16 +163,16 @@ class Texts:
         passage = self._passage(rng, room - longest_question // 2)
         about = passage if rng.random() < answerable_share else self._passage(rng, 32)
         question = self._question(rng, about, longest_question)
-        return self._laid_out(question, passage[: room - len(question)])
+        return self._laid_out(question, _ids(passage)[: room - len(question)])
 
     def of_shape(self, rng: np.random.Generator, shape: Shape, most: int, room: int) -> Text:
         """A pair may be twice as long as `most`, within `room`."""
         if shape is Shape.QUESTIONS:
-            return self.question(rng, room, answerable_share=0.9)
+            return self.question(rng, room, answerable_share=0.95)
         if shape is Shape.QUERIES and rng.random() < 0.75:
             return self.question(rng, min(3 * most, room), answerable_share=0.7)
         if shape is Shape.NAMES:
-            return self._laid_out(self._passage(rng, min(most, room) - 2))
+            return self._laid_out(_ids(self._passage(rng, min(most, room) - 2)))
         is_pair = shape is Shape.QUERIES or rng.random() < _PAIR_SHARE
         ids, segment_ids = self.pair(rng, min(2 * most, room)) if is_pair else self.single(rng, min(most, room))
         return self._with_random_pieces(rng, ids), segment_ids
@@ -143,7 +186,7 @@ class AdaptationData:
     def __init__(self, texts: Texts, max_length: int, shape: Shape) -> None:
         self.texts = texts
         self.shape = shape
-        widths = (256, 128, 256, 512) if shape is Shape.QUESTIONS else (128, 128, 512)  # of the steps, in turn
+        widths = (256, 128, 256, 384) if shape is Shape.QUESTIONS else (128, 256, 128, 512)  # of the steps, in turn
         self.widths = [min(width, max_length) for width in widths]
 
     def identity(self) -> dict[str, Any]:
@@ -192,4 +235,4 @@ def plain_examples(texts: Texts, max_length: int) -> dict[str, Examples]:
 def shaped_examples(texts: Texts, max_length: int, shape: Shape) -> Examples:
     rng = np.random.default_rng(0)
     count = 48 if shape is Shape.QUESTIONS else 128
-    return _as_examples([texts.of_shape(rng, shape, 24, min(128, max_length)) for _ in range(count)])
+    return _as_examples([texts.of_shape(rng, shape, 24, min(160, max_length)) for _ in range(count)])

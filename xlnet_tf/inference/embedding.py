@@ -13,8 +13,7 @@ from xlnet_tf.errors import require
 from xlnet_tf.inference.texts import checked, padded
 from xlnet_tf.model.memory import Memory
 from xlnet_tf.tasks.base import Task, read
-from xlnet_tf.text.layout import CLS_SEGMENT
-from xlnet_tf.text.tokenizer import SpecialIds, as_strings
+from xlnet_tf.text.tokenizer import Tokenizer, as_strings
 
 _BATCH_TOKENS = 4096
 
@@ -25,12 +24,13 @@ class TokenVectors(NamedTuple):
     vectors: np.ndarray  # [tokens, D]
 
 
-def _closed(special: SpecialIds, ids: tf.Tensor, count: tf.Tensor) -> Batch:
+def _closed(tokenizer: Tokenizer, ids: tf.Tensor, count: tf.Tensor) -> Batch:
     """The first `count` of each row of `ids`, [B, W], closed by `<sep> <cls>`."""
+    special = tokenizer.special
     ids = tf.pad(ids, [[0, 0], [0, 2]])
     beyond = tf.range(tf.shape(ids)[1]) - count[:, None]
     ids = tf.where(beyond < 0, ids, tf.where(tf.equal(beyond, 0), special.sep, special.cls))
-    return {"input_ids": ids, "segment_ids": tf.where(beyond > 0, CLS_SEGMENT, 0), "length": count + 2}
+    return {"input_ids": ids, "segment_ids": tf.where(beyond > 0, tokenizer.cls_segment, 0), "length": count + 2}
 
 
 class Embedder:
@@ -46,7 +46,7 @@ class Embedder:
     def _segment(self, ids: tf.Tensor, count: tf.Tensor, memory: Memory | None, more: bool) -> tuple[tf.Tensor, Memory]:
         mem_len = self.task.max_length if more else 0
         options = {"mems": memory, "mem_len": mem_len, "reuse_len": 0, "return_hidden_states": True}
-        output = read(self.task.backbone, _closed(self.task.tokenizer.special, ids, count), None, **options)
+        output = read(self.task.backbone, _closed(self.task.tokenizer, ids, count), None, **options)
         return tf.cast(output.hidden_states[self.layer], tf.float32), output.mems
 
     def _states(self, rows: list[list[int]]) -> Iterator[tuple[int, np.ndarray]]:

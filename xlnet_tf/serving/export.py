@@ -128,7 +128,7 @@ def _description(task: Task, config: ExportConfig, results: Mapping[str, Any]) -
         "score": gate.recorded_score(results),
         "settings": settings,
         "long_documents": bool(task.long_documents or config.export_long_documents),
-        "tokenizer": tokenizer.settings | {"separators": tokenizer.separators} if tokenizer else {},
+        "tokenizer": tokenizer.settings | tokenizer.layout if tokenizer else {},
     } | (provenance(task.config) if task.config.converted_from else {})
 
 

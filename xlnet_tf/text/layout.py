@@ -7,7 +7,6 @@ import tensorflow as tf
 from xlnet_tf.text.normalize import row_numbers
 from xlnet_tf.text.tokenizer import Tokenizer
 
-CLS_SEGMENT = 2
 MAX_TEXT_BYTES = 2**20  # bounds the work that one text can cause
 
 
@@ -78,7 +77,7 @@ def join(tokenizer: Tokenizer, parts: list[tf.RaggedTensor], truncated: tf.Tenso
             at += 1
         runs += [(tf.ragged.range(at, at + size).values, part.values, n), (at + size, ones * special.sep, n)]
         at += size + 1
-    runs.append((at, ones * special.cls, CLS_SEGMENT))
+    runs.append((at, ones * special.cls, tokenizer.cls_segment))
     where, ids, segments = zip(*((to, ids, tf.fill(tf.shape(ids), n)) for to, ids, n in runs), strict=True)
     rows = tf.RaggedTensor.from_row_splits(tf.dynamic_stitch(where, ids), tf.cast(splits, tf.int64), validate=False)
     return Row(rows, rows.with_values(tf.dynamic_stitch(where, segments)), truncated)

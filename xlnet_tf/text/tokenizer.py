@@ -20,9 +20,9 @@ WORD_START = "▁"
 UNKNOWN_CHARACTER = "⁇"  # in a converted WordPiece vocabulary, what each character that it lacks becomes
 UNKNOWN_PIECES = ("<unk>", WORD_START + UNKNOWN_CHARACTER)
 KEEPS_ACCENTS = "keeps-accents"  # the name that such a vocabulary gives itself
-TWO_SEPARATORS = (
-    "two-separators"  # and that of one whose encoder learned pairs as `A <sep> <sep> B`, as RoBERTa's kin do
-)
+# Words in the name of a converted vocabulary, which say how its encoder lays out a row.
+TWO_SEPARATORS = "two-separators"
+CLS_IN_FIRST_SEGMENT = "cls-in-first-segment"  # so that a head's <cls> can tell the two texts of a pair apart
 _BLANKS = [0x20, 0x200B, 0xFEFF, 0xFFFD]  # SentencePiece reads the last three as spaces too
 
 
@@ -77,7 +77,8 @@ class Tokenizer:
         )
         self.unknown_id: int = self._processor.unk_id()
         self.special = SpecialIds(*map(self.pieces.index, symbols))
-        self.separators = 2 if trainer.model_prefix == TWO_SEPARATORS else 1  # between the texts of a pair
+        self.separators = 2 if TWO_SEPARATORS in trainer.model_prefix else 1  # between the texts of a pair
+        self.cls_segment = 0 if CLS_IN_FIRST_SEGMENT in trainer.model_prefix else 2
         # As a converted WordPiece vocabulary does.
         self.takes_longest_match = trainer.model_type == spm.TrainerSpec.CHAR
         self.op = SentencePiece(self.proto)
@@ -89,6 +90,11 @@ class Tokenizer:
     @property
     def settings(self) -> dict[str, bool]:
         return {"uncased": self.uncased, "keep_accents": self.keep_accents}
+
+    @property
+    def layout(self) -> dict[str, int]:
+        """What a program that makes its own rows must know."""
+        return {"separators": self.separators, "cls_segment": self.cls_segment}
 
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         """A list of ids for each text, with no special ids."""

@@ -9,8 +9,7 @@ from sentencepiece import sentencepiece_model_pb2 as spm
 
 from xlnet_tf import files
 from xlnet_tf.errors import require
-from xlnet_tf.text.layout import CLS_SEGMENT
-from xlnet_tf.text.tokenizer import TWO_SEPARATORS, WORD_START, Tokenizer
+from xlnet_tf.text.tokenizer import CLS_IN_FIRST_SEGMENT, TWO_SEPARATORS, WORD_START, Tokenizer
 from xlnet_tf.text.wordpiece import UNUSED_PREFIX, Piece
 
 _CONTROL = ("<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>")
@@ -36,6 +35,13 @@ def pair_layout(description: dict[str, Any]) -> PairLayout | None:
     texts = [n for n, item in enumerate(processor["pair"]) if "Sequence" in item]
     second = processor["pair"][texts[-1]]["Sequence"]
     return PairLayout(texts[-1] - texts[0] - 1, has_types=second["type_id"] == 1)
+
+
+def name_layout(model: spm.ModelProto, separators: int, cls_in_first_segment: bool) -> None:
+    """The layout is stored in the vocabulary, so that it goes wherever that does."""
+    words = {TWO_SEPARATORS: separators == 2, CLS_IN_FIRST_SEGMENT: cls_in_first_segment}
+    if any(words.values()):
+        model.trainer_spec.model_prefix = " ".join(word for word, holds in words.items() if holds)
 
 
 def _model(description: dict[str, Any], kind: int, scored: Iterable[tuple[str, float]], unknown: int) -> spm.ModelProto:
@@ -73,8 +79,9 @@ def read_tokenizer_json(path: str) -> tuple[bytes, dict[str, bool]]:
         is_unigram = stored.get("type") == "Unigram"
         require(is_unigram, f"{path} is not XLNet's kind of tokenizer. Give `spiece_model_file=`.")
         model = unigram_model(description)
-    if (pair := pair_layout(description)) and pair.separators == 2:
-        model.trainer_spec.model_prefix = TWO_SEPARATORS
+    if pair := pair_layout(description):
+        last = description["post_processor"].get("pair", [{}])[-1]
+        name_layout(model, pair.separators, last == {"SpecialToken": {"id": "<cls>", "type_id": 0}})
     steps = normalizers(description)
     return model.SerializeToString(), {"uncased": "Lowercase" in steps, "keep_accents": "StripAccents" not in steps}
 
@@ -106,7 +113,7 @@ def _layout(tokenizer: Tokenizer) -> dict[str, Any]:
 
     special = tokenizer.special
     opening = [sep(1)] * (tokenizer.separators - 1)
-    cls = {"SpecialToken": {"id": "<cls>", "type_id": CLS_SEGMENT}}
+    cls = {"SpecialToken": {"id": "<cls>", "type_id": tokenizer.cls_segment}}
     symbols = {"<sep>": special.sep, "<cls>": special.cls}
     return {
         "type": "TemplateProcessing",

@@ -138,6 +138,7 @@ class Predictor:
         self.labels = self.description["labels"]
         self.length = self.settings.get("max_seq_length", self.settings.get("seq_len"))
         self.separators = self.description["tokenizer"].get("separators", 1)  # between the texts of a pair
+        self.cls_segment = self.description["tokenizer"].get("cls_segment", 2)
         self.vocabulary = sentencepiece.SentencePieceProcessor(model_file=str(folder / "spiece.model"))
         if self.description["format"] == "onnx":
             import onnxruntime
@@ -208,7 +209,7 @@ class Predictor:
         if len(parts) == 2 and self.separators == 2:
             closed[1].insert(0, sep)
         ids = [*itertools.chain(*closed), cls]
-        segments = [number for number, part in enumerate(closed) for _ in part] + [2]
+        segments = [number for number, part in enumerate(closed) for _ in part] + [self.cls_segment]
         row = {"input_ids": ids, "segment_ids": segments, "length": len(ids)}
         return {name: np.array([values], np.int32) for name, values in row.items()}
 

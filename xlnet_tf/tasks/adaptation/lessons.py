@@ -17,16 +17,20 @@ from xlnet_tf.model.span_head import SpanHead
 from xlnet_tf.tasks import distillation
 from xlnet_tf.tasks.base import padding_mask
 from xlnet_tf.tasks.qa.windows import may_answer
-from xlnet_tf.text.layout import CLS_SEGMENT
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights.bert import heads
 from xlnet_tf.weights.bert.heads import Head
 from xlnet_tf.weights.bert.mapping import Weights
 
-_WEIGHT_OF_TEXTS = 1.0
-_WEIGHT_OF_TAGS = 1.0
-_WEIGHT_OF_SPANS = 0.125
-_WEIGHT_OF_NO_ANSWER = 0.05
+# In the loss. With more, the noise of the few answers in a step drowns what the layers teach.
+_WEIGHT_OF_TEXTS = 0.3
+_WEIGHT_OF_TAGS = 0.5
+_WEIGHT_OF_SPANS = 0.06
+_WEIGHT_OF_NO_ANSWER = 0.01
+
+
+def is_cls(batch: Batch, tokenizer: Tokenizer) -> tf.Tensor:
+    return tf.equal(comparable(batch["input_ids"]), tokenizer.special.cls) & padding_mask(batch)
 
 
 def _mean_where(x: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
@@ -52,8 +56,9 @@ class Lesson(abc.ABC):
     shape: Shape  # of the texts to teach on
     layers: list[keras.Layer]  # our head
 
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: Head, config: XLNetConfig, tokenizer: Tokenizer) -> None:
         self.head = head
+        self.tokenizer = tokenizer
 
     @abc.abstractmethod
     def scores(self, student: tf.Tensor, teacher: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
@@ -79,8 +84,8 @@ class TextLesson(Lesson):
 
     answers = "answers"
 
-    def __init__(self, head: Head, config: XLNetConfig) -> None:
-        super().__init__(head)
+    def __init__(self, head: Head, config: XLNetConfig, tokenizer: Tokenizer) -> None:
+        super().__init__(head, config, tokenizer)
         self.summary = Summary(config)
         self.linear = Logits(config, len(head.output.bias))
         self.layers = [self.summary, self.linear]
@@ -106,7 +111,7 @@ class TextLesson(Lesson):
         """The squared error of the logits, which unlike a divergence still teaches where the encoder is sure."""
         ours, theirs = self.scores(student, teacher, batch)
         errors = tf.reduce_mean(tf.square(ours - theirs), axis=-1) / self.variance
-        return _WEIGHT_OF_TEXTS * _mean_where(errors, tf.equal(comparable(batch["segment_ids"]), CLS_SEGMENT))
+        return _WEIGHT_OF_TEXTS * _mean_where(errors, is_cls(batch, self.tokenizer))
 
     def agreement(self, ours: np.ndarray, theirs: np.ndarray, lengths: np.ndarray) -> float:
         ours, theirs = (x[range(len(lengths)), lengths - 1] for x in (ours, theirs))
@@ -120,8 +125,8 @@ class TagLesson(Lesson):
     answers = "tags"
     shape = Shape.NAMES
 
-    def __init__(self, head: Head, config: XLNetConfig) -> None:
-        super().__init__(head)
+    def __init__(self, head: Head, config: XLNetConfig, tokenizer: Tokenizer) -> None:
+        super().__init__(head, config, tokenizer)
         self.linear = Logits(config, len(head.output.bias))
         self.layers = [self.linear]
 
@@ -147,16 +152,15 @@ class SpanLesson(Lesson):
     shape = Shape.QUESTIONS
 
     def __init__(self, head: Head, config: XLNetConfig, tokenizer: Tokenizer) -> None:
-        super().__init__(head)
+        super().__init__(head, config, tokenizer)
         self.span = SpanHead(config)
         self.layers = [self.span]
-        self.separators = tokenizer.separators
 
     def is_taught(self, weight: str) -> bool:
         return weight.startswith("span/answer")  # the others are right already, and finely balanced
 
     def scores(self, student: tf.Tensor, teacher: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        allowed = may_answer(batch, True, self.separators)
+        allowed = may_answer(batch, True, self.tokenizer.separators)
         theirs = tf.nn.log_softmax(tf.where(allowed[..., None], product(teacher, *self.head.output), -1e30), axis=1)
         any_start = tf.zeros_like(batch["length"])[:, None]  # which the end does not depend on yet
         ours = [self.span.start_log_probs(student, allowed), self.span.end_log_probs(student, allowed, any_start)[:, 0]]
@@ -167,9 +171,9 @@ class SpanLesson(Lesson):
         spans = distillation.softmax_loss(*(tf.transpose(x, [0, 2, 1]) for x in (ours, theirs)))
         # The encoder's log-odds of no answer: those of the empty span at <cls> against the best other one.
         cls = batch["length"] - 1
-        is_cls = tf.one_hot(cls, tf.shape(theirs)[1])[..., None]
+        at_cls = tf.one_hot(cls, tf.shape(theirs)[1])[..., None]
         odds = tf.reduce_sum(
-            tf.gather(theirs, cls, batch_dims=1) - tf.reduce_max(theirs - 1e30 * is_cls, axis=1), axis=1
+            tf.gather(theirs, cls, batch_dims=1) - tf.reduce_max(theirs - 1e30 * at_cls, axis=1), axis=1
         )
         logit = self.span.no_answer_logit(tf.stop_gradient(student), tf.stop_gradient(ours[..., 0]), cls, None)
         no_answer = distillation.sigmoid_loss(logit[:, None], odds[:, None])
@@ -185,5 +189,5 @@ class SpanLesson(Lesson):
 
 def lesson_for(head: Head, config: XLNetConfig, tokenizer: Tokenizer) -> Lesson:
     if head.hidden:
-        return TextLesson(head, config)
-    return TagLesson(head, config) if head.task["name"] == "tagging" else SpanLesson(head, config, tokenizer)
+        return TextLesson(head, config, tokenizer)
+    return TagLesson(head, config, tokenizer) if head.task["name"] == "tagging" else SpanLesson(head, config, tokenizer)

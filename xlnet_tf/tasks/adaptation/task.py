@@ -12,11 +12,10 @@ from xlnet_tf.model.bert import Bert
 from xlnet_tf.model.dropout import Seed
 from xlnet_tf.model.masks import View, comparable
 from xlnet_tf.model.positions import frequencies
-from xlnet_tf.tasks.adaptation.lessons import Lesson
+from xlnet_tf.tasks.adaptation.lessons import Lesson, is_cls
 from xlnet_tf.tasks.base import Engine, HeadFit, Loss, Tensors, padding_mask
 from xlnet_tf.tasks.encoder import Encoder
 from xlnet_tf.tasks.facts import Facts
-from xlnet_tf.text.layout import CLS_SEGMENT
 from xlnet_tf.text.tokenizer import Tokenizer
 from xlnet_tf.weights.source import BACKBONE
 
@@ -71,11 +70,11 @@ class Adaptation(Encoder):
         """The student's output, and the teacher's states and attention weights."""
         ids = batch["input_ids"]
         segment_ids = comparable(batch["segment_ids"])
-        is_cls = tf.equal(segment_ids, CLS_SEGMENT)
-        text = tf.cumsum(tf.cast(is_cls, tf.float32), axis=1, exclusive=True)  # the padding counts as one more text
+        ends_text = is_cls(batch, self.tokenizer)
+        text = tf.cumsum(tf.cast(ends_text, tf.float32), axis=1, exclusive=True)  # the padding counts as one more text
         same_text = tf.equal(text[:, :, None], text[:, None, :])
         so_far = tf.reduce_sum(tf.linalg.band_part(tf.cast(same_text, tf.float32), -1, 0), axis=-1)
-        positions = tf.where(is_cls | ~padding_mask(batch), 0.0, so_far)  # the encoder has its [CLS] first
+        positions = tf.where(ends_text | ~padding_mask(batch), 0.0, so_far)  # the encoder has its [CLS] first
         states, attentions = self.teacher(
             ids,
             positions=tf.cast(positions, tf.int64),

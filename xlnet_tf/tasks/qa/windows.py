@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from xlnet_tf.data.batching import Batch
-from xlnet_tf.tasks.base import Tensors, padding_mask
+from xlnet_tf.tasks.base import Tensors
 from xlnet_tf.text import layout
 from xlnet_tf.text.tokenizer import Tokenizer
 
@@ -50,8 +50,8 @@ def make_windows(tokenizer: Tokenizer, settings: Any, question: tf.Tensor, conte
 
 def may_answer(batch: Batch, question_first: bool, separators: int) -> tf.Tensor:
     """Where in each row, [B, L], a span may start or end: in the passage, or at `<cls>` for no answer."""
-    first_text = tf.reduce_sum(tf.cast(padding_mask(batch) & tf.equal(batch["segment_ids"], 0), tf.int32), axis=1) - 1
     position, cls = tf.range(tf.shape(batch["input_ids"])[1]), batch["length"][:, None] - 1
+    first_text = tf.reduce_sum(tf.cast((position < cls) & tf.equal(batch["segment_ids"], 0), tf.int32), axis=1) - 1
     if question_first:
         in_passage = (position >= first_text[:, None] + separators) & (position < cls - 1)
     else:

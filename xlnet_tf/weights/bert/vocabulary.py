@@ -8,7 +8,7 @@ from sentencepiece import sentencepiece_model_pb2 as spm
 from xlnet_tf import files
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.text import wordpiece
-from xlnet_tf.text.tokenizer import TWO_SEPARATORS, Tokenizer, read_vocabulary
+from xlnet_tf.text.tokenizer import Tokenizer, read_vocabulary
 from xlnet_tf.text.wordpiece import Piece
 from xlnet_tf.weights import hub_tokenizer
 from xlnet_tf.weights.hub_tokenizer import PairLayout
@@ -138,7 +138,7 @@ class VocabularyFiles:
             split_chinese=self.settings.get("tokenize_chinese_chars", normalizer.get("handle_chinese_chars", True)),
         )
 
-    def convert(self) -> Vocabulary:
+    def convert(self, cls_in_first_segment: bool = False) -> Vocabulary:
         ids = {symbol: self._id(symbol, *names) for symbol, names in _SYMBOLS.items()}
         if self.is_wordpiece:
             cleaning = self._cleaning()
@@ -152,8 +152,7 @@ class VocabularyFiles:
             model.pieces[n].CopyFrom(Piece(piece=f"<{symbol}>", type=Piece.CONTROL))
         model.pieces.add(piece="<eod>", type=Piece.CONTROL)
         model.pieces.add(piece="<eop>", type=Piece.USER_DEFINED)
-        if self.pair_layout.separators == 2:
-            model.trainer_spec.model_prefix = TWO_SEPARATORS
+        hub_tokenizer.name_layout(model, self.pair_layout.separators, cls_in_first_segment)
         # Accents are left to the model's own rules: XLNet's way of stripping them also changes other characters.
         tokenizer = Tokenizer(model.SerializeToString(), uncased, keep_accents=True)
         return Vocabulary(tokenizer, [*rows, ids["sep"], ids["sep"]])
