@@ -6,6 +6,9 @@
 Needs XLNET_TF_TEST_DATA and the `bench` extra.
 """
 
+import csv
+import functools
+import json
 import random
 import sys
 import tempfile
@@ -34,6 +37,23 @@ def goemotions() -> tuple[Rows, Rows]:
         return [{"text": text, "label": wanted[label]} for text, label, _ in cells if label in wanted]
 
     return read("train"), read("dev")
+
+
+def intents(name: str, split: str) -> Rows:
+    if name == "clinc150":
+        pairs = json.loads((DATA / "clinc150/data_small.json").read_text())[split]
+    else:
+        with open(DATA / f"banking77/{split}.csv", newline="") as file:
+            _, *pairs = csv.reader(file)
+    return [{"text": text, "label": label} for text, label in pairs]
+
+
+def banking77() -> tuple[Rows, Rows]:
+    return intents("banking77", "train"), intents("banking77", "test")
+
+
+def clinc150() -> tuple[Rows, Rows]:
+    return intents("clinc150", "train"), intents("clinc150", "test")
 
 
 def sts_b() -> tuple[Rows, Rows]:
@@ -65,12 +85,17 @@ SETS = {
     "wnut-17": Benchmark("tagging", ENGLISH, tasks.wnut_17, 1000, **_TRAINER),
     "mrpc": Benchmark("classification", ENGLISH, tasks.mrpc, 500, **_TRAINER),
     "sts-b": Benchmark("regression", ENGLISH, sts_b, 500, **_TRAINER),
+    "banking77-385": Benchmark("classification", ENGLISH, banking77, 385, **_TRAINER),
+    "banking77-1540": Benchmark("classification", ENGLISH, banking77, 1540, **_TRAINER),
     # These played no part in that, though the first has the same test rows as goemotions-40.
     "goemotions-320": Benchmark("classification", ENGLISH, goemotions, 320, **_TRAINER),
+    "clinc150-750": Benchmark("classification", ENGLISH, clinc150, 750, **_TRAINER),
+    "clinc150-3000": Benchmark("classification", ENGLISH, clinc150, 3000, **_TRAINER),
     "chnsenticorp": Benchmark("classification", MULTILINGUAL, short_chinese_reviews, 200, **_TRAINER),
     "squad": Benchmark("question_answering", ENGLISH, squad, 120, **_TRAINER),
 }
-_FEW_LABELS = ("sst-2-16", "sst-2-200", "goemotions-40", "goemotions-320")
+_INTENTS = ("banking77-385", "banking77-1540", "clinc150-750", "clinc150-3000")
+_FEW_LABELS = ("sst-2-16", "sst-2-200", "goemotions-40", "goemotions-320", *_INTENTS)
 
 
 def rows_of(name: str, seed: int) -> tuple[Rows, Rows]:
@@ -99,14 +124,22 @@ def ours(benchmark: Benchmark, training: Rows, test: Rows, seed: int, side: str 
     return converted.predict(xlnet_tf.fine_tune(training, **given), test)
 
 
-def frozen(benchmark: Benchmark, training: Rows, test: Rows) -> list[Any]:
-    """scikit-learn's logistic regression, as it comes, on the source encoder's vectors."""
+@functools.cache
+def _source_encoder(name: str) -> Any:
     from sentence_transformers import SentenceTransformer
-    from sklearn.linear_model import LogisticRegression
 
-    encoder = SentenceTransformer(benchmark.encoder)
+    return SentenceTransformer(name)
+
+
+def frozen(benchmark: Benchmark, training: Rows, test: Rows) -> list[Any]:
+    """scikit-learn's logistic regression on the source encoder's vectors, with C chosen by cross-validation."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+
+    encoder = _source_encoder(benchmark.encoder)
     known, new = (encoder.encode([row["text"] for row in rows]) for rows in (training, test))
-    return LogisticRegression().fit(known, [row["label"] for row in training]).predict(new).tolist()
+    search = GridSearchCV(LogisticRegression(max_iter=300), {"C": [0.1, 1, 10, 100, 1000]}, cv=5)
+    return search.fit(known, [row["label"] for row in training]).predict(new).tolist()
 
 
 def setfit(benchmark: Benchmark, training: Rows, test: Rows, seed: int) -> list[Any]:
@@ -144,6 +177,8 @@ def one(name: str, side: str, seed: str) -> None:
 
 
 def _sides(name: str) -> list[str]:
+    if name in _INTENTS:
+        return ["ours", "tf-idf", "frozen"]
     sides = ["ours", "trainer", *_SWEEP, "tuned"]
     if name.startswith(("sst-2", "goemotions", "chnsenticorp")):
         sides += ["tf-idf", "frozen"]

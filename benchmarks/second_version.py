@@ -8,7 +8,6 @@ Scores are kept in runs/second_version, so a second run resumes. Needs XLNET_TF_
 """
 
 import collections
-import csv
 import json
 import random
 import statistics
@@ -16,6 +15,7 @@ import sys
 from pathlib import Path
 
 import xlnet_tf
+from benchmarks.defaults import intents
 from benchmarks.grid import SEEDS
 from benchmarks.workloads import DATA, ENGLISH
 
@@ -30,20 +30,11 @@ Rows = list[dict[str, str]]
 Recalls = dict[str, float]  # in percent, of the "new" intents and of the "old" ones
 
 
-def read_split(name: str, split: str) -> Rows:
-    if name == "clinc150":
-        pairs = json.loads((DATA / "clinc150/data_small.json").read_text())[split]
-    else:
-        with open(DATA / f"banking77/{split}.csv", newline="") as file:
-            _, *pairs = csv.reader(file)
-    return [{"text": text, "label": label} for text, label in pairs]
-
-
 def draw(name: str, seed: int) -> tuple[Rows, Rows, set[str]]:
     """Returns the training rows of both versions, and the intents that only the second has."""
     rng = random.Random(seed)
     by_intent = collections.defaultdict(list)
-    for row in read_split(name, "train"):
+    for row in intents(name, "train"):
         by_intent[row["label"]].append(row)
     new = set(rng.sample(sorted(by_intent), NEW_INTENTS))
     first = []
@@ -76,7 +67,7 @@ def measure(name: str, side: str, seed: int) -> Recalls:
     else:
         start = first_version(name, seed) if side == "continued" else ENGLISH
         model = xlnet_tf.fine_tune(rows, init_checkpoint=start, seed=seed, verbose=False)
-    return recalls(model, read_split(name, "test"), new)
+    return recalls(model, intents(name, "test"), new)
 
 
 def report(name: str, side: str) -> None:

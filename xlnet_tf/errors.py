@@ -4,8 +4,10 @@ A message names a setting as Python does, between backticks: `seed=`, `strategy=
 line spells these as flags.
 """
 
+import contextlib
+import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 SETTING = re.compile(r"`([a-z][a-z_0-9]*)=([^`\n]*)`")
 
@@ -33,3 +35,15 @@ def listing(items: Iterable[object], most: int = 8, width: int = 60) -> str:
 def counted(count: int, noun: str) -> str:
     """As in "1 row" and "1,200 rows"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+@contextlib.contextmanager
+def quietly(logger: str) -> Iterator[None]:
+    """Keeps the messages of this part of the package out of the log."""
+    quiet = logging.getLogger(logger)
+    level = quiet.level
+    quiet.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        quiet.setLevel(level)

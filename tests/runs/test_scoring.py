@@ -31,7 +31,7 @@ from xlnet_tf.weights import saving
 
 def prepared(task, labels, texts=None):
     rows = {"text": texts or [f"day {n}" for n in range(len(labels))], "label": labels}
-    return evaluating.labelled_rows(task, as_input("rows", rows), TableOptions())
+    return task.prepare(evaluating.labelled_rows(task, as_input("rows", rows), TableOptions()))
 
 
 def scored(task, logits, data):

@@ -13,11 +13,11 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.runs.data.splits import wanted_by
 from xlnet_tf.runs.data.text import held_out_batches
-from xlnet_tf.runs.scoring import checks
+from xlnet_tf.runs.scoring import checks, off_topic
 from xlnet_tf.runs.scoring.scores import Scores, score
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.language.pretraining import Pretraining
-from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training.devices import local_device
 from xlnet_tf.training.evaluator import Evaluator
 
@@ -26,15 +26,17 @@ def local_evaluator(task: Task, batch_size: int) -> Evaluator:
     return Evaluator(task, local_device(), batch_size)
 
 
-def labelled_rows(task: Supervised, source: Input, options: TableOptions) -> Prepared:
-    wanted = wanted_by(vars(task.settings), task.lineage, options)
-    return task.prepare(READERS[task.facts.reader](source, options, wanted))
+def labelled_rows(task: Supervised, source: Input, options: TableOptions) -> Records:
+    return READERS[task.facts.reader](source, options, wanted_by(vars(task.settings), task.lineage, options))
 
 
 def scores(task: Supervised, evaluator: Evaluator, source: Input, options: TableOptions) -> Scores:
     """Scores the model, and adds what the rows show to its judgement."""
-    data = labelled_rows(task, source, options)
+    records = labelled_rows(task, source, options)
+    records, others = off_topic.set_apart(task, records) if off_topic.marks_unfamiliar_texts(task) else (records, None)
+    data = task.prepare(records)
     scored = score(task, task.run(evaluator, data), data, options)
+    scored.results.update(off_topic.results(task, evaluator, others))
     task.judgement = task.judgement.after(checks.of_evaluation(scored))
     return scored
 

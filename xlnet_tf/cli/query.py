@@ -18,7 +18,11 @@ from xlnet_tf.serving.client import Client
 from xlnet_tf.serving.protocol import DEFAULT_SIGNATURE
 
 _INPUTS = ("text", "text_pair", "question", "context")
-_REMARKS = {"confident": (False, "not confident"), "truncated": (True, "the text was cut")}  # by output and its value
+_REMARKS = {  # by output and its value
+    "familiar": (False, "unlike the training data"),
+    "confident": (False, "not confident"),
+    "truncated": (True, "the text was cut"),
+}
 _MOST_OTHERS = 3
 _MOST_VALUES = 5
 

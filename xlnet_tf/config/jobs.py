@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from xlnet_tf.config.fields import Settings, Trait, setting
 from xlnet_tf.errors import require
 
+LEAST_ROWS_TO_TUNE = 100  # evaluation rows, for a run that trains to fit anything on them without being asked
+
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(Settings):
@@ -31,7 +33,8 @@ class TuningOptions(Settings):
 
     calibrate: bool = setting(
         False,
-        "Calibrate the probabilities on the evaluation rows, by temperature scaling.",
+        "Calibrate the probabilities on the evaluation rows, by temperature scaling. A run that trains does so "
+        f"unasked, from {LEAST_ROWS_TO_TUNE} such rows.",
         Trait.INHERITED,
         Trait.ASKS_FOR_EVALUATION,
     )
@@ -45,16 +48,27 @@ class TuningOptions(Settings):
     )
     tune_thresholds: bool = setting(
         False,
-        "Multi-label: tune each label's threshold for F1 on the evaluation rows.",
+        "Multi-label: tune a threshold for each label on the evaluation rows, if that beats a shared one.",
         Trait.INHERITED,
         Trait.ASKS_FOR_EVALUATION,
     )
+    unfamiliar_rate: float | None = setting(
+        None,
+        "The share of ordinary texts that may be marked as unlike the training data, by the output `familiar`.",
+        Trait.INHERITED,
+        Trait.ASKS_FOR_EVALUATION,
+        least=0,
+        most=1,
+    )
     retune: bool = False  # tune again what a task tunes unasked, though the model has a value for it
+    calibrates_unasked: bool = False
+    shares_threshold: bool = False  # multi-label: fit one threshold for all labels
 
     @property
     def requested(self) -> list[str]:
         names = ("calibrate", "target_precision", "tune_thresholds")
-        return [name for name in names if getattr(self, name) is not None and getattr(self, name) is not False]
+        asked = [name for name in names if getattr(self, name) is not None and getattr(self, name) is not False]
+        return [*asked, "unfamiliar_rate"] if self.unfamiliar_rate else asked
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +91,7 @@ class DataOptions(Settings):
     )
     baseline: str | None = setting(
         None,
-        "What to compare with: tfidf, none, or a model. By default the teacher, or else tfidf where it applies.",
+        "What to compare with: tfidf, frozen, none, or a model. By default the teacher, or the best of those two.",
         Trait.ASKS_FOR_EVALUATION,
     )
     unlabelled_file: str | None = setting(

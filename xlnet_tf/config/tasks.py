@@ -102,6 +102,7 @@ class NamedLabelSettings(ConfidenceSettings):
 class MultiLabelSettings(NamedLabelSettings):
     # A logit for each label, added to `predict_threshold`.
     label_thresholds: tuple[float, ...] | None = setting(None, tuned_by="tune_thresholds")
+    at_least_one_label: bool = setting(False, "", Trait.FREE)  # the likeliest, if none passes; as in its training rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +114,8 @@ class ClassificationSettings(NamedLabelSettings):
         Trait.FREE,
         Trait.ABOUT_THE_LABELS,
     )
+    class_means: str | None = setting(None, tuned_by="unfamiliar_rate")  # as `labelling/familiarity.py` writes them
+    min_familiarity: float | None = setting(None, tuned_by="unfamiliar_rate")  # below it, `familiar` is false
 
     def __post_init__(self) -> None:
         super().__post_init__()

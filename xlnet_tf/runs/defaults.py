@@ -7,6 +7,7 @@ The rules for a task's own settings, such as its lengths, are in that task's `ch
 import dataclasses
 import logging
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from xlnet_tf import hardware
 from xlnet_tf.config import SIZES, PretrainConfig, TrainConfig, Trait, XLNetConfig
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.fields import field_names, names_with
+from xlnet_tf.config.jobs import LEAST_ROWS_TO_TUNE, TuningOptions
 from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.pretraining.legacy_records import read_shape
 from xlnet_tf.data.shapes import Compiling
@@ -107,6 +109,23 @@ def fits_head(settings: Choices, start: Start, task: Task) -> bool:
     if not start.source or isinstance(start, Resumed) or follows_2019(settings):
         return False
     return not saving.has_same_outputs(task, start.source.task)
+
+
+def may_keep_its_start(settings: Choices) -> bool:
+    """Whoever chooses how long or how fast to train gets the result of that."""
+    return not (follows_2019(settings) or any(map(settings.is_given, ("train_steps", "epochs", "learning_rate"))))
+
+
+def tuning(
+    settings: Choices, asked: TuningOptions, tunable: Collection[str], rows: int
+) -> tuple[Choices, TuningOptions]:
+    """Adds what a run that trains fits on its evaluation rows without being asked."""
+    if follows_2019(settings) or rows < LEAST_ROWS_TO_TUNE:
+        return settings, asked
+    calibrates = "calibration_temperature" in tunable and "calibrate" not in settings.pinned
+    shares = "label_thresholds" in tunable and not {"tune_thresholds", "predict_threshold"} & settings.pinned
+    options = dataclasses.replace(asked, calibrates_unasked=calibrates, shares_threshold=shares)
+    return settings.suggest("data", {"calibrate": True} if calibrates else {}), options
 
 
 def compiling(settings: Choices, devices: Devices, model: XLNetConfig) -> Compiling | None:
@@ -248,12 +267,11 @@ def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Supe
     return settings
 
 
-def schedule(
-    settings: Choices, recipe: Recipe | None, model: XLNetConfig, steps_per_epoch: int, metric: str
-) -> Choices:
+def schedule(settings: Choices, recipe: Recipe | None, task: Task, steps_per_epoch: int, metric: str) -> Choices:
     """Chooses the run's length and its warm-up; and if it keeps its best step, how and how often that is judged."""
     if recipe:
-        epochs = min(max(recipe.epochs, math.ceil(recipe.least_steps / steps_per_epoch)), recipe.most_epochs)
+        least_steps = max(recipe.least_steps, recipe.least_steps_a_label * len(task.labels))
+        epochs = min(max(recipe.epochs, math.ceil(least_steps / steps_per_epoch)), recipe.most_epochs)
         epochs = min(epochs, max(_MOST_STEPS // steps_per_epoch, 1))
         settings = settings.suggest("data", {"train_steps": epochs * steps_per_epoch})
     if settings["epochs"]:
@@ -261,7 +279,7 @@ def schedule(
     steps = settings["train_steps"]
     if recipe:  # so that a short run has a curve too
         settings = settings.suggest("data", {"log_steps": min(settings.usual["log_steps"], max(steps // 10, 1))})
-    if recipe or settings["model_size"] or model.converted_from:
+    if recipe or settings["model_size"] or task.config.converted_from:
         settings = settings.suggest("data", {"warmup_steps": min(steps // 10, 10000)})
     if settings.section(TrainConfig).keeps_best:
         interval = settings["eval_steps"] or max(1, min(steps_per_epoch, steps // 5))

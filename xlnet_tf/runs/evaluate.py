@@ -6,15 +6,20 @@ from typing import Any, NamedTuple
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.display import Display
-from xlnet_tf.errors import require
-from xlnet_tf.runs.plan import Evaluation, Plan
-from xlnet_tf.runs.scoring import baselines, checks, tuning, verdict
+from xlnet_tf.errors import quietly, require
+from xlnet_tf.runs.data import held_out
+from xlnet_tf.runs.plan import Evaluation, Plan, Training
+from xlnet_tf.runs.scoring import baselines, checks, off_topic, tuning, verdict
 from xlnet_tf.runs.scoring.baselines import Baseline
-from xlnet_tf.runs.scoring.scores import Scores, compared, score, score_training_rows
+from xlnet_tf.runs.scoring.scores import Scores, compared, score, score_training_rows, with_parent
 from xlnet_tf.runs.scoring.verdict import Verdict
 from xlnet_tf.tasks import registry
-from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.supervised import Supervised
+from xlnet_tf.tasks.base import Embeds, Task, with_settings
+from xlnet_tf.tasks.labelling import familiarity, head_start
+from xlnet_tf.tasks.labelling.base import Labelling
+from xlnet_tf.tasks.review import Review
+from xlnet_tf.tasks.supervised import Prepared, Supervised
+from xlnet_tf.tasks.tally import gain_interval
 from xlnet_tf.training import checkpoints
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.weights import saving
@@ -56,6 +61,10 @@ class Evaluators:
         self.made[key].progress = progress
         return self.made[key]
 
+    def forget(self) -> None:
+        """For a task whose outputs have changed."""
+        self.made.clear()
+
 
 def load_best_checkpoint(plan: Plan, evaluation: Evaluation, task: Task, evaluators: Evaluators) -> int:
     """Gives the task the weights of the checkpoint that scores best, with their judgement. Returns its step."""
@@ -81,33 +90,83 @@ def load_best_checkpoint(plan: Plan, evaluation: Evaluation, task: Task, evaluat
     return step_of(best)
 
 
-def _beside(baseline: Baseline | None, scores: Scores, plan: Plan, task: Supervised, evaluators: Evaluators) -> Scores:
+def _review_of(baseline: Baseline, data: Prepared, plan: Plan, task: Supervised) -> tuple[Baseline, Review]:
+    """Its model is let go again. One that only lends its vectors computes as the training steps did."""
+
+    def engine_for(model: Source, reads_whole_texts: bool) -> Evaluator:
+        precision = plan.training.precision if plan.training and baseline.encoder else plan.settings["precision"]
+        with plan.start.devices.strategy.scope(), quietly("xlnet_tf.weights.source"):
+            other = registry.restore(model, precision=precision)
+        other = other.for_long_documents() if reads_whole_texts and isinstance(other, Embeds) else other
+        return Evaluators(plan)(other, plan.settings["eval_batch_size"])
+
+    return baselines.review(baseline, task, data, engine_for)
+
+
+def _beside(baseline: Baseline | None, scores: Scores, plan: Plan, task: Supervised) -> Scores:
     """Returns the scores with the baseline's on the same rows."""
-
-    def engine_for(model: Source) -> Evaluator:
-        with plan.start.devices.strategy.scope():
-            other = registry.restore(model, precision=plan.settings["precision"])
-        return evaluators(other, plan.settings["eval_batch_size"])
-
     if not (baseline and scores.review):
         return scores
-    theirs = baselines.review(baseline, task, scores.data, engine_for)
+    baseline, theirs = _review_of(baseline, scores.data, plan, task)
     return compared(scores, baseline, theirs.tally, theirs.marks() if theirs.marks and baseline.is_binding else None)
 
 
+def _loses_to(start: Source, outputs: Any, plan: Plan, task: Supervised) -> bool:
+    """Whether training has clearly made the model worse."""
+    assert plan.evaluation
+    data = plan.evaluation.data
+    ours = task.review(outputs, data)
+    theirs = _review_of(baselines.as_it_starts(task, start), data, plan, task)[1].tally
+    groups = held_out.group_numbers(data.records, plan.settings.section(TableOptions))
+    if not ours or gain_interval(ours.tally, theirs, groups)[1] >= 0:
+        return False
+    log.warning(
+        f"Training made the model clearly worse ({theirs.metric} {ours.tally.value:.4g}, from {theirs.value:.4g}), so "
+        "the weights that it began with are kept. Give `epochs=` or `learning_rate=` to get the trained ones."
+    )
+    return True
+
+
+def _with_class_means(plan: Plan, training: Training, task: Supervised) -> Supervised:
+    assert isinstance(task, Labelling)
+    examples = head_start.sample(training.rows[0].examples, range(len(task.labels)))
+    evaluator = Evaluator(
+        task, plan.start.devices, plan.settings["eval_batch_size"], xla=False, function=task.embedding
+    )
+    states = evaluator.outputs(examples)["embedding"]
+    return with_settings(task, {"class_means": familiarity.class_means(states, examples.fields["label"])})
+
+
 def _on_evaluation_rows(
-    plan: Plan, evaluation: Evaluation, task: Supervised, evaluators: Evaluators, display: Display
+    plan: Plan, task: Supervised, start: Source | None, evaluators: Evaluators, display: Display
 ) -> Assessment:
-    with display.bar("Evaluating") as progress:
-        outputs = task.run(evaluators(task, evaluation.batch_size, progress), evaluation.data)
+    evaluation = plan.evaluation
+    assert evaluation
+
+    def run(task: Supervised) -> Any:
+        with display.bar("Evaluating") as progress:
+            return task.run(evaluators(task, evaluation.batch_size, progress), evaluation.data)
+
+    outputs = run(task)
+    keeps_start = start is not None and _loses_to(start, outputs, plan, task)
+    if start and keeps_start:
+        saving.assign(task, {name: start.tensors[name]() for name in task.weights})
+        outputs = run(task)
+    if plan.training and evaluation.tuning and evaluation.tuning.unfamiliar_rate:
+        task = _with_class_means(plan, plan.training, task)
+        evaluators.forget()
+        outputs = run(task)
     tuned: list[str] = []
     if evaluation.tuning:
         task, tuned = tuning.tune(task, outputs, evaluation.data, evaluation.tuning)
     training_rows = plan.training.rows[0].records if plan.training else None
     scores = score(task, outputs, evaluation.data, plan.settings.section(TableOptions), training_rows)
-    if evaluation.among_checkpoints or (plan.training and plan.training.config.keeps_best):
+    scores.results.update(off_topic.results(task, evaluators(task, evaluation.batch_size), evaluation.off_topic))
+    if keeps_start or evaluation.among_checkpoints or (plan.training and plan.training.config.keeps_best):
         scores.notes.setdefault(evaluation.metric, "a little high: these rows also chose the step")
-    scores = _beside(evaluation.baseline, scores, plan, task, evaluators)
+    if evaluation.parent:
+        scores = with_parent(scores, _beside(evaluation.parent, scores, plan, task).comparison)
+    scores = _beside(evaluation.baseline, scores, plan, task)
     findings = checks.of_evaluation(scores, is_first=plan.start.trains)
     said = verdict.of_scores(scores, plan.settings if plan.training else None) if scores.review else None
     return Assessment(task, scores.results, scores, tuple(tuned), tuple(findings), said)
@@ -122,12 +181,15 @@ def _on_training_rows(plan: Plan, task: Supervised, so_far: Assessment, evaluato
     if not failures and (so_far.verdict or not verdict.is_useless(scores)):
         return so_far
     tf_idf = baselines.of_rows(task, others) if len(others) > _LEAST_ROWS_FOR_TF_IDF else None
-    said = verdict.of_training_rows(_beside(tf_idf, scores, plan, task, evaluators), plan.settings, so_far.scores)
+    said = verdict.of_training_rows(_beside(tf_idf, scores, plan, task), plan.settings, so_far.scores)
     return so_far._replace(findings=(*so_far.findings, *failures), verdict=said)
 
 
-def assess(plan: Plan, task: Task, evaluators: Evaluators, display: Display) -> Assessment:
-    """Every model that a run fine-tunes is judged: on its training rows, if no evaluation rows can tell."""
+def assess(plan: Plan, task: Task, start: Source | None, evaluators: Evaluators, display: Display) -> Assessment:
+    """Every model that a run fine-tunes is judged: on its training rows, if no evaluation rows can tell.
+
+    `start` has the weights of step 0, where the run may keep those.
+    """
     evaluation = plan.evaluation
     if not isinstance(task, Supervised):
         if not evaluation:
@@ -135,9 +197,7 @@ def assess(plan: Plan, task: Task, evaluators: Evaluators, display: Display) -> 
         with display.bar("Evaluating") as progress:
             return Assessment(task, task.evaluate(evaluators(task, evaluation.batch_size, progress), evaluation.data))
 
-    assessment = (
-        _on_evaluation_rows(plan, evaluation, task, evaluators, display) if evaluation else Assessment(task, {})
-    )
+    assessment = _on_evaluation_rows(plan, task, start, evaluators, display) if evaluation else Assessment(task, {})
     tuned = assessment.task
     assert isinstance(tuned, Supervised)
     if plan.training and not any(finding.check == Check.LEARNED_NOTHING for finding in assessment.findings):

@@ -10,7 +10,7 @@ from xlnet_tf.runs.plan import Plan, Prediction
 from xlnet_tf.runs.reports import mistakes, predictions, preview, report
 from xlnet_tf.runs.run_dir import RunDir
 from xlnet_tf.runs.start import Resumed
-from xlnet_tf.runs.train import build, train
+from xlnet_tf.runs.train import build, starting_weights, train
 from xlnet_tf.serving import export
 from xlnet_tf.tasks import registry
 from xlnet_tf.tasks.base import Task
@@ -45,6 +45,7 @@ class _Run:
         self.history = run_dir.history()
         self.evaluators = Evaluators(plan)
         self.task = build(plan)
+        self.start = starting_weights(plan, self.task)
         self.stored_in: str | None = None  # the model's folder, once this run has written it
 
     def carry_out(self) -> Outcome:
@@ -103,7 +104,7 @@ class _Run:
         if plan.evaluation and plan.evaluation.among_checkpoints:
             chosen["step"] = load_best_checkpoint(plan, plan.evaluation, self.task, self.evaluators)
         self.task = storing.restore_tuning_and_judgement(self.task, plan.tunable, self.run_dir)
-        assessment = assess(plan, self.task, self.evaluators, self.display)
+        assessment = assess(plan, self.task, self.start, self.evaluators, self.display)
         self.task = assessment.task
         return assessment._replace(results=assessment.results | chosen)
 

@@ -25,7 +25,7 @@ from xlnet_tf.data.readers.named_tasks import named_task
 from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.display import Display
-from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.errors import XLNetError, listing, quietly, require
 from xlnet_tf.runs.data.splits import Splits
 from xlnet_tf.runs.spec import Spec
 from xlnet_tf.runs.start import Continued, Resumed, Start
@@ -125,18 +125,6 @@ def _has_columns(table: Table, value: str | tuple[str, ...]) -> bool:
     return known.issuperset(map(key, split_list(value) if isinstance(value, str) else value))
 
 
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The training file is read again later, and that reading says all that there is to say about it."""
-    readers = logging.getLogger("xlnet_tf.data.readers")
-    level = readers.level
-    readers.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        readers.setLevel(level)
-
-
 def _is_same_job(parent: Source, table: Table, options: TableOptions, asked: str | None) -> bool:
     """Whether the table is for the parent's task, and has its labels or some of them."""
     task = choosing.of_model(parent)
@@ -165,7 +153,8 @@ def _look_at_training_file(spec: Spec, parent: Source, offered: Mapping[str, Any
 
 def _require_rows_to_tune_on(spec: Spec, origin: str) -> None:
     requests = {name: spec.settings[name] for name in spec.tuning.requested}
-    ways_out = ["`min_probability=0`" if name == "target_precision" else f"`{name}=False`" for name in requests]
+    not_switches = {"target_precision": "`min_probability=0`", "unfamiliar_rate": "`unfamiliar_rate=0`"}
+    ways_out = [not_switches.get(name, f"`{name}=False`") for name in requests]
     require(
         spec.job.do_eval or not requests,
         f"{origin} was made with {_spelled(requests)}, which must be fitted again for new weights. Pass "
@@ -250,7 +239,7 @@ def inherit(spec: Spec, start: Start, display: Display) -> Spec:
     offered = _offered_by(parent, spec.settings)
     if spec.data.task_name:
         return _for_public_set(spec, spec.data.task_name, parent, offered)
-    with _quietly():
+    with quietly("xlnet_tf.data.readers"):  # the file is read again, and that reading says all there is to say
         table = _look_at_training_file(spec, parent, offered)
         inheritance = _inheritance(spec, start, table, offered)
     _say_what_is_absent(table, parent, inheritance)

@@ -22,23 +22,23 @@ from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
-from xlnet_tf.runs import defaults, inheriting, paths, task_settings
+from xlnet_tf.runs import comparing, defaults, inheriting, paths, task_settings
 from xlnet_tf.runs.data import held_out
 from xlnet_tf.runs.data.splits import Splits, for_training, prepare
 from xlnet_tf.runs.data.text import Text, held_out_batches, pretraining_batches
-from xlnet_tf.runs.scoring import baselines
+from xlnet_tf.runs.scoring import off_topic
 from xlnet_tf.runs.scoring.baselines import Baseline
 from xlnet_tf.runs.spec import Spec
-from xlnet_tf.runs.start import Resumed, Start, Used, find_tokenizer
+from xlnet_tf.runs.start import Fresh, Resumed, Start, Used, at_step_0, find_tokenizer
 from xlnet_tf.serving import export, gate
-from xlnet_tf.tasks.base import Task
-from xlnet_tf.tasks.labelling.base import in_one_pass
+from xlnet_tf.tasks.base import Embeds, Task
+from xlnet_tf.tasks.labelling.base import Labelling, in_one_pass
 from xlnet_tf.tasks.language.pretraining import Pretraining
 from xlnet_tf.tasks.supervised import Prepared, Supervised, training_batches
 from xlnet_tf.text.vocabulary import require_known_script
 from xlnet_tf.training.optimizer import LARGE_TABLE
 from xlnet_tf.training.step import micro_batches
-from xlnet_tf.weights import saving
+from xlnet_tf.weights import folder, saving
 from xlnet_tf.weights.model_dir import MODEL
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,9 @@ class Evaluation:
     among_checkpoints: bool = False  # whether the best checkpoint takes the place of the final weights
     tuning: TuningOptions | None = None  # what to fit on these rows
     baseline: Baseline | None = None
+    parent: Baseline | None = None  # the model for the same job that the run goes on from, unless that is the baseline
+    may_keep_start: bool = False  # whether the weights of step 0 replace the trained ones, if they are clearly better
+    off_topic: Records | None = None  # the rows with a label that the model lacks
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ def resolve(spec: Spec, start: Start, data: Splits | Text) -> Plan:
     if isinstance(data, Text):
         plan = _pretraining(spec, settings, start, data)
     else:
-        plan = _fine_tuning(spec, settings, start, data)
+        plan = _with_tuning(spec, _fine_tuning(spec, settings, start, data))
     if plan.training and spec.callbacks:
         settings = defaults.for_callbacks(plan.settings, bool(plan.evaluation), plan.training.steps_per_epoch)
         training = dataclasses.replace(plan.training, config=settings.section(TrainConfig), callbacks=spec.callbacks)
@@ -146,7 +149,7 @@ def _pretraining(spec: Spec, settings: Choices, start: Start, text: Text) -> Pla
         return Plan(settings, start, task, evaluation=evaluation)
 
     batches, steps_per_epoch = pretraining_batches(settings, task, text.corpus)
-    settings = defaults.schedule(settings, None, config, steps_per_epoch, metric="")
+    settings = defaults.schedule(settings, None, task, steps_per_epoch, metric="")
     # A source keeps any output bias that it has. Random weights without a preset start as they did in 2019.
     starts_at_unigram = "lm/bias" not in start.source.tensors if start.source else settings["model_size"]
     counts = text.corpus.piece_counts(config.n_token) if text.corpus and starts_at_unigram else None
@@ -199,13 +202,12 @@ def _shared_width(task: Supervised, data: dict[str, Prepared]) -> int:
 def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) -> Plan:
     settings, task = _fine_tuning_task(spec, settings, start, splits)
     with inheriting.explained(settings):
+        splits, off_topic_rows = _without_off_topic_rows(spec, task, splits)
         data = prepare(task, splits, spec.tables)
     tunable = tuple(name for name in tuned_settings(task.settings) if name not in settings.pinned)
     plan = Plan(settings, start, task, tunable=tunable, width=_shared_width(task, data))
     if "eval" in data:
-        evaluation = _evaluation(spec, settings, task, data["eval"], tunable)
-        baseline = _baseline(spec, start, task, splits)
-        plan = dataclasses.replace(plan, evaluation=dataclasses.replace(evaluation, baseline=baseline))
+        plan = _with_evaluation(spec, plan, task, splits, data["eval"], off_topic_rows)
     if "predict" in data:
         prediction = Prediction(
             data["predict"], spec.job.predict_batch_size, paths.predictions(spec), splits.more_to_predict
@@ -216,7 +218,7 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
 
     recipe = defaults.recipe(settings, splits.task)
     plan = dataclasses.replace(
-        plan, settings=defaults.batch(settings, start.devices, recipe, task, data["train"].examples)
+        plan, settings=defaults.batch(plan.settings, start.devices, recipe, task, data["train"].examples)
     )
     folds = []
     if spec.data.find_label_errors:
@@ -227,39 +229,73 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
     return dataclasses.replace(_with_training(plan, task, *rows), folds=tuple(folds))
 
 
-def _baseline(spec: Spec, start: Start, task: Supervised, splits: Splits) -> Baseline | None:
-    asked = spec.data.baseline
-    if asked == baselines.NONE:
-        return None
-    if start.baseline:
-        return baselines.of_model(task, start.baseline, is_binding=True)
-    if start.teacher and not asked:
-        return baselines.of_model(task, start.teacher, is_binding=False)
-    tf_idf = baselines.of_rows(task, splits.by_use["train"]) if splits.whole else None
-    require(
-        tf_idf or not asked,
-        '`baseline="tfidf"` needs `do_train=True`, and a task with a label, labels or a number for each text.',
-    )
-    return tf_idf
+def _without_off_topic_rows(spec: Spec, task: Supervised, splits: Splits) -> tuple[Splits, Records | None]:
+    if "eval" not in splits.by_use or not (spec.tuning.unfamiliar_rate or off_topic.marks_unfamiliar_texts(task)):
+        return splits, None
+    ordinary, others = off_topic.set_apart(task, splits.by_use["eval"])
+    if rate := spec.tuning.unfamiliar_rate:
+        least = math.ceil(1 / rate) - 1
+        require(
+            len(ordinary) >= least,
+            f"`unfamiliar_rate={rate:g}` takes {least:,} evaluation rows, and there are {len(ordinary):,}.",
+        )
+        require(
+            splits.whole or task.settings.class_means,
+            "`unfamiliar_rate=` needs the training rows. Add it to the command that trained the model, and run that "
+            "again. With the same `model_dir=`, no step is repeated.",
+        )
+    return dataclasses.replace(splits, by_use=splits.by_use | {"eval": ordinary}), others
 
 
-def _evaluation(
-    spec: Spec, settings: Choices, task: Supervised, data: Prepared, tunable: tuple[str, ...]
-) -> Evaluation:
+def _repeats_a_finished_run(plan: Plan) -> bool:
+    """A default must not change the model that such a run has stored."""
+    start = plan.start
+    if not isinstance(start, Resumed) or not folder.is_folder(os.path.join(plan.settings["model_dir"], MODEL)):
+        return False
+    progress = start.progress
+    has_stopped = progress.was_ended or 0 < plan.settings["patience"] <= progress.stale
+    return has_stopped or progress.step >= plan.settings["train_steps"]
+
+
+def _with_evaluation(
+    spec: Spec, plan: Plan, task: Supervised, splits: Splits, data: Prepared, off_topic_rows: Records | None
+) -> Plan:
+    settings = plan.settings
     public = NAMED_TASKS.get(settings["task_name"])
     main_metric = public.metric if public and public.task == task.name else task.metrics(data).main
-    # A run that does not train tunes only what it is asked to, so that a test set is scored fairly.
-    requests = [tuned_settings(task.settings)[name] for name in tunable]
-    is_asked = any(name in settings.pinned and settings[name] is not False for name in requests)
-    tunes = is_asked or (tunable and spec.job.do_train)
-    return Evaluation(
+    start = at_step_0(plan.start)
+    baseline, parent = comparing.choose(
+        spec.data.baseline, start, task, splits.by_use.get("train") if splits.whole else None
+    )
+    has_useful_start = isinstance(task, Embeds) or (isinstance(task, Labelling) and task.has_linear_start)
+    evaluation = Evaluation(
         data,
         settings["eval_batch_size"],
         metric=settings["best_metric"] or main_metric,
         checksum=held_out.checksum(data.records),
         among_checkpoints=spec.job.eval_all_ckpt,
-        tuning=dataclasses.replace(spec.tuning, retune=is_asked) if tunes else None,
+        baseline=baseline,
+        parent=parent,
+        may_keep_start=bool(isinstance(start, Fresh) and start.source and has_useful_start)
+        and defaults.may_keep_its_start(settings),
+        off_topic=off_topic_rows,
     )
+    return dataclasses.replace(plan, evaluation=evaluation)
+
+
+def _with_tuning(spec: Spec, plan: Plan) -> Plan:
+    """A run that does not train tunes only what it is asked to, so that a test set is scored fairly."""
+    settings, evaluation = plan.settings, plan.evaluation
+    if not evaluation:
+        return plan
+    requests = [tuned_settings(plan.task.settings)[name] for name in plan.tunable]
+    is_asked = any(name in settings.pinned and settings[name] is not False for name in requests)
+    if not (is_asked or (plan.tunable and plan.training)):
+        return plan
+    options = dataclasses.replace(spec.tuning, retune=is_asked)
+    if plan.training and not _repeats_a_finished_run(plan):
+        settings, options = defaults.tuning(settings, options, plan.tunable, len(evaluation.data.records))
+    return dataclasses.replace(plan, settings=settings, evaluation=dataclasses.replace(evaluation, tuning=options))
 
 
 def trained_table_rows(task: Supervised, examples: Examples, config: TrainConfig) -> np.ndarray | None:
@@ -283,7 +319,7 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
     parts = micro_batches(size, settings["accumulation_steps"], devices)
     metric = plan.evaluation.metric if plan.evaluation else ""
     recipe = defaults.recipe(settings, type(task))
-    settings = defaults.schedule(settings, recipe, task.config, math.ceil(len(examples) / size), metric)
+    settings = defaults.schedule(settings, recipe, task, math.ceil(len(examples) / size), metric)
     compiling = defaults.compiling(settings, devices, task.config)
     batches = training_batches(
         task, examples, size, settings["seed"], None if devices.static_shapes else parts, compiling
@@ -303,14 +339,13 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
 
 def _fold(plan: Plan, task: Supervised, training_rows: Records, judged: Records) -> Plan:
     """Plans the same run from its very start, on other rows. It writes nothing, and evaluates nothing on the way."""
-    start = plan.start
     without_evaluation = {
         name: getattr(TrainConfig, name) for name in names_with(Trait.ASKS_FOR_EVALUATION, TrainConfig)
     }
     fold = dataclasses.replace(
         plan,
         settings=plan.settings.settle("default", without_evaluation | {"model_dir": None}),
-        start=start.beginning_with(start.initial) if isinstance(start, Resumed) else start,
+        start=at_step_0(plan.start),
         evaluation=Evaluation(task.prepare(judged), plan.settings["eval_batch_size"]),
         prediction=None,
     )

@@ -15,7 +15,7 @@ from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.named_tasks import NAMED_TASKS
 from xlnet_tf.display import Display
-from xlnet_tf.errors import listing, require
+from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.runs.scoring import baselines
 from xlnet_tf.runs.spec import Spec
 from xlnet_tf.serving.repository import DESCRIPTION, versions
@@ -80,7 +80,7 @@ class Resumed(Start):
 
     source: Source
     progress: Progress
-    initial: Source | None = None  # what its step 0 started from. That is opened only for folds
+    initial: Source | None = None  # what its step 0 started from, if folds or a baseline need that
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +90,10 @@ class Used(Start):
     trains: ClassVar[bool] = False
     source: Source
     is_own: bool  # whether that is the model in `model_dir`, and not one from elsewhere
+
+
+def at_step_0(start: Start) -> Start:
+    return start.beginning_with(start.initial) if isinstance(start, Resumed) else start
 
 
 def has_early_split(start: Start) -> bool:
@@ -128,8 +132,7 @@ def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
         source, is_own = _to_use(spec, opened)
         return Used(devices=devices, open=opened, source=source, is_own=is_own, baseline=baseline)
     checkpoint = _checkpoint_to_resume(spec, spec.job.model_dir) if spec.job.model_dir else None
-    # A checkpoint says all that its source did, which may be gone or far away by now.
-    initial = None if checkpoint and not spec.data.find_label_errors else _initial(spec, opened)
+    initial = _initial_again(spec, opened) if checkpoint else _initial(spec, opened)
     teacher = fine_tuned(spec.data.teacher) if spec.data.teacher else None
     if not checkpoint:
         return Start(devices=devices, open=opened, source=None, teacher=teacher, baseline=baseline).beginning_with(
@@ -153,7 +156,7 @@ def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
 
 def _baseline(spec: Spec, opened: Opener) -> Source | None:
     location = spec.data.baseline
-    if not location or location in (baselines.TF_IDF, baselines.NONE):
+    if not location or location in (baselines.TF_IDF, baselines.FROZEN, baselines.NONE):
         return None
     is_export = versions(location) or files.gfile.exists(os.path.join(location, DESCRIPTION))
     require(not is_export, f"`baseline=` {location} is an export. Name the `model_dir=` that it was made from.")
@@ -173,6 +176,20 @@ def _initial(spec: Spec, opened: Opener) -> Source | None:
         "Say where to start: `init_checkpoint=` for a pretrained model, or `model_size=` for random weights.",
     )
     return None
+
+
+def _initial_again(spec: Spec, opened: Opener) -> Source | None:
+    """A checkpoint says all that training needs of its source, which may be gone or far away by now."""
+    location = spec.model.init_checkpoint
+    if spec.data.find_label_errors or spec.data.baseline == baselines.FROZEN:
+        return _initial(spec, opened)
+    if not (location and spec.job.do_eval) or spec.pretrains or outputs.is_inside(location, str(spec.job.model_dir)):
+        return None
+    try:
+        return _initial(spec, opened)
+    except XLNetError as error:
+        log.info(f"The model will not be compared with its start, which cannot be opened: {error}")
+        return None
 
 
 def _to_use(spec: Spec, opened: Opener) -> tuple[Source, bool]:

@@ -1,6 +1,7 @@
 """The part of a run that gives the task its starting weights, and trains them."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import random
@@ -14,7 +15,7 @@ from xlnet_tf.runs.data import teacher
 from xlnet_tf.runs.evaluate import Evaluators
 from xlnet_tf.runs.plan import Plan, Training
 from xlnet_tf.runs.run_dir import RunDir
-from xlnet_tf.runs.start import Resumed, check_resumable
+from xlnet_tf.runs.start import Resumed, at_step_0, check_resumable
 from xlnet_tf.tasks.base import Core, HeadFit, Task, rebuilt
 from xlnet_tf.training.callbacks import Callbacks
 from xlnet_tf.training.evaluator import Evaluator
@@ -23,6 +24,7 @@ from xlnet_tf.training.loop import Loop
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.training.watch import watching
 from xlnet_tf.weights import saving
+from xlnet_tf.weights.source import BACKBONE, Source
 
 
 @contextlib.contextmanager
@@ -56,6 +58,20 @@ def build(plan: Plan) -> Task:
             fit = HeadFit(compute, frozenset(saving.shared_outputs(task, start.source)))
         task.start_head(plan.training.head_data, fit)
     return task
+
+
+def starting_weights(plan: Plan, task: Task) -> Source | None:
+    """Returns those of step 0, if the run may keep them. `task` is as `build` has just made it."""
+    start = at_step_0(plan.start)
+    if not (plan.training and plan.evaluation and plan.evaluation.may_keep_start and start.source):
+        return None
+    if start is not plan.start:
+        task = build(
+            dataclasses.replace(plan, start=start, training=dataclasses.replace(plan.training, fits_head=True))
+        )
+    head = {name: weight.numpy().copy for name, weight in task.weights.items() if not name.startswith(BACKBONE)}
+    backbone = {name: read for name, read in start.source.tensors.items() if name.startswith(BACKBONE)}
+    return dataclasses.replace(start.source, tensors=backbone | head)
 
 
 def _announce(plan: Plan, training: Training, loop: Loop, display: Display) -> None:

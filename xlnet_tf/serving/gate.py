@@ -16,6 +16,11 @@ from xlnet_tf.serving.repository import DESCRIPTION, versions
 from xlnet_tf.tasks.base import TOKENS, Task
 
 BELOW_FLOAT32 = "it scores clearly below its own float32 model, so try a higher `export_precision=`"
+_LOST_OUTPUTS = {  # by the threshold that brings each
+    "min_probability": "it lacks the output `confident`, which takes a `min_probability=` or a `target_precision=` "
+    "that is reached",
+    "min_familiarity": "it lacks the output `familiar`, which takes an `unfamiliar_rate=`",
+}
 
 
 def _served_signatures(folder: str) -> Mapping[str, Any]:
@@ -81,16 +86,15 @@ def breaking_changes(task: Task, export_dir: str, config: ExportConfig) -> list[
 
 
 def _lost_threshold(task: Task, export_dir: str, config: ExportConfig) -> list[str]:
-    """Whatever answers from text has the output `confident`, though an ONNX or LiteRT export does not declare it."""
+    """Whatever answers from text has these outputs, though an ONNX or LiteRT export does not declare them."""
     if config.export_format == "saved_model" and not config.takes_text:
         return []
-    had_one = in_service(export_dir).get("settings", {}).get("min_probability") is not None
-    if not had_one or vars(task.settings).get("min_probability", 0) is not None:
-        return []
-    change = (
-        "it lacks the output `confident`, which takes a `min_probability=` or a `target_precision=` that is reached"
-    )
-    return _for_clients_of(str(_newest(export_dir)), [change])
+    old = in_service(export_dir).get("settings", {})
+    changes = []
+    for threshold, change in _LOST_OUTPUTS.items():
+        if old.get(threshold) is not None and vars(task.settings).get(threshold, 0) is None:
+            changes.append(change)
+    return _for_clients_of(str(_newest(export_dir)), changes)
 
 
 def lost_signatures(functions: Mapping[str, Any], export_dir: str, config: ExportConfig) -> list[str]:

@@ -12,9 +12,10 @@ class Recipe(NamedTuple):
     least_steps: int
     most_epochs: int
     rate_factor: float
+    least_steps_a_label: int = 0  # with many classes, a batch has rows of only a few
 
 
-FOR_TEXTS = Recipe(batch_size=16, epochs=3, least_steps=100, most_epochs=10, rate_factor=1)
+FOR_TEXTS = Recipe(batch_size=16, epochs=3, least_steps=100, most_epochs=10, rate_factor=1, least_steps_a_label=4)
 FOR_PAIRS = Recipe(batch_size=8, epochs=3, least_steps=200, most_epochs=10, rate_factor=0.7)
 FOR_TOKENS = Recipe(batch_size=8, epochs=3, least_steps=500, most_epochs=20, rate_factor=2)
 FOR_EMBEDDINGS = Recipe(batch_size=32, epochs=2, least_steps=50, most_epochs=5, rate_factor=0.5)

@@ -58,5 +58,5 @@ class XLNetWithHead(keras.Model):
             for name in ("input_ids", "segment_ids")
         }
         seed = make_seed(*tf.unstack(self.seeds.next())) if training else None
-        [(name, values)] = self.task.outputs(batch | {"length": tf.reduce_sum(real, axis=1)}, seed).items()
+        (name, values), *_ = self.task.outputs(batch | {"length": tf.reduce_sum(real, axis=1)}, seed).items()
         return tf.gather(values, rotation(-lead, width), batch_dims=1) if name in self.task.facts.per_token else values

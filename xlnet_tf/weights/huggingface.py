@@ -199,6 +199,8 @@ def not_carried(task: dict[str, Any]) -> list[str]:
     """What the model does here, and would not do there."""
     reasons = {
         "the thresholds that choose the labels": task.get("label_thresholds") or task.get("predict_threshold"),
+        "giving the likeliest label where none passes": task.get("at_least_one_label"),
+        "the output `familiar`": task.get("class_means"),
         "the threshold of `confident`": task.get("min_probability") is not None,
         "the no-answer threshold": task.get("null_threshold") is not None,
         "decoding only valid sequences of tags": task.get("valid_tags_only"),

@@ -79,7 +79,8 @@ def warn_of_unlikely_classes(labels: Sequence[str], rows: int, path: str) -> Non
         )
 
 
-def label_ids(labels: Sequence[Any], known: Sequence[str], where: Where) -> np.ndarray:
+def label_ids(labels: Sequence[Any], known: Sequence[str], where: Where, advice: str = "") -> np.ndarray:
+    """`advice` follows the refusal of a label that is not known."""
     ids = {label_key(label): n for n, label in enumerate(known)}
     result = np.array([ids.get(label_key(x), -1) if isinstance(x, str) else -1 for x in labels], np.int32)
     for n in np.flatnonzero(result < 0)[:1]:
@@ -89,7 +90,7 @@ def label_ids(labels: Sequence[Any], known: Sequence[str], where: Where) -> np.n
             f'{where(n)}: the label is a list. For several a row, pass `task_type="multi_label"`.',
         )
         raise XLNetError(
-            f"{where(n)}: the label {label[:60]!r} was not seen in training. The model knows: {listing(known)}."
+            f"{where(n)}: the label {label[:60]!r} was not seen in training. The model knows: {listing(known)}.{advice}"
         )
     return result
 

@@ -1,36 +1,41 @@
-"""What a model is compared with: a linear model of TF-IDF, or another model."""
+"""What a model is compared with: a linear model of its training rows, or another model."""
 
 import dataclasses
 import functools
-import re
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from xlnet_tf.config.fields import tuned_settings
+from xlnet_tf.config.jobs import TuningOptions
+from xlnet_tf.data.batching import Examples
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import listing, require
+from xlnet_tf.runs.scoring import simple_models
 from xlnet_tf.runs.scoring.tuning import cross_fitted
 from xlnet_tf.tasks import registry
-from xlnet_tf.tasks.base import Engine, Task, with_settings
+from xlnet_tf.tasks.base import Embeds, Engine, Task, with_settings
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Prepared, Supervised
-from xlnet_tf.text.letters import UNSPACED
+from xlnet_tf.weights import saving
 from xlnet_tf.weights.source import Source
 
 TF_IDF = "tfidf"
+FROZEN = "frozen"
 NONE = "none"
-_MOST_ROWS = 100_000
-_MOST_WEIGHTS = 10**7
-_NEVER = -1e4  # the logit of a label that a baseline lacks
+_FROZEN_TITLE = "a linear model of the frozen encoder"
+
+EngineFor = Callable[[Source, bool], Engine]  # restores a model, perhaps to read whole texts, as its engine's `task`
 
 
 class Baseline(NamedTuple):
     title: str
-    rows: Records | None = None  # for TF-IDF: those to train on
+    rows: Records | None = None  # for a linear model: those to fit it on
+    encoder: Source | None = None  # whose frozen vectors that model reads, in place of TF-IDF
+    yields_to_tf_idf: bool = False  # if that is the stronger on those rows
     model: Source | None = None
     is_binding: bool = False  # whether a model that scores below it is kept from being exported
 
@@ -38,6 +43,20 @@ class Baseline(NamedTuple):
 def of_rows(task: Task, rows: Records) -> Baseline | None:
     """Returns TF-IDF as the baseline, if it can do this task."""
     return Baseline("TF-IDF", rows) if isinstance(task, Labelling) and "text" in task.inputs() else None
+
+
+def of_encoder(task: Task, rows: Records, start: Source, yields_to_tf_idf: bool) -> Baseline | None:
+    """Returns the starting model, frozen, as the baseline, if it can do this task."""
+    if isinstance(task, Embeds):
+        return as_it_starts(task, start)
+    tf_idf = of_rows(task, rows)
+    return tf_idf and tf_idf._replace(title=_FROZEN_TITLE, encoder=start, yields_to_tf_idf=yields_to_tf_idf)
+
+
+def as_it_starts(task: Task, start: Source) -> Baseline:
+    """`start` has all the task's weights. It reads texts as the task does."""
+    model = dataclasses.replace(start, config=task.config, task=saving.describe(task), text=task.tokenizer.settings)
+    return Baseline("the starting model", model=dataclasses.replace(model, lineage=start.lineage.with_tunings(())))
 
 
 def of_model(task: Task, model: Source, is_binding: bool) -> Baseline:
@@ -58,46 +77,6 @@ def of_model(task: Task, model: Source, is_binding: bool) -> Baseline:
     return Baseline(model.origin if is_binding else "its teacher", model=model, is_binding=is_binding)
 
 
-def _features(training: Records, evaluation: Records, most: int) -> list[Any]:
-    """Returns both sets' TF-IDF of words and their pairs; or of characters, where words have no spaces between them."""
-    from scipy import sparse  # slow to import
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    sample = "".join(text[:3000] for text in training.inputs["text"][:200])
-    is_unspaced = len(re.findall(f"[{UNSPACED}]", sample)) > len(sample) / 5
-    units = {"analyzer": "char"} if is_unspaced else {"token_pattern": r"[^\s!-/:-@]+|\S"}
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, max_features=most, **units)
-    vectorizer.fit(["."] + [text for texts in training.inputs.values() for text in texts])
-    features = []
-    for records in (training, evaluation):
-        parts = [vectorizer.transform(texts) for texts in records.inputs.values()]
-        if len(parts) == 2:
-            parts.append(sparse.csr_matrix(parts[0].multiply(parts[1]).sum(axis=1)) * 3)  # the pair's cosine
-        features.append(sparse.hstack(parts, format="csr"))
-    return features
-
-
-def _tf_idf_logits(task: Labelling, training: Records, evaluation: Records) -> np.ndarray:
-    from sklearn.linear_model import Ridge  # slow to import
-    from sklearn.svm import LinearSVC
-
-    training = training.select(np.sort(np.random.default_rng(0).permutation(len(training))[:_MOST_ROWS]))
-    labels = task.label_fields(training, training=False)["label"]
-    count = len(task.settings.labels) or 1
-    known, new = _features(training, evaluation, _MOST_WEIGHTS // max(count, 50))
-    if labels.dtype.kind == "f":
-        return Ridge().fit(known, labels).predict(new)[:, None]
-    logits = np.zeros((len(evaluation), count))
-    for n in range(count):
-        marks = labels[:, n] if labels.ndim == 2 else labels == n
-        if marks.all() or not marks.any():
-            logits[:, n] = -_NEVER if marks.all() else _NEVER
-            continue
-        with warnings.catch_warnings(action="ignore"):  # about convergence
-            logits[:, n] = LinearSVC(random_state=0).fit(known, marks).decision_function(new)
-    return logits
-
-
 def _with_labels(model: Source, labels: tuple[str, ...]) -> Source:
     """Returns the model with these labels too, which it never gives. So it can be scored on rows that have them."""
     stored = registry.stored_settings(model)
@@ -111,7 +90,7 @@ def _with_labels(model: Source, labels: tuple[str, ...]) -> Source:
         return np.concatenate([weight, np.full((*weight.shape[:-1], len(new)), value, weight.dtype)], axis=-1)
 
     tensors = {"logits/kernel": functools.partial(widened, "logits/kernel", 0)}
-    bias = widened("logits/bias", _NEVER)
+    bias = widened("logits/bias", simple_models.NEVER)
     changes: dict[str, Any] = {"labels": (*stored["labels"], *new)}
     if stored["name"] == "classification":  # these are settings for two labels only
         bias[0] += stored.get("predict_threshold", 0)
@@ -126,20 +105,48 @@ def _with_labels(model: Source, labels: tuple[str, ...]) -> Source:
     )
 
 
-def review(baseline: Baseline, task: Supervised, data: Prepared, engine_for: Callable[[Source], Engine]) -> Review:
-    """Reviews the baseline's answers. `engine_for` restores a model, and gives the engine whose `task` it is."""
-    if baseline.model:
-        pair = {"pair": "text_pair" in task.inputs()}  # which another library's model does not say
-        model = _with_labels(baseline.model, task.labels)
-        engine = engine_for(dataclasses.replace(model, task=model.task | pair))
-        other = engine.task
-        assert isinstance(other, Supervised)
-        data = other.prepare(data.records)
-        outputs = other.run(engine, data)
-        reviewed = cross_fitted(other, outputs, data)[0].review(outputs, data)
-    else:
-        assert isinstance(task, Labelling) and baseline.rows
-        outputs = _tf_idf_logits(task, baseline.rows, data.records).astype(np.float32)
-        reviewed = with_settings(task, {"predict_threshold": None, "label_thresholds": None}).review(outputs, data)
+def _review_of_logits(task: Labelling, logits: np.ndarray, data: Prepared) -> Review:
+    """A multi-label baseline gets a threshold of its own, if the model has got one."""
+    logits = logits.astype(np.float32)
+    plain = with_settings(task, dict.fromkeys(("predict_threshold", *tuned_settings(task.Settings))))
+    if vars(task.settings).get("label_thresholds"):
+        fit = plain.tune(logits, data, TuningOptions(shares_threshold=True), np.arange(len(logits)))
+        plain = with_settings(plain, fit.settings)
+    reviewed = plain.review(logits, data)
     assert reviewed is not None
     return reviewed
+
+
+def _of_linear_model(
+    baseline: Baseline, task: Labelling, data: Prepared, engine_for: EngineFor
+) -> tuple[Baseline, Review]:
+    def score(logits: np.ndarray, rows: Records) -> float:
+        labels = Examples({}, np.zeros(len(rows), int)).with_fields(**task.label_fields(rows, training=False))
+        return _review_of_logits(task, logits, Prepared(rows, labels)).tally.value
+
+    assert baseline.rows
+    if baseline.encoder:
+        engine = engine_for(simple_models.as_encoder(baseline.encoder, task), task.long_documents)
+        frozen = simple_models.frozen(task, engine, baseline.rows, data.records)
+        if not (baseline.yields_to_tf_idf and simple_models.tf_idf_is_stronger(task, frozen, score)):
+            part = f", fitted on {len(frozen.sample):,} rows" if len(frozen.sample) < len(baseline.rows) else ""
+            return baseline._replace(title=baseline.title + part), _review_of_logits(task, frozen.logits, data)
+    logits = simple_models.tf_idf_logits(task, baseline.rows, data.records)
+    return Baseline("TF-IDF", baseline.rows), _review_of_logits(task, logits, data)
+
+
+def review(baseline: Baseline, task: Supervised, data: Prepared, engine_for: EngineFor) -> tuple[Baseline, Review]:
+    """Returns the baseline, now that any choice between two is made, and the review of its answers."""
+    if not baseline.model:
+        assert isinstance(task, Labelling)
+        return _of_linear_model(baseline, task, data, engine_for)
+    pair = {"pair": "text_pair" in task.inputs()}  # which another library's model does not say
+    model = _with_labels(baseline.model, task.labels)
+    engine = engine_for(dataclasses.replace(model, task=model.task | pair), False)
+    other = engine.task
+    assert isinstance(other, Supervised)
+    own = other.prepare(data.records)
+    outputs = other.run(engine, own)
+    reviewed = cross_fitted(other, outputs, own)[0].review(outputs, own)
+    assert reviewed is not None
+    return baseline, reviewed

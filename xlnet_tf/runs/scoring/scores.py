@@ -45,6 +45,7 @@ class Scores(NamedTuple):
     is_seen: np.ndarray
     comparison: Comparison | None = None
     caveats: tuple[str, ...] = ()  # sentences on what the score does not show
+    with_parent: Comparison | None = None  # beside the model that the run went on from, if that is not the baseline
 
 
 def _named(prefix: str, metric: str) -> str:
@@ -117,6 +118,16 @@ def score_training_rows(task: Supervised, outputs: Any, data: Prepared) -> Score
     return Scores(data, outputs, {}, {}, task.review(outputs, data), groups, np.zeros(len(groups), bool))
 
 
+def with_parent(scores: Scores, comparison: Comparison | None) -> Scores:
+    if not comparison:
+        return scores
+    name = _named("start_", comparison.theirs.metric)
+    results = scores.results | {name: comparison.theirs.value}
+    return scores._replace(
+        results=results, notes=scores.notes | {name: comparison.baseline.title}, with_parent=comparison
+    )
+
+
 def compared(scores: Scores, baseline: Baseline, theirs: Tally, their_marks: Marks | None = None) -> Scores:
     """Returns the scores with the baseline's beside them, on the rows that neither has seen."""
     assert scores.review is not None
@@ -140,7 +151,12 @@ def compared(scores: Scores, baseline: Baseline, theirs: Tally, their_marks: Mar
         changes = by_label.changes(scores.review.marks(), their_marks, [*labels, *kinds], rows.tolist())
     is_fair = not is_seen.all()
     caveats = scores.caveats
-    if baseline.model and not baseline.model.lineage.lists_all_seen:
+    # A starting model's past is the model's own too, and has been spoken of.
+    if (
+        baseline.model
+        and not baseline.model.lineage.lists_all_seen
+        and (baseline.is_binding or "eval_seen_rows_unknown" not in results)
+    ):
         is_fair = is_fair and not scores.data.records.held_out  # rows of a training file may well have been its own
         caveats += ("It is unknown which rows the baseline has learned from. Compare on an `eval_file=` of new rows.",)
     comparison = Comparison(baseline, ours, theirs, low, high, scores.groups[rows], is_fair, changes)

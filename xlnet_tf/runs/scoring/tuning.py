@@ -33,7 +33,8 @@ def tune(task: Supervised, outputs: Any, data: Prepared, options: TuningOptions)
     tuned: Supervised = with_settings(task, fit.settings)
     earlier = [tuning for tuning in task.lineage.tunings if set(_still_held(tuned, tuning)) - set(fit.settings)]
     texts = seen.encode(seen.hashes(data.records))
-    this = Tuned(texts=texts, options=dataclasses.replace(options, retune=True), settings=fit.settings)
+    as_if_asked = {"retune": True, "calibrates_unasked": False, "calibrate": "calibration_temperature" in fit.settings}
+    this = Tuned(texts=texts, options=dataclasses.replace(options, **as_if_asked), settings=fit.settings)
     tuned.lineage = task.lineage.with_tunings((*earlier, this))
     return tuned, list(fit.settings)
 

@@ -15,6 +15,7 @@ from xlnet_tf.weights.judgement import Judgement
 
 _FEW_ROWS = 200
 _RARE_CLASS_ADVICE = 'It does rank the rare rows first: try `class_weights="balanced"`.'
+_LEAST_SHARE_OF_THE_WAY = 0.25  # from the score of a constant answer to full marks, for a model to be praised
 _TOO_FEW_ROWS = 30  # for a poor score to be blamed on the labels
 
 
@@ -34,7 +35,7 @@ def is_useless(scores: Scores) -> bool:
 
 
 def _finds_no_signal(comparison: Comparison | None) -> bool:
-    """Whether TF-IDF cannot be told from a constant either."""
+    """Whether a linear baseline cannot be told from a constant either."""
     if not (comparison and comparison.baseline.rows) or len(comparison.theirs.rows) < _TOO_FEW_ROWS:
         return False
     return interval(comparison.theirs, comparison.groups)[0] <= comparison.theirs.chance
@@ -66,7 +67,9 @@ def _causes(settings: Choices | None, lacks_signal: bool) -> list[str]:
     if causes and settings and settings["model_dir"]:  # or the run would be resumed, with what it began with
         causes.append("Train again with `overwrite=True`, or in a new `model_dir=`.")
     if lacks_signal:
-        causes.append("TF-IDF finds no signal in the labels either: check them, and the columns that were read.")
+        causes.append(
+            "A linear baseline finds no signal in the labels either: check them, and the columns that were read."
+        )
     if settings and settings["model_size"]:
         causes.append("Random weights need far more rows than a pretrained `init_checkpoint=` does.")
     return causes
@@ -109,12 +112,32 @@ class _Contest(NamedTuple):
 
 def _contest(scores: Scores, tally: Tally, groups: np.ndarray) -> _Contest:
     comparison = scores.comparison
-    # To beat a TF-IDF that is below a constant would mean nothing.
+    # To beat a linear model that is below a constant would mean nothing.
     if comparison and not (comparison.baseline.rows and comparison.theirs.value < comparison.theirs.chance):
         title = comparison.baseline.title
         return _Contest(title, comparison.ours, comparison.theirs.value, comparison.low, comparison.high)
     low, high = interval(tally, groups)
     return _Contest("a constant answer", tally, tally.chance, low - tally.chance, high - tally.chance)
+
+
+def _outcome(low: float, high: float) -> str:
+    return "better than" if low > 0 else "worse than" if high < 0 else "not distinguishable from"
+
+
+def _advice_for_a_task(settings: Choices | None) -> str:
+    if settings and settings["task_type"] == "question_answering" and not settings["question_first"]:
+        return (
+            "A reader takes tens of thousands of questions to train. With fewer, start from a trained one, such as "
+            '`init_checkpoint="distilbert/distilbert-base-cased-distilled-squad"`.'
+        )
+    return "More labelled rows help most. The report's mistakes show which kinds are lacking."
+
+
+def _about_the_parent(comparison: Comparison | None) -> list[str]:
+    if not (comparison and comparison.is_fair):
+        return []
+    figures = f"{comparison.ours.value:.4g} against {comparison.theirs.value:.4g}"
+    return [f"It is {_outcome(comparison.low, comparison.high)} {comparison.baseline.title} ({figures})."]
 
 
 def _of_contest(scores: Scores, review: Review, settings: Choices | None) -> Verdict:
@@ -126,17 +149,18 @@ def _of_contest(scores: Scores, review: Review, settings: Choices | None) -> Ver
         f"{_scored(ours)} against {theirs:.4g} on {counted(len(ours.rows), noun)}, "
         f"a gain of between {low:+.3f} and {high:+.3f}"
     )
-    outcome = "better than" if low > 0 else "worse than" if high < 0 else "not distinguishable from"
+    is_poor = low > 0 and tally.value - tally.chance < _LEAST_SHARE_OF_THE_WAY * (tally.full_marks - tally.chance)
+    outcome = "a poor model, though above" if is_poor else _outcome(low, high)
     advice = []
     if flaw := review.sameness(rows).flaw:
         advice.append(f"It {flaw}. {_RARE_CLASS_ADVICE}")
-    if low <= 0:
+    if low <= 0 or is_poor:
         is_near_chance = interval(tally, scores.groups[rows])[0] <= tally.chance
         advice += _causes(settings, is_near_chance and _finds_no_signal(scores.comparison))
-        if high >= 0 and len(ours.rows) < _FEW_ROWS:
+        if low <= 0 <= high and len(ours.rows) < _FEW_ROWS:
             advice.append("More evaluation rows would tell them apart.")
-        advice = advice or ["Try more labelled rows or a larger `init_checkpoint=`, and read the report's mistakes."]
-    return Verdict(" ".join([f"Verdict: {outcome} {rival} ({figures}).", *advice]), is_bad=high < 0)
+        advice = advice or [_advice_for_a_task(settings)]
+    return Verdict(" ".join([f"Verdict: {outcome} {rival} ({figures}).", *advice]), is_bad=high < 0 or is_poor)
 
 
 def _about_labels(changes: list[by_label.LabelChange]) -> list[str]:
@@ -170,8 +194,10 @@ def of_scores(scores: Scores, settings: Choices | None) -> Verdict:
     else:
         verdict = _of_contest(scores, review, settings)
     changes = by_label.notable(scores.comparison.label_changes) if scores.comparison else []
-    text = " ".join([verdict.text, *_about_labels(changes), *scores.caveats])
-    return Verdict(text, is_bad=verdict.is_bad or any(change.is_lost for change in changes))
+    parent = scores.with_parent
+    text = " ".join([verdict.text, *_about_the_parent(parent), *_about_labels(changes), *scores.caveats])
+    has_fallen = bool(parent and parent.is_fair and parent.high < 0)
+    return Verdict(text, is_bad=verdict.is_bad or has_fallen or any(change.is_lost for change in changes))
 
 
 def with_refusals(verdict: Verdict, judgement: Judgement) -> Verdict:

@@ -55,7 +55,7 @@ def _convert(task: Task) -> Any:
     for given in [x for x in model.graph.input if x.name in values]:
         model.graph.initializer.append(numpy_helper.from_array(values[given.name].numpy(), given.name))
         model.graph.input.remove(given)
-    model.graph.output.sort(key=lambda output: output.name == "invalid")  # a caller may take the first for the answer
+    model.graph.output.sort(key=lambda output: output.name in ("familiarity", "invalid"))  # a caller may take the first
     return model
 
 

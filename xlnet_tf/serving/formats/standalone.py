@@ -258,6 +258,8 @@ class Predictor:
     def _labels(self, logits: np.ndarray) -> Answer:
         probabilities = _sigmoid(self._calibrated(logits))
         given = logits > np.add(self.settings["label_thresholds"] or 0, self.settings["predict_threshold"])
+        if self.settings.get("at_least_one_label") and not given.any():
+            given[logits.argmax()] = True
         found = {"labels": ",".join(itertools.compress(self.labels, given)), "probabilities": probabilities}
         return found | self._confident(np.where(given, probabilities, 1 - probabilities).min())
 
@@ -265,9 +267,12 @@ class Predictor:
         task = self.description["task"]
         if task == "regression":
             return {"score": numbers["logits"][0]}
-        if task in ("classification", "multi_label"):
-            return (self._class if task == "classification" else self._labels)(numbers["logits"])
-        return {}
+        if task == "multi_label":
+            return self._labels(numbers["logits"])
+        if task != "classification":
+            return {}
+        least = self.settings.get("min_familiarity")
+        return self._class(numbers["logits"]) | ({} if least is None else {"familiar": numbers["familiarity"] >= least})
 
     def _of_texts(self, rows: list[Sequence[str]]) -> list[Answer]:
         count = 2 if self.settings.get("pair") else 1

@@ -131,14 +131,19 @@ class Labelling(distillation.Distillable):
             summaries = fit.compute(self.summaries, examples)["summary"]
             head_start.fit_new_labels(self.linear, summaries, examples.fields, new_labels)
             return
-        settings = self.settings
-        is_plain = settings.use_summ_proj and settings.summary_type != "attn" and not self._takes_maximum
-        if settings.pair or not is_plain:
+        if not self.has_linear_start:
             head_start.fit_bias(self.linear, data.examples.fields, self.in_head_units)
             return
         examples = head_start.sample(data.examples)
         states = fit.compute(self.embedding, examples)["embedding"]
         head_start.fit_head(self.summary, self.linear, states, examples.fields, self.in_head_units)
+
+    @property
+    def has_linear_start(self) -> bool:
+        """Whether a new head can be a linear model of the pooled state."""
+        settings = self.settings
+        is_plain = settings.use_summ_proj and settings.summary_type != "attn" and not self._takes_maximum
+        return self.facts.starts_as_linear_model and is_plain and not settings.pair
 
     def in_head_units(self, targets: np.ndarray) -> np.ndarray:
         """Returns numeric targets as the linear layer must give them."""
@@ -202,6 +207,9 @@ class Labelling(distillation.Distillable):
             documents.pooled(self, batch, text_seed, self._pooled_state, "mean"), summary_seed
         )
 
+    def logits_of_embedding(self, embedding: tf.Tensor) -> tf.Tensor:
+        return self.linear(embedding if self._takes_maximum else self.summary.of_pooled(embedding, None))
+
     def logits(self, batch: Batch, seed: Seed) -> tf.Tensor:
         return self.linear(self._summary_of_text(batch, seed))
 
@@ -250,7 +258,10 @@ class Labelling(distillation.Distillable):
 
     def answer(self, core: Core, **inputs: tf.Tensor) -> Tensors:
         row = self.encode(inputs)
-        return self.decode(core(layout.pad(row))["logits"]) | {"truncated": row.truncated}
+        return self.decode_all(core(layout.pad(row))) | {"truncated": row.truncated}
+
+    def decode_all(self, outputs: Tensors) -> Tensors:
+        return self.decode(outputs["logits"])
 
     def prepare(self, records: Records, training: bool = False) -> Prepared:
         fields = {} if records.labels is None else self.label_fields(records, training)

@@ -1,22 +1,25 @@
 """One label for each text or pair."""
 
 import dataclasses
+import logging
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.tasks import ClassificationSettings
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.data.readers import labels
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.errors import require
-from xlnet_tf.tasks.base import Tensors, cross_entropy
-from xlnet_tf.tasks.labelling import class_weights
+from xlnet_tf.model.dropout import Seed
+from xlnet_tf.tasks.base import Engine, Tensors, cross_entropy
+from xlnet_tf.tasks.labelling import class_weights, familiarity
 from xlnet_tf.tasks.labelling.confidence import Classifier
 from xlnet_tf.tasks.review import Marks, Review, Sameness, accuracy, class_scores, review_choices, without_rows
-from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Tuning
 
 
 def _ranks_a_rare_class(probabilities: np.ndarray, truth: np.ndarray) -> bool:
@@ -63,7 +66,8 @@ class Classification(Classifier):
         return super().settings_from(records) | {"labels": labels.in_named_order(found, records.label_names)}
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
-        ids = labels.label_ids(records.labels or (), self.settings.labels, records.table.where)
+        advice = " If such rows are off-topic, a run with `unfamiliar_rate=0.05` teaches the model to say so."
+        ids = labels.label_ids(records.labels or (), self.settings.labels, records.table.where, advice)
         weighted = training and self.settings.class_weights
         return {"label": ids} | ({"class_weight": self._class_weights(ids)[ids]} if weighted else {})
 
@@ -87,6 +91,46 @@ class Classification(Classifier):
         label = tf.gather(tf.constant(self.settings.labels), self.choose(logits))
         return {"label": label, "logits": logits} | self.sureness(logits)
 
+    # Texts that are unlike the training data. With class means, `run` gives each row's familiarity after its logits.
+
+    def outputs(self, batch: Batch, seed: Seed = None) -> Tensors:
+        if not self.settings.class_means:
+            return super().outputs(batch, seed)
+        state = self.embedding(batch)["embedding"]
+        logits = self.logits_of_embedding(state) if seed is None else self.logits(batch, seed)
+        return {"logits": logits, "familiarity": familiarity.of_states(state, self.settings.class_means)}
+
+    def decode_all(self, outputs: Tensors) -> Tensors:
+        least = self.settings.min_familiarity
+        return self.decode(outputs["logits"]) | ({} if least is None else {"familiar": outputs["familiarity"] >= least})
+
+    def run(self, engine: Engine, data: Prepared) -> np.ndarray:
+        outputs = engine.outputs(data.examples)
+        return np.column_stack([outputs[name] for name in ("logits", "familiarity") if name in outputs])
+
+    def _logits(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers[:, : len(self.labels)]
+
+    def is_familiar(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers[:, len(self.labels)] >= np.float32(self.settings.min_familiarity)
+
+    def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
+        tuning = super().tune(self._logits(numbers), data, options, rows)
+        if not options.unfamiliar_rate:
+            return tuning
+        least = familiarity.threshold(numbers[rows, len(self.labels)], options.unfamiliar_rate)
+        message = f"`familiar` is false for a text whose cosine with the nearest class's mean is below {least:.3f}."
+        return Tuning(tuning.settings | {"min_familiarity": least}, [*tuning.messages, (logging.INFO, message)])
+
+    def teacher_outputs(self, numbers: np.ndarray, data: Prepared) -> np.ndarray:
+        return self._logits(numbers)
+
+    def results(self, numbers: np.ndarray, data: Prepared) -> dict[str, float]:
+        results = super().results(self._logits(numbers), data)
+        if self.settings.min_familiarity is None:
+            return results
+        return results | {"eval_familiar": float(self.is_familiar(numbers).mean())}
+
     def explained_values(self, logits: np.ndarray) -> np.ndarray:
         """Each class's log-odds, which unlike its probability does not saturate."""
         from scipy.special import log_softmax, logsumexp  # slow to import
@@ -99,16 +143,19 @@ class Classification(Classifier):
 
     def predictions(self, numbers: np.ndarray, data: Prepared) -> Predictions:
         names = self.settings.labels
+        familiar = {} if self.settings.min_familiarity is None else {"familiar": self.is_familiar(numbers).tolist()}
+        numbers = self._logits(numbers)
         return Predictions(
             [names[n] for n in self.choose(numbers).numpy()],
             self.confidence(numbers).numpy(),
             numbers.tolist(),
             dict(zip(names, self.probabilities(numbers).numpy().T, strict=True)),
-            columns=self.abstention_column(numbers),
+            columns=self.abstention_column(numbers) | familiar,
         )
 
     def review(self, numbers: np.ndarray, data: Prepared) -> Review:
         names, truth = self.settings.labels, data.examples.fields["label"]
+        numbers = self._logits(numbers)
         chosen = self.choose(numbers).numpy()
         review = review_choices(names, truth, chosen, self.confidence(numbers).numpy())
         probabilities = self.probabilities(numbers).numpy()

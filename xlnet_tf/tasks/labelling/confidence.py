@@ -16,6 +16,7 @@ from xlnet_tf.tasks.supervised import Prepared, Tuning
 
 _BINS = 10
 _TEMPERATURES = (0.1, 20.0)  # with no mistake to fit, the best temperature would be 0
+_LEAST_MISTAKES = 5  # for a temperature that nobody asked for. Fewer would make the model too sure
 _LEAST_CONFIDENT_ROWS = 10  # the precision of fewer says little
 
 
@@ -126,7 +127,11 @@ class Classifier(Labelling):
         fields = {name: values[rows] for name, values in data.examples.fields.items()}
         settings: dict[str, Any] = {}
         messages = []
-        if options.calibrate:
+        calibrates = options.calibrate
+        if options.calibrates_unasked:
+            mistakes = np.sum(~self.is_right(logits, fields["label"]))
+            calibrates = mistakes >= _LEAST_MISTAKES
+        if calibrates:
             temperature = self._best_temperature(logits, fields)
             settings["calibration_temperature"] = temperature
             messages.append((logging.INFO, f"Calibrated the probabilities, with a temperature of {temperature:.3f}."))
@@ -144,6 +149,6 @@ class Classifier(Labelling):
                     f"The highest precision on these rows is {_reachable(confidence, is_right)[1].max():.3f}."
                 )
                 messages.append((logging.WARNING, warning))
-        if options.calibrate and (least := self.settings.min_probability) and "min_probability" not in settings:
+        if calibrates and (least := self.settings.min_probability) and "min_probability" not in settings:
             messages.append((logging.INFO, f"`min_probability={least:g}` now applies to calibrated probabilities."))
         return Tuning(settings, messages)

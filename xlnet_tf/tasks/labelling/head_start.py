@@ -4,57 +4,35 @@ Training then begins at that model's score, and a random head's gradients do not
 The fit is to the usual losses: cross-entropy for labels, and the squared error for numbers.
 """
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from xlnet_tf.data.batching import Examples
 from xlnet_tf.model.heads import Logits, Summary
+from xlnet_tf.tasks.labelling import linear_model
 
 Units = Callable[[np.ndarray], np.ndarray]  # from numeric targets to what the linear layer must give
-_MOST_ROWS = 1024
-_LEAST_ROWS_OF_A_NEW_LABEL = 16
+_MOST_ROWS = 4096
+_LEAST_ROWS_OF_A_LABEL = 16
 _SPREAD = 0.25  # of the tanh's inputs, which keeps it nearly linear
-_PENALTY = 1.0  # on weights over summaries of length 1
-_PENALTY_FOR_NEW_LABELS = 0.03  # less, since they start from nothing, and must catch up with trained ones
+_PENALTY_FOR_NEW_LABELS = 0.03  # a low one, since they start from nothing, and must catch up with trained ones
 
 
-def sample(examples: Examples, new_labels: Sequence[int] = ()) -> Examples:
-    """Returns the examples to fit to. They are drawn at random, since a file may be sorted by label.
+def sampled_rows(count: int) -> list[int]:
+    """They are drawn at random, since a file may be sorted by label."""
+    return sorted(np.random.default_rng(0).permutation(count)[:_MOST_ROWS].tolist())
 
-    Some rows of each new label are added, however few it has among all.
-    """
+
+def sample(examples: Examples, of_each: Sequence[int] = ()) -> Examples:
+    """Returns the examples to fit to. Some rows of each of these labels are added, however few it has among all."""
+    chosen = set(sampled_rows(len(examples)))
     order = np.random.default_rng(0).permutation(len(examples))
-    chosen = set(order[:_MOST_ROWS].tolist())
     labels = examples.fields["label"][order]
-    for label in new_labels:
+    for label in of_each:
         has_it = labels[:, label] if labels.ndim == 2 else labels == label
-        chosen.update(order[has_it][:_LEAST_ROWS_OF_A_NEW_LABEL].tolist())
+        chosen.update(order[has_it][:_LEAST_ROWS_OF_A_LABEL].tolist())
     return examples.select(sorted(chosen))
-
-
-def _logistic(
-    features: np.ndarray, labels: np.ndarray, weights: np.ndarray, penalty: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a column of the kernel, and a bias, for each label that occurs."""
-    from sklearn.linear_model import LogisticRegression  # slow to import
-
-    with warnings.catch_warnings(action="ignore"):  # it need not converge, since training goes on from it
-        model = LogisticRegression(C=1 / penalty).fit(features, labels, weights)
-    if len(model.classes_) == 2:
-        return np.outer(model.coef_, [-0.5, 0.5]), model.intercept_ * [-0.5, 0.5]
-    return model.coef_.T, model.intercept_
-
-
-def _labels_apart(
-    features: np.ndarray, marks: np.ndarray, weights: np.ndarray, labels: Iterable[int], penalty: float
-) -> Iterator[tuple[int, np.ndarray, float]]:
-    """Yields each of a multi-label model's labels with its column and bias, unless all rows have or lack it."""
-    for n in labels:
-        if marks[:, n].any() and not marks[:, n].all():
-            columns, biases = _logistic(features, marks[:, n], weights[:, n], penalty)
-            yield n, 2 * columns[:, 1], 2 * biases[1]
 
 
 def _row_weights(fields: dict[str, np.ndarray]) -> np.ndarray:
@@ -81,8 +59,6 @@ def fit_head(
     summary: Summary, linear: Logits, states: np.ndarray, fields: dict[str, np.ndarray], in_units: Units
 ) -> None:
     """Starts at a linear model of the pooled `states` of the examples that have these fields."""
-    from sklearn.linear_model import Ridge  # slow to import
-
     centre = states.mean(axis=0)
     spread = (states - centre).std()
     if not spread > 1e-6:  # all the texts are the same
@@ -95,42 +71,10 @@ def fit_head(
 
     labels = fields["label"]
     weights = _row_weights(fields)
-    kernel = np.zeros(linear.kernel.shape)
-    bias = linear.bias.numpy()
-    if labels.dtype.kind == "f":
-        ridge = Ridge(_PENALTY).fit(features, in_units(labels), weights)
-        kernel[:, 0] = ridge.coef_
-        bias[0] = ridge.intercept_
-    elif labels.ndim == 2:
-        for n, column, offset in _labels_apart(features, labels, weights, range(labels.shape[1]), _PENALTY):
-            kernel[:, n] = column
-            bias[n] = offset
-    elif len(present := np.unique(labels)) > 1:
-        kernel[:, present], biases = _logistic(features, labels, weights, _PENALTY)
-        bias[:] = biases.min()
-        bias[present] = biases
-    linear.kernel.assign(kernel / length)
-    linear.bias.assign(bias)
-
-
-def _softmax_from(start: np.ndarray, features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Fits a softmax's kernel, whose last row is the bias. The penalty is on the distance from `start`."""
-    from scipy.optimize import minimize  # slow to import
-    from scipy.special import log_softmax
-
-    inputs = np.pad(features, [(0, 0), (0, 1)], constant_values=1)
-    rows = np.arange(len(labels))
-
-    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        change = flat.reshape(start.shape)
-        log_probs = log_softmax(inputs @ (start + change), axis=1)
-        errors = np.exp(log_probs)
-        errors[rows, labels] -= 1
-        loss = _PENALTY_FOR_NEW_LABELS / 2 * np.square(change).sum() - weights @ log_probs[rows, labels]
-        return loss, (_PENALTY_FOR_NEW_LABELS * change + inputs.T @ (errors * weights[:, None])).ravel()
-
-    found = minimize(loss_and_gradient, np.zeros(start.size), jac=True, method="L-BFGS-B", options={"maxiter": 100})
-    return start + found.x.reshape(start.shape)
+    targets = in_units(labels) if labels.dtype.kind == "f" else labels
+    kernel = linear_model.tuned(features, targets, weights, linear.count).kernel
+    linear.kernel.assign(kernel[:-1] / length)
+    linear.bias.assign(kernel[-1])
 
 
 def fit_new_labels(linear: Logits, summaries: np.ndarray, fields: dict[str, np.ndarray], new: Sequence[int]) -> None:
@@ -140,10 +84,10 @@ def fit_new_labels(linear: Logits, summaries: np.ndarray, fields: dict[str, np.n
     labels = fields["label"]
     weights = _row_weights(fields)
     stacked = np.vstack([linear.kernel.numpy() * length, linear.bias.numpy()])
-    if labels.ndim == 2:
-        for n, column, offset in _labels_apart(features, labels, weights, new, _PENALTY_FOR_NEW_LABELS):
-            stacked[:, n] = [*column, offset]
+    if labels.ndim == 2:  # where each label is decided apart, the old ones stay as they are
+        blank = np.zeros((len(stacked), len(new)))
+        stacked[:, new] = linear_model.fit(features, labels[:, new], weights[:, new], _PENALTY_FOR_NEW_LABELS, blank)
     else:
-        stacked = _softmax_from(stacked, features, labels, weights)
+        stacked = linear_model.fit(features, labels, weights, _PENALTY_FOR_NEW_LABELS, stacked, stays_near_start=True)
     linear.kernel.assign(stacked[:-1] / length)
     linear.bias.assign(stacked[-1])

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow as tf
 
+from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.jobs import TuningOptions
 from xlnet_tf.config.tasks import MultiLabelSettings
 from xlnet_tf.data.batching import Batch
@@ -16,13 +17,11 @@ from xlnet_tf.data.readers.records import Records
 from xlnet_tf.errors import require
 from xlnet_tf.tasks import distillation
 from xlnet_tf.tasks.base import HeadFit, Tensors, with_settings
-from xlnet_tf.tasks.labelling import class_weights
+from xlnet_tf.tasks.labelling import class_weights, thresholds
 from xlnet_tf.tasks.labelling.confidence import Classifier
 from xlnet_tf.tasks.review import Mark, Marks, Review, average_score, class_scores, one_answer, without_rows
-from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Tuning
+from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation, Tuning
 from xlnet_tf.tasks.tally import Tally, f1_of
-
-_LEAST_POSITIVES = 5  # a threshold tuned on fewer rows would fit their noise
 
 
 class MultiLabel(Classifier):
@@ -37,6 +36,15 @@ class MultiLabel(Classifier):
         found = labels.collect_labels(itertools.chain(*records.labels or ()), records.table.path)
         require(found, f"{records.table.path} has no labels in any row.")
         return super().settings_from(records) | {"labels": labels.in_named_order(found, records.label_names)}
+
+    @classmethod
+    def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        """A threshold that the user gives is the lowest logit of any label. The 2019 defaults have none but that."""
+        if "predict_threshold" in settings.pinned:
+            settings = settings.suggest("default", {"at_least_one_label": False})
+        elif situation.rows and not situation.follows_2019:
+            settings = settings.suggest("data", {"at_least_one_label": all(situation.rows.labels or ())})
+        return super().choose_settings(settings, situation)
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         lists = records.labels or []
@@ -72,8 +80,12 @@ class MultiLabel(Classifier):
 
     def choose(self, logits: tf.Tensor) -> tf.Tensor:
         own = self.settings.label_thresholds
-        thresholds = np.add(0.0 if own is None else own, self.settings.predict_threshold)
-        return tf.greater(logits, tf.constant(thresholds, tf.float32))
+        least = np.add(0.0 if own is None else own, self.settings.predict_threshold)
+        given = tf.greater(logits, tf.constant(least, tf.float32))
+        if not self.settings.at_least_one_label:
+            return given
+        is_likeliest = tf.one_hot(tf.argmax(logits, axis=1), len(self.labels)) > 0
+        return given | (is_likeliest & ~tf.reduce_any(given, axis=1, keepdims=True))
 
     def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(self.calibrated(logits))
@@ -137,21 +149,26 @@ class MultiLabel(Classifier):
             "eval_accuracy": np.mean((given == truth).all(axis=1)),
         }
 
+    def _thresholds(self, logits: np.ndarray, truth: np.ndarray, for_each: bool) -> tuple[np.ndarray, str]:
+        """Returns each label's, and what to say of them."""
+        at_least_one = self.settings.at_least_one_label
+        one = thresholds.shared(logits, truth, at_least_one)
+        if for_each and thresholds.each_earns_its_place(logits, truth, at_least_one):
+            common = np.sum(truth.sum(axis=0) >= thresholds.LEAST_POSITIVES)
+            return thresholds.for_each_label(logits, truth, one), (
+                f"Tuned the thresholds of the {common:,} of {len(self.labels):,} labels that "
+                f"{thresholds.LEAST_POSITIVES} or more evaluation rows have. The others share one."
+            )
+        why = " One for each label did no better, on rows that it was not fitted on." if for_each else ""
+        return np.full(len(self.labels), one), f"Tuned one threshold for all labels, at a logit of {one:.2f}.{why}"
+
     def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
-        if not options.tune_thresholds:
+        if not (options.tune_thresholds or options.shares_threshold):
             return super().tune(numbers, data, options, rows)
-        truth = data.examples.fields["label"][rows]
-        is_common = truth.sum(axis=0) >= _LEAST_POSITIVES
-        thresholds = [0.0] * len(is_common)
-        for n in np.flatnonzero(is_common):
-            thresholds[n] = _best_f1_threshold(numbers[rows, n], truth[:, n]) - self.settings.predict_threshold
-        message = (
-            f"Tuned the thresholds of the {is_common.sum():,} of {len(is_common):,} labels that "
-            f"{_LEAST_POSITIVES} or more evaluation rows have."
-        )
-        tuned = with_settings(self, {"label_thresholds": thresholds})
-        settings, messages = Classifier.tune(tuned, numbers, data, options, rows)
-        return Tuning(settings | {"label_thresholds": thresholds}, [(logging.INFO, message), *messages])
+        logits, message = self._thresholds(numbers[rows], data.examples.fields["label"][rows], options.tune_thresholds)
+        fitted = {"label_thresholds": (logits - self.settings.predict_threshold).tolist()}
+        settings, messages = Classifier.tune(with_settings(self, fitted), numbers, data, options, rows)
+        return Tuning(settings | fitted, [(logging.INFO, message), *messages])
 
 
 def _micro_f1(truth: np.ndarray, given: np.ndarray) -> Tally:
@@ -167,13 +184,3 @@ def _constant_f1(truth: np.ndarray) -> float:
     """Returns the F1 of giving every row the commonest labels, as many as is best."""
     right = np.cumsum(np.sort(truth.sum(axis=0))[::-1])
     return float(np.max(2 * right / (len(truth) * np.arange(1, len(right) + 1) + truth.sum())))
-
-
-def _best_f1_threshold(logits: np.ndarray, truth: np.ndarray) -> float:
-    from sklearn.metrics import precision_recall_curve  # slow to import
-
-    precision, recall, values = precision_recall_curve(truth, logits)
-    f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
-    best = f1[:-1].argmax()
-    below = values[best - 1] if best else values[0] - 1
-    return (float(values[best]) + float(below)) / 2
