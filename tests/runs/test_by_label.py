@@ -24,7 +24,7 @@ LABELS = tuple(f"intent_{n:02}" for n in range(30))
 def scored(truth, chosen):
     task = every_task.make("classification", labels=LABELS, build=False)
     rows = {"text": [f"day {n}" for n in range(len(truth))], "label": [LABELS[n] for n in truth]}
-    data = evaluating.labelled_rows(task, as_input("rows", rows), TableOptions())
+    data = task.prepare(evaluating.labelled_rows(task, as_input("rows", rows), TableOptions()))
     return score(task, np.eye(30, dtype=np.float32)[chosen], data, TableOptions())
 
 

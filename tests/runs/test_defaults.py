@@ -59,7 +59,9 @@ def test_a_runs_length_follows_its_rows(planned, rows, steps):
 def test_every_row_of_a_huge_file_is_read():
     settings = Choices.of({"train_steps": 1000, "epochs": None, "log_steps": 100}, {})
     for steps_per_epoch, epochs in ((5000, 3), (9000, 2), (300_000, 1)):
-        found = defaults.schedule(settings, facts.FOR_TEXTS, XLNetConfig.of_size("base"), steps_per_epoch, "")
+        found = defaults.schedule(
+            settings, facts.FOR_TEXTS, every_task.make("classification", build=False), steps_per_epoch, ""
+        )
         assert found["train_steps"] == epochs * steps_per_epoch
 
 

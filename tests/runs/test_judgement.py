@@ -36,7 +36,7 @@ def as_rows(pairs):
 
 def scored(task, labels, logits):
     rows = {"text": [f"day {n}" for n in range(len(labels))], "label": labels}
-    data = evaluating.labelled_rows(task, as_input("rows", rows), TableOptions())
+    data = task.prepare(evaluating.labelled_rows(task, as_input("rows", rows), TableOptions()))
     return score(task, np.float32(logits), data, TableOptions())
 
 
@@ -174,7 +174,7 @@ def test_a_class_with_no_evaluation_row_is_named_and_the_gate_still_judges(tmp_p
 def test_a_score_says_how_much_of_the_data_its_labels_leave_out():
     task = every_task.make("classification", labels=("a", "b", *map(str, range(40))), build=False)
     rows = {"text": ["a day"] * 80, "label": ["a", "b"] * 20 + list(map(str, range(40)))}
-    training = evaluating.labelled_rows(task, as_input("rows", rows), TableOptions()).records
+    training = evaluating.labelled_rows(task, as_input("rows", rows), TableOptions())
     first = scored(task, ["a", "b"] * 4, np.eye(42)[[0, 1] * 4])
     scores = score(task, first.outputs, first.data, TableOptions(), training)
     assert (scores.results["eval_unscored_labels"], scores.results["eval_unscored_share"]) == (40, 0.5)

@@ -97,8 +97,8 @@ def test_a_completion_is_compared_with_the_target_as_written():
 def test_a_tagger_is_scored_on_the_spans_that_it_serves(splits_words, tmp_path):
     task = every_task.make("tagging", labels=("B-DOSE", "I-DOSE", "O"), splits_words=splits_words)
     marked = [[5, 8, "DOSE"], [5, 6, "DIGIT"]]
-    data = evaluating.labelled_rows(
-        task, as_input("x", [{"text": "Take 583mg daily", "spans": marked}]), TableOptions()
+    data = task.prepare(
+        evaluating.labelled_rows(task, as_input("x", [{"text": "Take 583mg daily", "spans": marked}]), TableOptions())
     )
     assert task.settings_from(data.records)["splits_words"]
     perfect = [10 * np.eye(3, dtype=np.float32)[data.extra[0].tags - 1]]
@@ -132,7 +132,7 @@ def test_a_completion_must_beat_the_commonest_one_and_gets_credit_in_any_script(
 def test_a_search_must_beat_a_random_order():
     task = every_task.make("contrastive")
     rows = {"query": ["a", "b", "c"], "document": ["x", "y", "z"]}
-    data = evaluating.labelled_rows(task, as_input("rows", rows), TableOptions())
+    data = task.prepare(evaluating.labelled_rows(task, as_input("rows", rows), TableOptions()))
     assert task.review(np.ones((3, 2, 4)), data).tally.chance == pytest.approx((1 + 1 / 2 + 1 / 3) / 3)
 
 
@@ -153,7 +153,7 @@ def test_an_option_fills_each_blank_once(question, read):
 def test_a_word_of_several_parts_is_one_entity_in_any_scheme():
     task = every_task.make("tagging", labels=("I-LOC", "O", "S-LOC"), valid_tags_only=True)
     rows = [{"tokens": ["the", "U.S.", "river"], "tags": ["O", "S-LOC", "O"]}]
-    data = evaluating.labelled_rows(task, as_input("rows", rows), TableOptions())
+    data = task.prepare(evaluating.labelled_rows(task, as_input("rows", rows), TableOptions()))
     assert task.results([10 * np.eye(3, dtype=np.float32)[data.extra[0].tags - 1]], data)["eval_f1"] == 1
 
 
@@ -241,7 +241,7 @@ def test_tf_idf_learns_what_one_word_decides(spaced):
     if not spaced:
         rows = [("".join(chr(0x4E00 + sum(word.encode())) for word in text.split()), label) for text, label in rows]
     training, test = (prepared(task, [x for _, x in part], [x for x, _ in part]) for part in (rows[:200], rows[200:]))
-    assert baselines.review(baselines.of_rows(task, training.records), task, test, None).tally.value == 1
+    assert baselines.review(baselines.of_rows(task, training.records), task, test, None)[1].tally.value == 1
 
 
 def test_a_model_with_fewer_labels_can_be_the_baseline(trained, command, tmp_path):
@@ -317,7 +317,11 @@ def test_a_run_ends_with_its_verdict_and_the_report_opens_with_it(trained, comma
     assert results["baseline_accuracy"] == 1
     assert "Verdict: not distinguishable from TF-IDF" in (trained / "report.html").read_text().partition("<h2>")[0]
 
-    flags = MICRO | {"train_file": write_csv(tmp_path / "a.csv", reviews(80)), "train_steps": 1, "predict_threshold": 9}
+    flags = MICRO | {
+        "train_file": write_csv(tmp_path / "a.csv", reviews(80)),
+        "train_steps": 1,
+        "predict_threshold": 99,
+    }
     output = command("classify", "do_train", **flags, model_dir=tmp_path / "run")
     assert output.splitlines()[-1].startswith("Verdict: on 80 of its training rows, the model predicts a single class")
 

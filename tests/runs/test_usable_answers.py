@@ -9,7 +9,7 @@ import pytest
 import xlnet_tf
 from tests import every_task, support
 from tests.plans import chosen, plan, pretend_to_train
-from tests.support import QUICK, close, read_json, reviews, write_csv
+from tests.support import close, read_json, reviews, write_csv
 from xlnet_tf import Model, XLNetError
 from xlnet_tf.runs import defaults
 from xlnet_tf.serving.formats.standalone import Predictor
@@ -67,7 +67,7 @@ def test_a_continued_run_is_compared_with_its_start(name, tmp_path, pretrained):
 def test_search_is_compared_with_the_untouched_encoder(pretrained, tmp_path):
     rows = [{"query": text, "document": " ".join(text.split()[2:])} for text, _ in reviews(40)]
     settings = {"init_checkpoint": pretrained, "task_type": "contrastive", "max_seq_length": 8, "train_steps": 1}
-    untouched = xlnet_tf.fine_tune(rows[:8], rows[8:], **settings, **QUICK, learning_rate=1e-12).results
+    untouched = xlnet_tf.fine_tune(rows[:8], rows[8:], **settings, xla=False, learning_rate=1e-12).results
     assert untouched["baseline_mrr"] == pytest.approx(untouched["eval_mrr"])
 
 
@@ -171,11 +171,11 @@ def test_every_answer_has_a_label_where_every_row_had_one(pretrained, tmp_path):
     def answers(plan):
         return plan.task.choose(np.float32([[-2, -1], [1, 2]])).numpy().tolist()
 
-    usual = made([["a"], ["a", "b"]])
+    usual = made([["a"], ["b"], ["a", "b"]])
     assert answers(usual) == [[False, True], [True, True]]
     assert usual.evaluation.tuning.shares_threshold
     assert answers(made([["a"], ["a", "b"], []])) == [[False, False], [True, True]]
-    given = made([["a"], ["a", "b"]], predict_threshold=0)
+    given = made([["a"], ["b"], ["a", "b"]], predict_threshold=0)
     assert answers(given) == [[False, False], [True, True]]
     assert not given.evaluation.tuning.shares_threshold
 
@@ -202,7 +202,7 @@ def router(pretrained, tmp_path_factory):
     home = tmp_path_factory.mktemp("router")
     flags = {"train_file": write_csv(home / "a.csv", reviews(60)), "init_checkpoint": pretrained, "train_steps": 2}
     flags["eval_file"] = write_csv(home / "b.csv", reviews(100, 1) + [(text, "other") for text in OFF_TOPIC])
-    xlnet_tf.fine_tune(None, **flags, **QUICK, do_eval=True, unfamiliar_rate=0.1, model_dir=home / "run")
+    xlnet_tf.fine_tune(None, **flags, xla=False, do_eval=True, unfamiliar_rate=0.1, model_dir=home / "run")
     return home / "run", flags
 
 
