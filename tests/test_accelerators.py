@@ -20,7 +20,7 @@ from tests.support import close
 from xlnet_tf import diagnostics, files, hardware
 from xlnet_tf.config import PretrainConfig, TextOptions, TrainConfig
 from xlnet_tf.conversion import adapting
-from xlnet_tf.data.adaptation import AdaptationData, Texts
+from xlnet_tf.data import adaptation
 from xlnet_tf.data.pretraining import corpus
 from xlnet_tf.data.pretraining.inputs import PretrainingData
 from xlnet_tf.data.pretraining.rows import CorpusRows
@@ -70,10 +70,25 @@ def test_a_gpu_can_train_and_evaluate(name, precision):
     assert gpu_kernels.function_faults(evaluation.get_concrete_function({x: tokens[x] for x in TOKENS}), large) == []
 
 
-def test_a_gpu_can_convert_an_encoder(tmp_path):
+@pytest.mark.parametrize(
+    "head",
+    [
+        None,
+        *(
+            pytest.param(x, marks=pytest.mark.slow)
+            for x in ("SequenceClassification", "TokenClassification", "QuestionAnswering")
+        ),
+    ],
+)
+def test_a_gpu_can_convert_an_encoder(head, tmp_path):
     """Its step also trains only some rows of the table, as fine-tuning does with a large one."""
-    task = adapting.unadapted(open_model(str(encoders.write(tmp_path / "bert"))))
-    data = AdaptationData(Texts([[50, 51, 52]] * 3, task.tokenizer), task.max_length)
+    folder = encoders.write_with_head(tmp_path / "bert", head, 2)[0] if head else encoders.write(tmp_path / "bert")
+    task = adapting.unadapted(open_model(str(folder)))
+    data = adaptation.AdaptationData(
+        adaptation.Texts([[50, 51, 52]] * 3, task.tokenizer),
+        task.max_length,
+        task.lesson.shape if head else adaptation.Shape.ANY,
+    )
     batch = tf.nest.map_structure(tf.constant, next(data.batches(range(1), range(1))))
     step = TrainStep(task, TrainConfig(train_batch_size=1), local_device(), table_rows=np.array([3, 4]))
     training = tf.function(step.replica_step, jit_compile=True, autograph=False)

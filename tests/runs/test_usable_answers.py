@@ -92,7 +92,7 @@ def test_the_stronger_simple_model_is_the_baseline(pretrained, files, command, t
     output = command(
         "classify", **files(rows=rows), init_checkpoint=pretrained, train_steps=1, model_dir=tmp_path / "x"
     )
-    assert title in output.splitlines()[-1]
+    assert title in next(line for line in output.splitlines() if line.startswith("baseline_accuracy"))
     assert read_json(tmp_path / "x/eval_results.json")["baseline_accuracy"] > 0.9
 
 

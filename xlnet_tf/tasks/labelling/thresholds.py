@@ -6,6 +6,7 @@ from xlnet_tf.tasks.labelling.linear_model import FOLDS, fold_numbers
 
 LEAST_POSITIVES = 5  # a label's own threshold, tuned on fewer rows, would fit their noise
 _CANDIDATES = 60
+_LEAST_GAIN = 0.02  # in the sum of two F1s. Less may well be chance
 
 
 def given_labels(logits: np.ndarray, thresholds: np.ndarray | float, at_least_one: bool) -> np.ndarray:
@@ -50,7 +51,7 @@ def for_each_label(logits: np.ndarray, truth: np.ndarray, for_the_rare: float) -
 
 
 def each_earns_its_place(logits: np.ndarray, truth: np.ndarray, at_least_one: bool) -> bool:
-    """Whether a threshold for each label beats a shared one, on rows that neither was fitted on."""
+    """Whether a threshold for each label clearly beats a shared one, on rows that neither was fitted on."""
     folds = fold_numbers(truth)
     by_shared, by_each = np.zeros_like(truth), np.zeros_like(truth)
     for fold in range(FOLDS if len(truth) >= FOLDS else 0):
@@ -58,4 +59,4 @@ def each_earns_its_place(logits: np.ndarray, truth: np.ndarray, at_least_one: bo
         one = shared(logits[others], truth[others], at_least_one)
         by_shared[own] = given_labels(logits[own], one, at_least_one)
         by_each[own] = given_labels(logits[own], for_each_label(logits[others], truth[others], one), at_least_one)
-    return _merit(by_each, truth) > _merit(by_shared, truth)
+    return _merit(by_each, truth) > _merit(by_shared, truth) + _LEAST_GAIN
