@@ -13,6 +13,7 @@ from xlnet_tf import Model, XLNetError
 from xlnet_tf.conversion import adapting, teaching
 from xlnet_tf.data.adaptation import AdaptationData, Shape, Texts
 from xlnet_tf.runs.start import Continued, Fresh
+from xlnet_tf.runs.train import build
 from xlnet_tf.serving.formats.standalone import Predictor
 from xlnet_tf.serving.repository import Servable
 from xlnet_tf.tasks import registry
@@ -167,6 +168,20 @@ def test_a_reranker_is_a_plain_start_for_numbers_of_single_texts(exact, tmp_path
     made = plan(init_checkpoint=tmp_path / "model", do_train=True, train_file=file, task_type="regression")
     assert isinstance(made.start, Fresh)
     assert "logits/kernel" not in made.start.source.tensors
+    told = plan(init_checkpoint=tmp_path / "model", do_train=True, train_file=file, task_type="regression", pair=False)
+    assert isinstance(told.start, Continued)
+
+
+def test_a_reranker_trains_on_from_its_own_order_in_any_units(exact, tmp_path):
+    model, _ = exact("SequenceClassification", 1)
+    model.save(tmp_path / "model")
+    texts = [text for text, _ in support.reviews(20)]
+    targets = 1000 + 400 * model.predict(texts, text_pair=texts[::-1])["score"]
+    file = support.write_csv(
+        tmp_path / "a.csv", zip(texts, texts[::-1], targets, strict=True), ("text", "text_pair", "label")
+    )
+    began = Model(build(plan(init_checkpoint=tmp_path / "model", do_train=True, train_file=file)))
+    close(began.predict(texts, text_pair=texts[::-1])["score"] / 1000, targets / 1000)
 
 
 @pytest.mark.parametrize("shape", Shape)

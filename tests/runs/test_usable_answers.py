@@ -106,11 +106,22 @@ def test_a_run_that_clearly_loses_to_its_start_keeps_the_start(pretrained, files
 
     monkeypatch.setattr(Loop, "run", ruin)
     flags = files(rows=by_unseen_words) | {"init_checkpoint": pretrained, "baseline": "none"}
-    for _ in range(2):  # the second finds the run finished
-        assert "the weights that it began with are kept" in command("classify", **flags, model_dir=tmp_path / "x")
-        assert xlnet_tf.load(tmp_path / "x").evaluate(flags["eval_file"])["eval_accuracy"] > 0.9
     command("classify", **flags, epochs=1, model_dir=tmp_path / "asked")
+    assert "the weights that it began with are kept" in command("classify", **flags, model_dir=tmp_path / "x")
+    assert read_json(tmp_path / "x/eval_results.json")["eval_accuracy"] > 0.9
+
+    # The model stays when the finished run is run again, with or without an evaluation.
+    monkeypatch.setattr(Loop, "run", run)
+    before = (tmp_path / "x/model/model.safetensors").read_bytes()
+    for do_eval in (True, False):
+        command("classify", **flags | {"do_eval": do_eval}, model_dir=tmp_path / "x")
+        assert (tmp_path / "x/model/model.safetensors").read_bytes() == before
     assert read_json(tmp_path / "asked/eval_results.json")["eval_accuracy"] < 0.1
+    assert not plan(**flags, model_dir=tmp_path / "asked").evaluation.may_keep_start
+    (tmp_path / "x/model").rename(tmp_path / "x/as if it had been killed")
+    assert plan(**flags, model_dir=tmp_path / "x").evaluation.may_keep_start
+    other = flags | {"init_checkpoint": support.MICRO["init_checkpoint"]}
+    assert plan(**other, model_dir=tmp_path / "x").start.initial is None
 
 
 def test_many_classes_get_more_steps(pretrained, tmp_path):
@@ -178,6 +189,18 @@ def test_every_answer_has_a_label_where_every_row_had_one(pretrained, tmp_path):
     given = made([["a"], ["b"], ["a", "b"]], predict_threshold=0)
     assert answers(given) == [[False, False], [True, True]]
     assert not given.evaluation.tuning.shares_threshold
+
+
+def test_a_given_threshold_replaces_what_a_stored_model_fitted_unasked(command, tmp_path):
+    saving.save(
+        every_task.make("multi_label", at_least_one_label=True, label_thresholds=(-99.0, -99.0)), tmp_path / "run/model"
+    )
+    assert xlnet_tf.load(tmp_path / "run").predict(["a day"])["labels"].tolist() == ["neg,pos"]
+    assert xlnet_tf.load(tmp_path / "run", predict_threshold=50).predict(["a day"])["labels"].tolist() == [""]
+    flags = {"model_dir": tmp_path / "run", "eval_file": write_csv(tmp_path / "a.csv", reviews(20))}
+    command("classify", "do_eval", "calibrate", **flags, predict_threshold=50)
+    assert read_json(tmp_path / "run/eval_results.json")["eval_micro_f1"] == 0
+    assert read_json(tmp_path / "run/model/config.json")["task"]["label_thresholds"] == [-99, -99]
 
 
 @pytest.mark.slow

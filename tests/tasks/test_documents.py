@@ -15,6 +15,7 @@ from xlnet_tf.model.dropout import make_seed
 from xlnet_tf.serving import gate
 from xlnet_tf.tasks import documents
 from xlnet_tf.tasks.base import read
+from xlnet_tf.weights import saving
 
 COUNTS = [15, 0, 38, 6, 7]  # tokens of text, of which a segment holds 6
 
@@ -193,3 +194,20 @@ def test_a_folder_in_service_keeps_its_way_with_long_texts(whole, tmp_path):
     first.write_text(json.dumps({k: x for k, x in read_json(first).items() if k != "long_documents"}))  # as released
     served = tf.saved_model.load(model.export(tmp_path)).signatures["serving_default"]
     assert served(text=tf.constant(["the old house " * 40]))["truncated"].numpy().tolist() == [not whole]
+
+
+@pytest.mark.parametrize(
+    ("given", "reading"),
+    [
+        ({}, (True, 8)),
+        ({"keep": "tail"}, (False, 512)),
+        ({"long_documents": False}, (False, 512)),
+        ({"max_seq_length": 64}, (False, 64)),
+        ({"max_seq_length": 64, "long_documents": True}, (True, 64)),
+    ],
+)
+def test_a_model_that_is_only_used_cuts_its_texts_if_asked(tmp_path, given, reading):
+    saving.save(every_task.make("long_documents", segment_pooling="mean"), tmp_path / "model")
+    rows = write_csv(tmp_path / "a.csv", reviews(4))
+    task = plan(init_checkpoint=tmp_path / "model", do_eval=True, eval_file=rows, **given).task
+    assert (task.long_documents, task.max_length) == reading

@@ -24,6 +24,7 @@ from xlnet_tf.runs.rescue import ModelNotSaved
 from xlnet_tf.serving.export import plain_copy
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
+from xlnet_tf.tasks.labelling.multi_label import MultiLabel, for_a_given_threshold
 from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training import reuse
@@ -84,7 +85,10 @@ def load(
         if heads:
             log.warning(f"No fine-tuned head is taken, as there are several. Name one, with `head=`: {heads}.")
     cleaning = {"uncased": uncased, "keep_accents": keep_accents}
-    task = registry.restore(opened, settings, {k: x for k, x in cleaning.items() if x is not None}, precision)
+    changes = dict(settings)
+    if opened.task["name"] == MultiLabel.name and "predict_threshold" in settings:
+        changes = for_a_given_threshold(opened.lineage.given) | settings
+    task = registry.restore(opened, changes, {k: x for k, x in cleaning.items() if x is not None}, precision)
     if isinstance(task, Supervised):
         inheriting.remember_also(task, {name: getattr(task.settings, name) for name in settings})
     model = Model(task)

@@ -22,7 +22,7 @@ def _plan_fine_tuning(spec: Spec, start: Start, display: Display) -> Plan:
     spec = inheriting.inherit(spec, start, display)
     with inheriting.explained(spec.settings):
         splits = read_splits(spec, start, display)
-    return resolve(spec, inheriting.without_an_unsuited_head(start, splits), splits)
+    return resolve(spec, inheriting.without_an_unsuited_head(start, splits, spec.settings), splits)
 
 
 def decide(spec: Spec, folder: run_dir.RunDir, display: Display) -> Plan:

@@ -112,8 +112,18 @@ def fits_head(settings: Choices, start: Start, task: Task) -> bool:
 
 
 def may_keep_its_start(settings: Choices) -> bool:
-    """Whoever chooses how long or how fast to train gets the result of that."""
-    return not (follows_2019(settings) or any(map(settings.is_given, ("train_steps", "epochs", "learning_rate"))))
+    """Whoever chooses how to train, or how to pick a step, gets the result of that."""
+    names = (
+        "train_steps",
+        "epochs",
+        "learning_rate",
+        "lora_rank",
+        "keep_best",
+        "patience",
+        "best_metric",
+        "eval_all_ckpt",
+    )
+    return not (follows_2019(settings) or any(settings.given.get(name) for name in names))
 
 
 def tuning(

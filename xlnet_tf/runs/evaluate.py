@@ -44,6 +44,13 @@ class Assessment(NamedTuple):
     verdict: Verdict | None = None
 
 
+class Beginning(NamedTuple):
+    """The weights of step 0, for a run that may keep them."""
+
+    source: Source
+    save_checkpoint: Callable[[], None]  # so that the same command, run again, ends with the same weights
+
+
 class Evaluators:
     """All of a run's passes over the same weights share one evaluator, so that it is traced and compiled once."""
 
@@ -138,7 +145,7 @@ def _with_class_means(plan: Plan, training: Training, task: Supervised) -> Super
 
 
 def _on_evaluation_rows(
-    plan: Plan, task: Supervised, start: Source | None, evaluators: Evaluators, display: Display
+    plan: Plan, task: Supervised, start: Beginning | None, evaluators: Evaluators, display: Display
 ) -> Assessment:
     evaluation = plan.evaluation
     assert evaluation
@@ -148,9 +155,10 @@ def _on_evaluation_rows(
             return task.run(evaluators(task, evaluation.batch_size, progress), evaluation.data)
 
     outputs = run(task)
-    keeps_start = start is not None and _loses_to(start, outputs, plan, task)
+    keeps_start = start is not None and _loses_to(start.source, outputs, plan, task)
     if start and keeps_start:
-        saving.assign(task, {name: start.tensors[name]() for name in task.weights})
+        saving.assign(task, {name: start.source.tensors[name]() for name in task.weights})
+        start.save_checkpoint()
         outputs = run(task)
     if plan.training and evaluation.tuning and evaluation.tuning.unfamiliar_rate:
         task = _with_class_means(plan, plan.training, task)
@@ -185,11 +193,8 @@ def _on_training_rows(plan: Plan, task: Supervised, so_far: Assessment, evaluato
     return so_far._replace(findings=(*so_far.findings, *failures), verdict=said)
 
 
-def assess(plan: Plan, task: Task, start: Source | None, evaluators: Evaluators, display: Display) -> Assessment:
-    """Every model that a run fine-tunes is judged: on its training rows, if no evaluation rows can tell.
-
-    `start` has the weights of step 0, where the run may keep those.
-    """
+def assess(plan: Plan, task: Task, start: Beginning | None, evaluators: Evaluators, display: Display) -> Assessment:
+    """Every model that a run fine-tunes is judged: on its training rows, if no evaluation rows can tell."""
     evaluation = plan.evaluation
     if not isinstance(task, Supervised):
         if not evaluation:

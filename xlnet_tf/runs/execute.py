@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from xlnet_tf.display import Display
 from xlnet_tf.runs import exporting, rescue, storing
-from xlnet_tf.runs.evaluate import Assessment, Evaluators, assess, load_best_checkpoint
+from xlnet_tf.runs.evaluate import Assessment, Beginning, Evaluators, assess, load_best_checkpoint
 from xlnet_tf.runs.plan import Plan, Prediction
 from xlnet_tf.runs.reports import mistakes, predictions, preview, report
 from xlnet_tf.runs.run_dir import RunDir
@@ -17,6 +17,7 @@ from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training import reuse
 from xlnet_tf.training.history import History
+from xlnet_tf.training.loop import Loop
 from xlnet_tf.training.step import TrainStep
 from xlnet_tf.weights.model_dir import stored_results
 
@@ -46,6 +47,7 @@ class _Run:
         self.evaluators = Evaluators(plan)
         self.task = build(plan)
         self.start = starting_weights(plan, self.task)
+        self.loop: Loop | None = None  # once it has trained
         self.stored_in: str | None = None  # the model's folder, once this run has written it
 
     def carry_out(self) -> Outcome:
@@ -57,14 +59,14 @@ class _Run:
         if isinstance(self.task, Supervised) and not isinstance(plan.start, Resumed):
             preview.show(self.display, self.task, plan.training.rows[0])
             preview.show_choices(self.display, plan.settings)
-        step = train(plan, self.task, self.evaluators, self.run_dir, self.history, self.display)
+        self.loop = train(plan, self.task, self.evaluators, self.run_dir, self.history, self.display)
         try:
             results = self._use()
         except Exception as error:
             if self.is_chief:
                 rescue.add_note(error, self._where_the_model_is(error))
             raise
-        return Outcome(self.task, results, self.history.training, step)
+        return Outcome(self.task, results, self.history.training, self.loop.step)
 
     def _where_the_model_is(self, error: Exception) -> str:
         """Returns a sentence for an error that came after the training. A model that is only in memory is saved."""
@@ -104,7 +106,8 @@ class _Run:
         if plan.evaluation and plan.evaluation.among_checkpoints:
             chosen["step"] = load_best_checkpoint(plan, plan.evaluation, self.task, self.evaluators)
         self.task = storing.restore_tuning_and_judgement(self.task, plan.tunable, self.run_dir)
-        assessment = assess(plan, self.task, self.start, self.evaluators, self.display)
+        start = Beginning(self.start, self.loop.save) if self.start and self.loop else None
+        assessment = assess(plan, self.task, start, self.evaluators, self.display)
         self.task = assessment.task
         return assessment._replace(results=assessment.results | chosen)
 
@@ -159,9 +162,9 @@ class _Run:
             task = build(fold)
             assert fold.evaluation and isinstance(task, Supervised)
             evaluators = Evaluators(fold)
-            step = train(fold, task, evaluators, RunDir(fold.start.devices), History(None), self.display)
+            loop = train(fold, task, evaluators, RunDir(fold.start.devices), History(None), self.display)
             judged = fold.evaluation.data
             outputs = task.run(evaluators(task, fold.evaluation.batch_size), judged)
             reviews.append((judged.records, mistakes.review(task, outputs, judged)))
-            reuse.offer(step)
+            reuse.offer(loop.step)
         mistakes.report_label_errors(reviews, self.run_dir, self.display)

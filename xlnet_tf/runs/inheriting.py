@@ -255,22 +255,23 @@ def inherit(spec: Spec, start: Start, display: Display) -> Spec:
     return spec
 
 
-def _suits_head(parent: Source, splits: Splits) -> bool:
+def _suits_head(parent: Source, splits: Splits, settings: Choices) -> bool:
     stored = registry.stored_settings(parent)
     if stored["name"] != splits.task.name or not splits.whole:
         return False
     found = splits.task.settings_from(splits.whole)
-    has_same_inputs = found.get("pair") == stored.get("pair", found.get("pair"))
+    # Whether the head reads pairs was only guessed.
+    has_same_inputs = "pair" in settings.given or found.get("pair") == stored.get("pair", found.get("pair"))
     return has_same_inputs and are_related(found.get("labels", ()), stored["labels"])
 
 
-def without_an_unsuited_head(start: Start, splits: Splits) -> Start:
+def without_an_unsuited_head(start: Start, splits: Splits, settings: Choices) -> Start:
     """An encoder that was converted with its head is a plain start for any other job than that head's."""
     if not isinstance(start, Continued):
         return start
     parent = start.source
     has_the_encoders_head = parent.config.converted_from and not parent.lineage.seen_texts
-    if not has_the_encoders_head or _suits_head(parent, splits):
+    if not has_the_encoders_head or _suits_head(parent, splits, settings):
         return start
     labels = f" ({listing(parent.task['labels'])})" if parent.task.get("labels") else ""
     log.info(f"The head of {parent.origin} is for another job, {parent.task['name']}{labels}, so a new one is trained.")

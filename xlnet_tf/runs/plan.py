@@ -257,6 +257,15 @@ def _repeats_a_finished_run(plan: Plan) -> bool:
     return has_stopped or progress.step >= plan.settings["train_steps"]
 
 
+def _may_keep_start(plan: Plan) -> bool:
+    """Only a fresh start that already answers can be kept: a linear model, or an encoder for search."""
+    task, start = plan.task, at_step_0(plan.start)
+    answers = isinstance(task, Embeds) or (isinstance(task, Labelling) and task.has_linear_start)
+    began_so = not isinstance(plan.start, Resumed) or plan.start.progress.may_keep_start
+    is_fresh = isinstance(start, Fresh) and start.source is not None
+    return answers and began_so and is_fresh and defaults.may_keep_its_start(plan.settings)
+
+
 def _with_evaluation(
     spec: Spec, plan: Plan, task: Supervised, splits: Splits, data: Prepared, off_topic_rows: Records | None
 ) -> Plan:
@@ -267,7 +276,6 @@ def _with_evaluation(
     baseline, parent = comparing.choose(
         spec.data.baseline, start, task, splits.by_use.get("train") if splits.whole else None
     )
-    has_useful_start = isinstance(task, Embeds) or (isinstance(task, Labelling) and task.has_linear_start)
     evaluation = Evaluation(
         data,
         settings["eval_batch_size"],
@@ -276,8 +284,7 @@ def _with_evaluation(
         among_checkpoints=spec.job.eval_all_ckpt,
         baseline=baseline,
         parent=parent,
-        may_keep_start=bool(isinstance(start, Fresh) and start.source and has_useful_start)
-        and defaults.may_keep_its_start(settings),
+        may_keep_start=_may_keep_start(plan),
         off_topic=off_topic_rows,
     )
     return dataclasses.replace(plan, evaluation=evaluation)
@@ -288,12 +295,14 @@ def _with_tuning(spec: Spec, plan: Plan) -> Plan:
     settings, evaluation = plan.settings, plan.evaluation
     if not evaluation:
         return plan
+    is_repeated = _repeats_a_finished_run(plan)
+    evaluation = dataclasses.replace(evaluation, may_keep_start=evaluation.may_keep_start and not is_repeated)
     requests = [tuned_settings(plan.task.settings)[name] for name in plan.tunable]
     is_asked = any(name in settings.pinned and settings[name] is not False for name in requests)
-    if not (is_asked or (plan.tunable and plan.training)):
-        return plan
-    options = dataclasses.replace(spec.tuning, retune=is_asked)
-    if plan.training and not _repeats_a_finished_run(plan):
+    options = None
+    if is_asked or (plan.tunable and plan.training):
+        options = dataclasses.replace(spec.tuning, retune=is_asked)
+    if options and plan.training and not is_repeated:
         settings, options = defaults.tuning(settings, options, plan.tunable, len(evaluation.data.records))
     return dataclasses.replace(plan, settings=settings, evaluation=dataclasses.replace(evaluation, tuning=options))
 

@@ -132,7 +132,7 @@ def find_start(spec: Spec, devices: Devices, display: Display) -> Start:
         source, is_own = _to_use(spec, opened)
         return Used(devices=devices, open=opened, source=source, is_own=is_own, baseline=baseline)
     checkpoint = _checkpoint_to_resume(spec, spec.job.model_dir) if spec.job.model_dir else None
-    initial = _initial_again(spec, opened) if checkpoint else _initial(spec, opened)
+    initial = _initial_again(spec, opened, read_progress(checkpoint)) if checkpoint else _initial(spec, opened)
     teacher = fine_tuned(spec.data.teacher) if spec.data.teacher else None
     if not checkpoint:
         return Start(devices=devices, open=opened, source=None, teacher=teacher, baseline=baseline).beginning_with(
@@ -178,18 +178,20 @@ def _initial(spec: Spec, opened: Opener) -> Source | None:
     return None
 
 
-def _initial_again(spec: Spec, opened: Opener) -> Source | None:
-    """A checkpoint says all that training needs of its source, which may be gone or far away by now."""
-    location = spec.model.init_checkpoint
+def _initial_again(spec: Spec, opened: Opener, progress: Progress) -> Source | None:
+    """A checkpoint says all that training needs of its source, which may be gone or changed by now."""
     if spec.data.find_label_errors or spec.data.baseline == baselines.FROZEN:
         return _initial(spec, opened)
-    if not (location and spec.job.do_eval) or spec.pretrains or outputs.is_inside(location, str(spec.job.model_dir)):
+    if not (spec.model.init_checkpoint and spec.job.do_eval and progress.start_checksum):
         return None
     try:
-        return _initial(spec, opened)
-    except XLNetError as error:
-        log.info(f"The model will not be compared with its start, which cannot be opened: {error}")
-        return None
+        initial = _initial(spec, opened)
+    except XLNetError:
+        initial = None
+    if initial and initial.checksum() == progress.start_checksum:
+        return initial
+    log.info("The model that this run began from is gone or has changed, so the result is not compared with it.")
+    return None
 
 
 def _to_use(spec: Spec, opened: Opener) -> tuple[Source, bool]:

@@ -83,17 +83,18 @@ def _write_model(task: Task, stored: Source | None, run_dir: RunDir) -> str | No
     return run_dir.write(MODEL, write) if run_dir.model_dir else None
 
 
-def _store_tuned(task: Task, findings: Sequence[Finding], run_dir: RunDir, chose_checkpoint: bool) -> str | None:
+def _store_tuned(plan: Plan, task: Task, findings: Sequence[Finding], run_dir: RunDir) -> str | None:
     """Only the settings that can be tuned change. Any others that the user gave were for this run alone."""
     stored = _stored_model(run_dir)
     if stored is None:  # the run has only checkpoints so far
         return _write_model(task, None, run_dir)
     has_weights = saving.has_weights_of(task, stored)
     require(  # which an object store, having no locks, cannot rule out
-        has_weights or chose_checkpoint,
+        has_weights or (plan.evaluation and plan.evaluation.among_checkpoints),
         f"Another run has replaced the model in {run_dir.model_dir} meanwhile, so nothing was stored. Tune it again.",
     )
-    tuned = {name: getattr(task.settings, name) for name in tuned_settings(task.settings)}
+    names = [name for name in tuned_settings(task.settings) if name in plan.tunable or plan.settings.is_given(name)]
+    tuned = {name: getattr(task.settings, name) for name in names}
     kept = with_settings(task, vars(from_mapping(task.Settings, stored.task)) | tuned)
     if has_weights:
         is_as_evaluated = kept.settings == task.settings and saving.reads_as(task, stored)
@@ -136,9 +137,9 @@ def store(plan: Plan, assessment: Assessment, run_dir: RunDir) -> str | None:
     if not isinstance(plan.start, Used):
         path = _write_model(task, _stored_model(run_dir), run_dir)
     elif assessment.tuned and plan.start.is_own:
-        assert plan.evaluation and isinstance(task, Supervised)
+        assert isinstance(task, Supervised)
         inheriting.remember_tuning(task, plan.settings)
-        path = _store_tuned(task, assessment.findings, run_dir, plan.evaluation.among_checkpoints)
+        path = _store_tuned(plan, task, assessment.findings, run_dir)
     elif assessment.results:
         if assessment.tuned:
             log.info(f"The model is left as it is, so these hold for this run only: {listing(assessment.tuned)}.")

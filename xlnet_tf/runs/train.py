@@ -21,7 +21,6 @@ from xlnet_tf.training.callbacks import Callbacks
 from xlnet_tf.training.evaluator import Evaluator
 from xlnet_tf.training.history import History
 from xlnet_tf.training.loop import Loop
-from xlnet_tf.training.step import TrainStep
 from xlnet_tf.training.watch import watching
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.source import BACKBONE, Source
@@ -86,10 +85,8 @@ def _announce(plan: Plan, training: Training, loop: Loop, display: Display) -> N
     )
 
 
-def train(
-    plan: Plan, task: Task, evaluators: Evaluators, run_dir: RunDir, history: History, display: Display
-) -> TrainStep:
-    """Trains the task's weights in place. Returns the compiled step, which a later run may use again."""
+def train(plan: Plan, task: Task, evaluators: Evaluators, run_dir: RunDir, history: History, display: Display) -> Loop:
+    """Trains the task's weights in place. Returns the loop, whose compiled step a later run may use again."""
     start = plan.start
     training = plan.training
     evaluation = plan.evaluation
@@ -118,10 +115,13 @@ def train(
     if isinstance(start, Resumed):
         check_resumable(start.progress, loop.progress, config, model_dir)
         loop.resume(start.source.origin)
+    elif evaluation and start.source and training.rows:
+        loop.progress.start_checksum = start.source.checksum()
+        loop.progress.may_keep_start = evaluation.may_keep_start
 
     if loop.progress.step < config.train_steps:
         _announce(plan, training, loop, display)
     with watching(display, loop.progress.step, config.train_steps) as watcher:
         loop.observer = Callbacks(watcher, training.callbacks, task, config) if training.callbacks else watcher
         loop.run(bool(evaluation and evaluation.before_training), lambda: run_dir.begin(plan.settings))
-    return loop.step
+    return loop

@@ -38,6 +38,8 @@ class Progress:
     evaluated_on: int | None = None  # the checksum of the rows that chose it
     was_ended: bool = False  # by a callback
     precision: str = "float32"  # of the steps, which a resumed run keeps unless it is given another
+    start_checksum: str | None = None  # of the model that a fine-tuning run began from, if it evaluates
+    may_keep_start: bool = False  # in place of what it trains, should that be clearly worse
 
 
 def _variables(step: TrainStep) -> dict[str, dict[str, Any]]:

@@ -182,7 +182,7 @@ class Loop:
         self._restore_best()
         self.observer.on_end()
         if self.observer.has_set_weights and progress.best_step is None:
-            self._save()  # or the same call, made again, would end with other weights
+            self.save()  # or the same call, made again, would end with other weights
         lora.merge(self.task.backbone)
 
     def set_length(self, steps: int) -> None:
@@ -280,7 +280,7 @@ class Loop:
         progress.was_ended = any(self.devices.exchange(self.observer.has_had_enough))
         ends = progress.was_ended or self._out_of_patience()
         if chores.save or chores.stop or ends or progress.best_step == progress.step:
-            self._save()
+            self.save()
         if progress.was_ended:
             log.info(f"A callback has stopped the training, at step {progress.step:,}.")
         elif ends:
@@ -292,7 +292,8 @@ class Loop:
             raise Interrupted(f"Stopped at step {progress.step:,}. Only a run with a `model_dir=` can be resumed.")
         return ends
 
-    def _save(self) -> None:
+    def save(self) -> None:
+        """Writes the checkpoint of this step, with the weights as they are now. Every worker must call it."""
         if self.model_dir:
             checkpoints.save(self.model_dir, self.step, self.progress)
             self._saved = self.progress.step

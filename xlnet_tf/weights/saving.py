@@ -159,6 +159,9 @@ def has_same_outputs(task: Saveable, stored: dict[str, Any]) -> bool:
 def shared_outputs(task: Saveable, source: Source) -> dict[int, int]:
     """Maps the place of each label whose output weights a source can give the task to its place there."""
     is_same_task = source.task.get("name") == task.name
+    own = describe(task)
+    if is_same_task and "target_scale" in own and own["pair"] and source.task.get("pair"):
+        return {0: 0}  # in other units. A head for pairs could not be fitted anew, as one for single texts is
     return shared_labels(task.labels, source.task.get("labels", ())) if is_same_task else {}
 
 
@@ -175,7 +178,9 @@ def load(task: Saveable, source: Source, *, may_be_fresh: bool) -> None:
     skip: list[str] = []
     if not has_same_outputs(task, source.task):
         shared = shared_outputs(task, source)
-        if shared and may_be_fresh:
+        if shared and may_be_fresh and not labels:
+            log.info("Keeping the output weights, for numbers in other units.")
+        elif shared and may_be_fresh:
             log.info(f"Keeping the output weights of {len(shared):,} of the {len(labels):,} labels. The rest are new.")
             readers = {
                 x: functools.partial(_for_other_labels, source.tensors[x], shared, len(labels)) for x in _OUTPUT_LAYER

@@ -64,6 +64,17 @@ def _with_whole_texts(settings: Choices, rows: Records, tokenizer: Tokenizer, ma
     return settings.suggest("default", {"max_segments": None} | ({} if was_long else {"segment_pooling": "mean"}))
 
 
+def _cut_if_asked(settings: Choices, model: Source) -> Choices:
+    """For a stored model that chose to read whole texts itself, and is only used."""
+    has_chosen = model.task.get("segment_pooling") == "mean" and not model.lineage.given.get("long_documents")
+    asks_to_cut = settings.given.get("long_documents") is False or bool(
+        {"max_seq_length", "keep"} & set(settings.given)
+    )
+    if not (model.task.get("long_documents") and has_chosen and asks_to_cut) or settings.given.get("long_documents"):
+        return settings
+    return settings.suggest("default", {"long_documents": False, "max_seq_length": lengths.LONGEST})
+
+
 def with_pooling(settings: Choices, source: Source | None, compares_texts: bool) -> Choices:
     """Suggests the mean, which means something before any training; unless the model uses <cls> already, or must."""
     if settings.origin("summary_type") != "default":
@@ -106,6 +117,8 @@ class Labelling(distillation.Distillable):
 
     @classmethod
     def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
+        if situation.source and not (situation.rows or situation.is_resumed):
+            return _cut_if_asked(settings, situation.source)
         if not (data := situation.to_choose_from()):
             return settings
         settings = with_pooling(settings, situation.source, compares_texts=settings["pair"])

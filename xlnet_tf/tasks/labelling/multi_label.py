@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import logging
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,11 @@ from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation,
 from xlnet_tf.tasks.tally import Tally, f1_of
 
 
+def for_a_given_threshold(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings that make `predict_threshold` the lowest logit of a label, unless tuning was asked for."""
+    return {"at_least_one_label": False} | ({} if given.get("tune_thresholds") else {"label_thresholds": None})
+
+
 class MultiLabel(Classifier):
     name = "multi_label"
     Settings: ClassVar[type] = MultiLabelSettings
@@ -39,9 +45,11 @@ class MultiLabel(Classifier):
 
     @classmethod
     def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
-        """A threshold that the user gives is the lowest logit of any label. The 2019 defaults have none but that."""
         if "predict_threshold" in settings.pinned:
-            settings = settings.suggest("default", {"at_least_one_label": False})
+            past = situation.source.lineage.given if situation.source else {}
+            changes = for_a_given_threshold({**past, **settings.given})
+            is_only_used = not (situation.rows or situation.is_resumed)  # so the stored thresholds must not come back
+            settings = (settings.pin if is_only_used else settings.suggest)("default", changes)
         elif situation.rows and not situation.follows_2019:
             settings = settings.suggest("data", {"at_least_one_label": all(situation.rows.labels or ())})
         return super().choose_settings(settings, situation)

@@ -15,7 +15,8 @@ from xlnet_tf.data.readers.labels import label_key, label_numbers
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.tables import is_number
 from xlnet_tf.model.dropout import Seed
-from xlnet_tf.tasks.base import Tensors
+from xlnet_tf.tasks.base import HeadFit, Tensors
+from xlnet_tf.tasks.labelling import head_start
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.review import Review, Sameness
 from xlnet_tf.tasks.supervised import Metrics, Predictions, Prepared, Situation
@@ -71,6 +72,17 @@ class Regression(Labelling):
 
     def label_fields(self, records: Records, training: bool) -> dict[str, np.ndarray]:
         return {"label": label_numbers(records.labels or (), records.table.where)}
+
+    def start_head(self, data: Prepared, fit: HeadFit | None) -> None:
+        """Output weights that were kept for other units get the scale and the bias that suit the targets best."""
+        if not (fit and fit.kept_labels):
+            return super().start_head(data, fit)
+        examples = head_start.sample(data.examples)
+        scores = fit.compute(self.summaries, examples)["summary"] @ self.linear.kernel.numpy()[:, 0]
+        targets = self.in_head_units(examples.fields["label"])
+        (slope, bias), *_ = np.linalg.lstsq(np.stack([scores, np.ones_like(scores)], axis=1), targets)
+        self.linear.kernel.assign(self.linear.kernel * slope)
+        self.linear.bias.assign([bias])
 
     def in_head_units(self, targets: np.ndarray) -> np.ndarray:
         return (targets - self.settings.target_mean) / self.settings.target_scale
