@@ -16,6 +16,7 @@ Units = Callable[[np.ndarray], np.ndarray]  # from numeric targets to what the l
 _MOST_ROWS = 4096
 _LEAST_ROWS_OF_A_LABEL = 16
 _SPREAD = 0.25  # of the tanh's inputs, which keeps it nearly linear
+_HIGH_PENALTY = 1.0  # on weights over summaries of length 1
 _PENALTY_FOR_NEW_LABELS = 0.03  # a low one, since they start from nothing, and must catch up with trained ones
 
 
@@ -55,6 +56,13 @@ def fit_bias(linear: Logits, fields: dict[str, np.ndarray], in_units: Units) -> 
     linear.bias.assign(bias)
 
 
+def _less_sure(kernel: np.ndarray, cautious: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Scales the kernel down to the size of a cautious one. A sure head leaves no loss for the layers to learn from."""
+    size = np.linalg.norm(kernel[:-1])
+    scaled = kernel * min(np.linalg.norm(cautious[:-1]) / size, 1) if size else kernel
+    return scaled if labels.ndim == 1 else np.vstack([scaled[:-1], cautious[-1]])  # a label's bias is its frequency
+
+
 def fit_head(
     summary: Summary, linear: Logits, states: np.ndarray, fields: dict[str, np.ndarray], in_units: Units
 ) -> None:
@@ -73,6 +81,10 @@ def fit_head(
     weights = _row_weights(fields)
     targets = in_units(labels) if labels.dtype.kind == "f" else labels
     kernel = linear_model.tuned(features, targets, weights, linear.count).kernel
+    if labels.dtype.kind != "f":
+        kernel = _less_sure(
+            kernel, linear_model.fit(features, labels, weights, _HIGH_PENALTY, np.zeros_like(kernel)), labels
+        )
     linear.kernel.assign(kernel[:-1] / length)
     linear.bias.assign(kernel[-1])
 
