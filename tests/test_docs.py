@@ -54,7 +54,7 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     # Where the hub would be asked for a model, a folder of that name is found first.
     for name in set(re.findall(r'init_checkpoint="([\w-]+/[\w-]+)"', page.read_text())):
         saving.save(every_task.make("pretraining", config={"n_layer": 1}), name)
-    for name in set(re.findall(r'load\("((?!runs/|models/)[\w-]+/[\w-]+)"', page.read_text())):
+    for name in set(re.findall(r'xlnet_tf.load\("((?!runs/)[\w-]+/[\w-]+)"', page.read_text())):
         task = "regression" if "cross-encoder" in name else "question_answering" if "squad" in name else "pretraining"
         saving.save(every_task.make(task, config={"n_layer": 1}), name)
     saving.save(every_task.make("pretraining"), "runs/demo/pretrained/model")

@@ -269,6 +269,7 @@ def test_two_processes_and_a_kill_convert_once(tmp_path):
 def test_workers_get_the_chiefs_conversion(encoder, converted, command, tmp_path):
     flags = {"init_checkpoint": encoder, "train_file": support.write_csv(tmp_path / "a.csv", support.reviews(40))}
     flags |= {"train_steps": 3, "log_steps": 1, "dropout": 0, "dropatt": 0, "xla": False, "learning_rate": 0.01}
+    flags["use_summ_proj"] = False  # so no linear start, whose states each side would compute in other batches
     # In two parts, as the workers take it, so that both round alike.
     command("classify", "do_train", **flags, accumulation_steps=2, model_dir=tmp_path / "one")
     cluster, workers = {"worker": support.free_addresses(2)}, []

@@ -110,6 +110,7 @@ def test_a_reader_trains_on_with_its_answers_behind_the_question(exact, tmp_path
     [data] = made.training.rows
     targets = {made.task.target(data, n) for n in range(len(data.examples))}
     assert made.task.settings.question_first
+    assert made.training.config.train_steps == 2 * made.training.steps_per_epoch
     assert targets == {"the film", "no answer in this window"}
 
 

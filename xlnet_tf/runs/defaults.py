@@ -73,13 +73,17 @@ def as_in_2019(settings: Choices) -> Choices:
     return settings.suggest("default", {"layer_decay_mode": "gradient"} | race)
 
 
-def recipe(settings: Choices, task: type[Supervised]) -> Recipe | None:
+def recipe(settings: Choices, task: type[Supervised], start: Start) -> Recipe | None:
     """Returns None where the run's length and batch do not depend on its data."""
     if follows_2019(settings):
         return None
     if settings["model_size"]:
         return _FROM_RANDOM_WEIGHTS
     facts = task.facts
+    # It has learned from far more rows than the user has, and the usual recipe would make it forget them.
+    is_ready = start.source and start.source.config.converted_from and not start.lineage.lists_all_seen
+    if facts.recipe_for_ready_models and is_ready and start.settings_for(task):
+        return facts.recipe_for_ready_models
     return facts.recipe_for_pairs if facts.recipe_for_pairs and settings["pair"] else facts.recipe
 
 

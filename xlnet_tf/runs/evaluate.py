@@ -105,7 +105,10 @@ def _review_of(baseline: Baseline, data: Prepared, plan: Plan, task: Supervised)
         with plan.start.devices.strategy.scope(), quietly("xlnet_tf.weights.source"):
             other = registry.restore(model, precision=precision)
         other = other.for_long_documents() if reads_whole_texts and isinstance(other, Embeds) else other
-        return Evaluators(plan)(other, plan.settings["eval_batch_size"])
+        compiles = plan.settings["xla"] and baseline.is_binding  # what nobody asked for must not wait for a compiler
+        return Evaluator(
+            other, plan.start.devices, plan.settings["eval_batch_size"], xla=compiles, least_width=plan.width
+        )
 
     return baselines.review(baseline, task, data, engine_for)
 

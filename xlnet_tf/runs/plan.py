@@ -175,7 +175,7 @@ def _fine_tuning_task(spec: Spec, settings: Choices, start: Start, splits: Split
     """Returns the settings with the task's and the backbone's, and the task without its weights."""
     tokenizer = find_tokenizer(spec, start, splits.training_texts)
     settings = task_settings.choose(settings, start, splits, tokenizer)
-    settings = defaults.optimizer(settings, start, defaults.recipe(settings, splits.task))
+    settings = defaults.optimizer(settings, start, defaults.recipe(settings, splits.task, start))
     own: tuple[str, ...] = ()
     if splits.whole and not isinstance(start, Resumed):
         own = ("dropout", "dropatt")  # which belong to a new run, not to the model that it starts from
@@ -216,7 +216,7 @@ def _fine_tuning(spec: Spec, settings: Choices, start: Start, splits: Splits) ->
     if not splits.whole:
         return plan
 
-    recipe = defaults.recipe(settings, splits.task)
+    recipe = defaults.recipe(settings, splits.task, start)
     plan = dataclasses.replace(
         plan, settings=defaults.batch(plan.settings, start.devices, recipe, task, data["train"].examples)
     )
@@ -327,7 +327,7 @@ def _with_training(plan: Plan, task: Supervised, *rows: Prepared) -> Plan:
     size = settings["train_batch_size"]
     parts = micro_batches(size, settings["accumulation_steps"], devices)
     metric = plan.evaluation.metric if plan.evaluation else ""
-    recipe = defaults.recipe(settings, type(task))
+    recipe = defaults.recipe(settings, type(task), plan.start)
     settings = defaults.schedule(settings, recipe, task, math.ceil(len(examples) / size), metric)
     compiling = defaults.compiling(settings, devices, task.config)
     batches = training_batches(

@@ -18,6 +18,7 @@ class Recipe(NamedTuple):
 FOR_TEXTS = Recipe(batch_size=16, epochs=3, least_steps=100, most_epochs=10, rate_factor=1, least_steps_a_label=4)
 FOR_PAIRS = Recipe(batch_size=8, epochs=3, least_steps=200, most_epochs=10, rate_factor=0.7)
 FOR_TOKENS = Recipe(batch_size=8, epochs=3, least_steps=500, most_epochs=20, rate_factor=2)
+FOR_A_READY_READER = Recipe(batch_size=8, epochs=2, least_steps=1, most_epochs=2, rate_factor=0.2)
 FOR_EMBEDDINGS = Recipe(batch_size=32, epochs=2, least_steps=50, most_epochs=5, rate_factor=0.5)
 
 
@@ -31,6 +32,7 @@ class Facts:
     # Its training
     recipe: Recipe = FOR_TOKENS
     recipe_for_pairs: Recipe | None = None  # in place of that, where the setting `pair` is on
+    recipe_for_ready_models: Recipe | None = None  # or where an encoder came with a head for this task
     packs: bool = True  # the loss reaches the backbone through `read` alone, so short examples may share a row
     table_is_output_layer: bool = False  # every row of the embedding table gets a gradient
     starts_as_linear_model: bool = False  # its loss is the one that `labelling/head_start.py` fits a new head to

@@ -59,19 +59,19 @@ def fit(
     """Returns the kernel. The penalty is on its size, or on its distance from `start`."""
     from scipy.optimize import minimize  # slow to import
 
-    features, weights = features.astype(np.float32), weights.astype(np.float32)
+    features = features.astype(float)  # in float32, the search would blow up the rounding in which devices differ
     anchor = start if stays_near_start else 0
     penalties = np.full((len(start), 1), penalty)
     penalties[-1] = penalty if stays_near_start else _PENALTY_ON_THE_BIAS
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         kernel = flat.reshape(start.shape)
-        loss, errors = _loss(logits(kernel.astype(np.float32), features), labels, weights)
+        loss, errors = _loss(logits(kernel, features), labels, weights)
         pull = penalties * (kernel - anchor)
-        gradient = np.vstack([features.T @ errors.astype(np.float32), errors.sum(axis=0)]) + pull
+        gradient = np.vstack([features.T @ errors, errors.sum(axis=0)]) + pull
         return loss + float((pull * (kernel - anchor)).sum()) / 2, gradient.ravel()
 
-    options = {"maxiter": steps, "maxcor": 5, "ftol": 1e-6}
+    options = {"maxiter": steps, "maxcor": 5, "ftol": 1e-12}
     return minimize(loss_and_gradient, start.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(
         start.shape
     )

@@ -6,7 +6,8 @@ from xlnet_tf.tasks.labelling.linear_model import FOLDS, fold_numbers
 
 LEAST_POSITIVES = 5  # a label's own threshold, tuned on fewer rows, would fit their noise
 _CANDIDATES = 60
-_LEAST_GAIN = 0.02  # in the sum of two F1s. Less may well be chance
+_MACRO_SHARE = 0.2
+_LEAST_GAIN = 0.01  # in F1. Less may well be chance
 
 
 def given_labels(logits: np.ndarray, thresholds: np.ndarray | float, at_least_one: bool) -> np.ndarray:
@@ -18,10 +19,11 @@ def given_labels(logits: np.ndarray, thresholds: np.ndarray | float, at_least_on
 
 
 def _merit(given: np.ndarray, truth: np.ndarray) -> float:
-    """The sum of micro and macro F1, so that the rare labels count too."""
+    """Mostly micro F1, the main metric. Macro F1 has a share, so that the rare labels count too."""
     right = 2 * (given & truth).sum(axis=0)
     either = given.sum(axis=0) + truth.sum(axis=0)
-    return float(right.sum() / max(either.sum(), 1) + np.mean(right / np.maximum(either, 1)))
+    micro, macro = right.sum() / max(either.sum(), 1), np.mean(right / np.maximum(either, 1))
+    return float((1 - _MACRO_SHARE) * micro + _MACRO_SHARE * macro)
 
 
 def shared(logits: np.ndarray, truth: np.ndarray, at_least_one: bool) -> float:

@@ -20,7 +20,7 @@ from xlnet_tf.errors import counted, listing, require
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.span_head import SpanHead
 from xlnet_tf.tasks.base import TEXTS, Core, Engine, Loss, Tensors, read, weighted_loss
-from xlnet_tf.tasks.facts import Facts
+from xlnet_tf.tasks.facts import FOR_A_READY_READER, Facts
 from xlnet_tf.tasks.qa import squad_metrics, windows
 from xlnet_tf.tasks.qa.windows import Windows
 from xlnet_tf.tasks.review import Review, without_answers
@@ -49,7 +49,11 @@ def _top(log_probs: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
 class QuestionAnswering(Supervised):
     name = "question_answering"
     Settings: ClassVar[type] = AnswerSettings
-    facts = Facts(reader="questions", prediction_files=("predictions.json", "nbest_predictions.json", "null_odds.json"))
+    facts = Facts(
+        reader="questions",
+        prediction_files=("predictions.json", "nbest_predictions.json", "null_odds.json"),
+        recipe_for_ready_models=FOR_A_READY_READER,
+    )
 
     @classmethod
     def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
