@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "xlnet_tf"
-EXEMPT = PACKAGE / "data/readers"
 TANGLED = 15  # branches. A function with more counts as tangled
 MOST_TANGLED_FUNCTIONS = 10
 MOST_BRANCHES = 20
@@ -29,8 +28,6 @@ def tangled_functions() -> dict[str, int]:
     """Maps each tangled function's place and name to its count of branches."""
     tangled = {}
     for path in sorted(PACKAGE.rglob("*.py")):
-        if path.is_relative_to(EXEMPT):
-            continue
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.FunctionDef) and count_branches(node) > TANGLED:
                 tangled[f"{path.relative_to(PACKAGE.parent)}:{node.lineno} {node.name}"] = count_branches(node)

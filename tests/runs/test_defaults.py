@@ -139,7 +139,7 @@ def test_no_setting_about_the_labels_is_ignored(planned, start, tmp_path):
         with pytest.raises(XLNetError, match=f"{name}=` is for"):
             planned([("good", "a,b"), ("bad", "b")], task_type="multi_label", **{name: "text,label"})
     assert planned([("good", "a,b"), ("bad", "b")], task_type="multi_label", skip_labels="none").training
-    path = write_csv(tmp_path / "b.csv", [("good", "fine", 1), ("bad", "fine", 0)], ("query", "document", "relevance"))
+    path = write_csv(tmp_path / "b.csv", [("good", "fine"), ("bad", "poor")], ("query", "document"))
     with pytest.raises(XLNetError, match="needs scores"):
         plan(do_train=True, train_file=path, init_checkpoint=start, task_type="contrastive", min_score=1)
 

@@ -87,18 +87,19 @@ def test_hard_negatives_count_and_copies_of_a_passage_do_not():
     table = {
         "anchor": ["good film", "fine story", "bad day"],
         "positive": ["great", "great", "awful"],
-        "negative": ["poor", "", "great"],
+        "negative": [["poor", "dull"], [], ["great"]],
     }
     batch = prepared(task, table, training=True).examples.batch(np.array([0, 1, 2, -1]), 16)
-    texts = ["good film", "fine story", "bad day", "great", "awful", "poor"]
+    texts = ["good film", "fine story", "bad day", "great", "awful", "poor", "dull"]
     vectors = dict(zip(texts, Model(task).embed(texts, normalize=True), strict=True))
 
     def loss(text, partner, *others):
         logits = [vectors[text] @ vectors[x] / task.settings.temperature for x in (partner, *others)]
         return -special.log_softmax(logits)[0]
 
-    expected = loss("good film", "great", "awful", "poor") + loss("fine story", "great", "awful", "poor")
-    expected += loss("bad day", "awful", "great", "great", "poor", "great")
+    expected = loss("good film", "great", "awful", "poor", "dull")
+    expected += loss("fine story", "great", "awful", "poor", "dull")
+    expected += loss("bad day", "awful", "great", "great", "poor", "dull", "great")
     expected += loss("great", "good film", "bad day") + loss("great", "fine story", "bad day")
     expected += loss("awful", "bad day", "good film", "fine story")
     close(task.loss(batch, {}, None).total, expected / 2, 1e-3)
@@ -138,4 +139,4 @@ def test_an_export_embeds_a_long_text_whole(tmp_path):
 def test_a_short_file_of_triples_needs_no_flags(tmp_path):
     (path := tmp_path / "a.csv").write_text("anchor,positive,negative\nwho wrote it,She did.,It rained.\n")
     found = READERS["pairs"](str(path), TableOptions(), Wanted(labelled=True)).inputs
-    assert found == {"text": ["who wrote it"], "text_pair": ["She did."], "negative": ["It rained."]}
+    assert found == {"text": ["who wrote it"], "text_pair": ["She did."], "negative": [["It rained."]]}

@@ -27,7 +27,7 @@ def local_evaluator(task: Task, batch_size: int) -> Evaluator:
 
 
 def labelled_rows(task: Supervised, source: Input, options: TableOptions) -> Records:
-    return READERS[task.facts.reader](source, options, wanted_by(vars(task.settings), task.lineage, options))
+    return READERS[task.facts.reader](source, options, wanted_by(vars(task.settings), task.lineage))
 
 
 def scores(task: Supervised, evaluator: Evaluator, source: Input, options: TableOptions) -> Scores:
@@ -53,7 +53,7 @@ def evaluate_text(task: Pretraining, evaluator: Evaluator, location: str, option
 
 def read_texts(task: Task, source: Input, options: TableOptions) -> Records:
     """One text of each row, even for a model that was trained on pairs."""
-    columns = wanted_by({}, task.lineage, options).columns
+    columns = task.lineage.reading.columns
     return READERS["texts"](
         source, options, Wanted(False, False, {"text": columns["text"]} if "text" in columns else {})
     )
@@ -63,7 +63,7 @@ def read_inputs(task: Task, source: Input, options: TableOptions) -> dict[str, l
     """The columns that `serving_default` takes."""
     names = task.inputs()
     if isinstance(task, Supervised) and task.facts.reader != "pairs":  # a model trained on pairs embeds single texts
-        wanted = Wanted(False, "text_pair" in names, wanted_by({}, task.lineage, options).columns)
+        wanted = Wanted(False, "text_pair" in names, task.lineage.reading.columns)
         records = READERS[task.facts.reader](source, options, wanted)
     else:
         records = read_texts(task, source, options)

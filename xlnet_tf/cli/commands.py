@@ -57,6 +57,7 @@ _QUERY = {
         _flag("options", str, "The options of a multiple-choice question, with | between."),
         _flag("input_file", str, "A text a line, or a table with a column for each input."),
         *_TABLES,
+        *declared(TableOptions, "text_pair_column", "question_column", "context_column", "option_columns"),
         _flag("signature", "serving_default", "The signature to call."),
         _flag("status", False, "Print each version's state instead."),
         _flag("metadata", False, "Print the signatures instead."),
@@ -100,7 +101,7 @@ COMMANDS = {
         "    --predict_file=dev-v2.0.json --do_predict --model_dir=runs/squad --export_dir=runs/squad/export",
         "jobs:squad",
         schemas.SQUAD,
-        usual=(*_USUAL_IN_FINE_TUNING, "doc_stride", "null_threshold"),
+        usual=(*_USUAL_IN_FINE_TUNING, "question_column", "context_column", "answer_column", "null_threshold"),
     ),
     "prepare": Command(
         "train a vocabulary and tokenize a corpus, ahead of pretraining.",

@@ -3,11 +3,16 @@
 import json
 import logging
 import re
+import shlex
 import sys
 from typing import Any
 
 from xlnet_tf.display import Terminal, printable
 from xlnet_tf.errors import SETTING
+
+
+def _for_a_shell(value: str) -> str:
+    return shlex.quote(value.removeprefix('"').removesuffix('"'))
 
 
 def as_flags(message: str) -> str:
@@ -17,7 +22,7 @@ def as_flags(message: str) -> str:
         name, value = match.groups()
         if value == "False":
             return f"--no{name}"
-        return f"--{name}" if value in ("", "True") else f"--{name}=" + value.strip('"')
+        return f"--{name}" if value in ("", "True") else f"--{name}={_for_a_shell(value)}"
 
     return SETTING.sub(flag, message)
 

@@ -10,8 +10,9 @@ import numpy as np
 from xlnet_tf.cli import console
 from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import TableOptions, from_mapping
-from xlnet_tf.data.readers import forms, records
+from xlnet_tf.data.readers import forms
 from xlnet_tf.data.readers.columns import Wanted, find_column
+from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.display import printable
 from xlnet_tf.errors import XLNetError, listing, require
 from xlnet_tf.serving.client import Client
@@ -29,12 +30,13 @@ _MOST_VALUES = 5
 
 def _from_file(flags: Flags, wanted: dict[str, str]) -> dict[str, list[Any]]:
     options = from_mapping(TableOptions, flags.values)
+    if "options" in wanted or "context" in wanted:
+        reader = "choices" if "options" in wanted else "questions"
+        return READERS[reader](flags.input_file, options, Wanted(labelled=False)).inputs
     if set(wanted) <= {"text", "text_pair"}:
-        return records.read_records(
-            flags.input_file, options, Wanted(labelled=False, pair="text_pair" in wanted)
-        ).inputs
+        return READERS["texts"](flags.input_file, options, Wanted(labelled=False, pair="text_pair" in wanted)).inputs
     table = forms.read_table(flags.input_file, options, labelled=False)
-    inputs = {name: table.column(find_column(table, name, "input_file")) for name in wanted if name != "option_count"}
+    inputs = {name: table.column(find_column(table, name, "input_file")) for name in wanted}
     for name in inputs:
         if wanted[name] != "string":
             try:

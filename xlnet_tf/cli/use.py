@@ -18,9 +18,6 @@ from xlnet_tf.cli.flags import Flags
 from xlnet_tf.config import TableOptions, from_mapping
 from xlnet_tf.config.inference import Sampling
 from xlnet_tf.data.readers import decoding, documents
-from xlnet_tf.data.readers.columns import Wanted
-from xlnet_tf.data.readers.records import read_records
-from xlnet_tf.data.readers.tables import distinct_names
 from xlnet_tf.display import printable
 from xlnet_tf.errors import counted, require
 from xlnet_tf.inference.explaining import Explanation
@@ -35,63 +32,74 @@ class Row(NamedTuple):
     others: dict[str, Any]  # the input's other columns
 
 
-def _warn_of_empty(path: str, count: int) -> None:
-    if count:
-        log.warning(f"{path}: skipped {counted(count, 'empty text')}, for which the output has no row.")
+def _lines(path: str, encoding: str | None) -> Iterator[Row]:
+    """Empty lines at the very end are no rows."""
+    empty = 0
+    with decoding.open_text(path, encoding) as file:
+        for line in file:
+            if not line.strip():
+                empty += 1
+                continue
+            yield from [Row("", {})] * empty
+            yield Row(line.rstrip("\n"), {})
+            empty = 0
 
 
 def _file_rows(flags: Flags) -> Iterator[Row]:
-    """Text files and JSON Lines are streamed. Other tables are read whole."""
-    path, form = flags.input_file, documents.form_of(flags.input_file)
-    if form in ("a table", "Parquet") or decoding.suffix(path) == "json":
-        found = read_records(path, from_mapping(TableOptions, flags.values), Wanted(labelled=False, pair=False))
-        blank = [n for n, row in enumerate(found.table.rows) if not any(row)]
-        found = found.without(blank, "with nothing in it")
-        _warn_of_empty(path, len(blank))
-        for n, text in enumerate(found.inputs["text"]):
-            require(text.strip(), f"{found.table.where(n)}: the text is empty.")
-        names = distinct_names(found.table.names[: found.table.saved_width])
-        for text, cells in zip(found.inputs["text"], found.table.rows, strict=True):
-            yield Row(text, {name: x for name, x in zip(names, cells, strict=False) if name != found.columns["text"]})
-        return
-    with decoding.open_text(path, flags.encoding) as file:
-        count = empty = 0
-        plain = ((line, dict[str, Any]()) for line in file)
-        for line, others in (
-            documents.json_texts(path, file, flags.text_column or "text") if form == "JSON Lines" else plain
-        ):
-            count, empty = count + 1, empty + (not line.strip())
-            if line.strip():
-                yield Row(line.rstrip("\n"), others)
-    require(count > empty, f"{path} is empty.")
-    _warn_of_empty(path, empty)
+    form = documents.form_of(flags.input_file, flags.encoding)
+    if form in (None, "WikiExtractor") and not flags.text_column:
+        return _lines(flags.input_file, flags.encoding)
+    rows = documents.of_rows(flags.input_file, form or "a table", from_mapping(TableOptions, flags.values))
+    return itertools.starmap(Row, rows)
 
 
-def _row_batches(flags: Flags, size: int) -> Iterator[list[Row]]:
+def _row_batches(flags: Flags, size: int, keeps_empty: bool) -> Iterator[list[Row]]:
     """Opens the input at once, so that a mistake in it is found before the model is loaded."""
     require((flags.text is None) != (flags.input_file is None), "Give either --text or --input_file.")
     require(flags.input_file or flags.text.strip(), "The text is empty.")
     require(size >= 1, f"--batch_size must be at least 1, not {size}.")
-    rows = _file_rows(flags) if flags.input_file else iter([Row(flags.text, {})])
+    rows = _counting_empty(flags, keeps_empty) if flags.input_file else iter([Row(flags.text, {})])
     batches = iter(lambda: list(itertools.islice(rows, size)), [])
     return itertools.chain([next(batches)], batches)
 
 
+def _counting_empty(flags: Flags, keeps_empty: bool) -> Iterator[Row]:
+    count = empty = 0
+    for row in _file_rows(flags):
+        count += 1
+        empty += not row.text.strip()
+        if keeps_empty or row.text.strip():
+            yield row
+    require(count > empty, f"{flags.input_file} is empty.")
+    if empty:
+        result = (
+            "each gets a vector of zeros, so that the rows line up" if keeps_empty else "the output has no row for them"
+        )
+        log.warning(f"{flags.input_file} has {counted(empty, 'empty text')}: {result}.")
+
+
 def _batches(flags: Flags, size: int) -> Iterator[list[str]]:
-    return ([row.text for row in rows] for rows in _row_batches(flags, size))
+    return ([row.text for row in rows] for rows in _row_batches(flags, size, keeps_empty=False))
 
 
 def _vectors(flags: Flags, model: api.Model, rows: list[Row]) -> np.ndarray:
-    return model.embed([row.text for row in rows], layer=flags.layer, pooling=flags.pooling, normalize=flags.normalize)
+    """An empty text gets zeros, which are near no other vector."""
+    vectors = np.zeros((len(rows), model.config.d_model), np.float32)
+    if filled := [n for n, row in enumerate(rows) if row.text.strip()]:
+        texts = [rows[n].text for n in filled]
+        vectors[filled] = model.embed(texts, layer=flags.layer, pooling=flags.pooling, normalize=flags.normalize)
+    return vectors
 
 
 def _embedded(flags: Flags, model: api.Model, rows: list[Row]) -> Iterator[dict[str, Any]]:
     vectors = _vectors(flags, model, rows)
-    tokens = model.embed_tokens([row.text for row in rows], layer=flags.layer) if flags.tokens else None
+    texts = [row.text for row in rows if row.text.strip()]
+    by_token = iter(model.embed_tokens(texts, layer=flags.layer) if flags.tokens and texts else ())
     for n, row in enumerate(rows):
         line = {"text": row.text, "embedding": vectors[n].tolist()}
-        if tokens:
-            each = zip(tokens[n].pieces, tokens[n].offsets.tolist(), tokens[n].vectors.tolist(), strict=True)
+        if flags.tokens and row.text.strip():
+            tokens = next(by_token)
+            each = zip(tokens.pieces, tokens.offsets.tolist(), tokens.vectors.tolist(), strict=True)
             line["tokens"] = [{"piece": piece, "start": at[0], "end": at[1], "embedding": x} for piece, at, x in each]
         yield {f"input_{name}" if name in line else name: value for name, value in row.others.items()} | line
 
@@ -147,7 +155,7 @@ def embed(flags: Flags) -> None:
     require(not (to_array and flags.tokens), "--tokens needs JSON Lines: an array has no room for them.")
     if flags.output_file:
         outputs.check([outputs.Output("output_file", flags.output_file, "file")], _inputs(flags))
-    batches = _row_batches(flags, 256)
+    batches = _row_batches(flags, 256, keeps_empty=True)
     model = load(flags)
     if flags.output_file:
         _write_vectors(flags, model, batches, to_array)
@@ -159,7 +167,7 @@ def _line_count(flags: Flags) -> int | None:
     if decoding.suffix(flags.input_file) in ("json", "xlsx", "parquet"):
         return None
     with decoding.open_text(flags.input_file, flags.encoding) as file:
-        return sum(bool(line.strip()) for line in file)
+        return sum(1 for _ in file)
 
 
 def _as_json(found: Explanation) -> dict[str, Any]:

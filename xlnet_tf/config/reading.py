@@ -34,10 +34,22 @@ class TableOptions(FileOptions):
         None, "The column of a pair's second text.", Trait.INHERITED, Trait.NAMES_COLUMNS
     )
     label_column: str | None = setting(
-        None, "The labels' column; or a column of 0 and 1 for each label.", Trait.INHERITED, Trait.NAMES_COLUMNS
+        None,
+        "The labels' column; several, for multi-label; or `none`, for pairs that have no score.",
+        Trait.INHERITED,
+        Trait.NAMES_COLUMNS,
     )
     negative_column: str | None = setting(
-        None, "Contrastive: the column of hard negatives. By default `negative`.", Trait.INHERITED, Trait.NAMES_COLUMNS
+        None, "Contrastive: one or more columns of hard negatives, or `none`.", Trait.INHERITED, Trait.NAMES_COLUMNS
+    )
+    question_column: str | None = setting(
+        None, "The questions' column, in question answering or multiple choice.", Trait.INHERITED, Trait.NAMES_COLUMNS
+    )
+    context_column: str | None = setting(
+        None, "The column of the passages that the questions are about.", Trait.INHERITED, Trait.NAMES_COLUMNS
+    )
+    answer_column: str | None = setting(
+        None, "The answers' column, or several if a question has several.", Trait.INHERITED, Trait.NAMES_COLUMNS
     )
     weight_column: str | None = setting(
         None,

@@ -239,6 +239,7 @@ SQUAD = Schema(
             ),
             Setting("do_prepro", bool, False, "Only read and check the files. Training needs no such step."),
             *with_defaults(declared(JobOptions, "predict_batch_size"), predict_batch_size=32),
+            *declared(TableOptions, "question_column", "context_column", "answer_column"),
             *TABLES,
         ],
         "Task": [

@@ -22,7 +22,8 @@ from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import are_related
 from xlnet_tf.data.readers.named_tasks import named_task
-from xlnet_tf.data.readers.registry import READERS
+from xlnet_tf.data.readers.registry import READERS, ROLES
+from xlnet_tf.data.readers.roles import header_names
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.display import Display
 from xlnet_tf.errors import XLNetError, listing, quietly, require
@@ -127,7 +128,7 @@ def _has_columns(table: Table, value: str | tuple[str, ...]) -> bool:
 
 def _is_same_job(parent: Source, table: Table, options: TableOptions, asked: str | None) -> bool:
     """Whether the table is for the parent's task, and has its labels or some of them."""
-    task = choosing.of_model(parent)
+    task = QuestionAnswering if asked == QuestionAnswering.name else choosing.of_model(parent)
     if parent.task["name"] != task.name or asked not in (None, task.name):
         return False
     stored = registry.stored_settings(parent)
@@ -147,8 +148,10 @@ def _look_at_training_file(spec: Spec, parent: Source, offered: Mapping[str, Any
     names = [*parent.lineage.reading.columns.values()]
     names += [value for name, value in offered.items() if name in _NAME_COLUMNS and isinstance(value, str)]
     task = registry.SUPERVISED.get(spec.data.task_type or "")
-    is_tagged = task.facts.reader == "tags" if task else None
-    return read_table(spec.inputs["train"], spec.tables, names=names, tagged=is_tagged)
+    if not task:
+        return read_table(spec.inputs["train"], spec.tables, True, names, tagged=None)
+    reader = task.facts.reader
+    return read_table(spec.inputs["train"], spec.tables, True, names, reader == "tags", header_names(ROLES[reader]))
 
 
 def _require_rows_to_tune_on(spec: Spec, origin: str) -> None:
@@ -232,8 +235,6 @@ def with_later_tuning(start: Resumed, model_dir: str) -> Resumed | None:
 def inherit(spec: Spec, start: Start, display: Display) -> Spec:
     """Returns the spec with the starting model's task, and with its settings for reading, splitting and tuning."""
     if not (isinstance(start, Continued | Resumed) and registry.is_fine_tuned(start.source)):
-        return spec
-    if spec.data.task_type == QuestionAnswering.name:  # which has only settings of its own
         return spec
     parent = start.source
     offered = _offered_by(parent, spec.settings)

@@ -121,6 +121,7 @@ def _warn_of_unused(given: Mapping[str, Any], job: JobOptions, is_eval_given: bo
         (["predict_format"], job.do_predict, "without `do_predict=True`"),
         (["predict_ckpt"], not (job.do_train or job.eval_all_ckpt), "with `do_train=True` or `eval_all_ckpt=True`"),
         (["data_dir", "eval_split", "high_only", "middle_only"], given.get("task_name"), "without `task_name=`"),
+        (names_with(Trait.NAMES_COLUMNS, TableOptions), not given.get("task_name"), "with `task_name=`"),
         (["eval_fraction"], job.do_eval and not is_eval_given, "unless `do_eval=True` holds rows out"),
         (["vocab_size"], not given.keys() & {"init_checkpoint", "spiece_model_file"}, "with a given vocabulary"),
         (_ONLY_FOR_TRAINING, job.do_train, "without `do_train=True`"),

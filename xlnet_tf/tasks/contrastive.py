@@ -40,19 +40,30 @@ def _cosines(vectors: np.ndarray) -> np.ndarray:
     return (vectors[:, 0] * vectors[:, 1]).sum(axis=1)
 
 
+def _negatives(records: Records) -> list[list[str]]:
+    return records.inputs.get("negative") or [[]] * len(records)
+
+
 def _search(vectors: np.ndarray, records: Records) -> retrieval.Search:
-    passages, passage_vectors = records.inputs["text_pair"], vectors[:, 1]
-    if negatives := records.inputs.get("negative"):
-        given = [n for n, text in enumerate(negatives) if text.strip()]
-        passages = passages + [negatives[n] for n in given]
-        passage_vectors = np.concatenate([passage_vectors, vectors[given, 2]])
+    negatives = _negatives(records)
+    is_given = np.arange(vectors.shape[1] - 2) < np.array(list(map(len, negatives)))[:, None]
+    passages = [*records.inputs["text_pair"], *itertools.chain(*negatives)]
+    passage_vectors = np.concatenate([vectors[:, 1], vectors[:, 2:][is_given]])
     return retrieval.search(records.inputs["text"], vectors[:, 0], passages, passage_vectors)
+
+
+def _texts(records: Records) -> list[list[str]]:
+    """Returns each row's query, passage and negatives. Empty texts fill up a row that has fewer of those."""
+    negatives = _negatives(records)
+    most = max(map(len, negatives))
+    rows = zip(records.inputs["text"], records.inputs["text_pair"], negatives, strict=True)
+    return [[query, passage, *listed, *[""] * (most - len(listed))] for query, passage, listed in rows]
 
 
 class Contrastive(Supervised, Encoder):
     name = "contrastive"
     Settings: ClassVar[type] = ContrastiveSettings
-    facts = Facts(reader="pairs", reader_settings=("negative_column",), recipe=FOR_EMBEDDINGS)
+    facts = Facts(reader="pairs", row_parts=("query", "passage", "negative"), recipe=FOR_EMBEDDINGS)
 
     @classmethod
     def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
@@ -66,7 +77,7 @@ class Contrastive(Supervised, Encoder):
         if not (data := situation.to_choose_from()):
             return settings
         rows, tokenizer = data
-        texts = itertools.chain(*rows.inputs.values())
+        texts = itertools.chain(*_texts(rows))
         return lengths.with_room_for(settings, tokenizer, lengths.most_tokens(tokenizer, zip(texts)))
 
     def vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
@@ -76,7 +87,7 @@ class Contrastive(Supervised, Encoder):
         return {"embedding": self.vectors(batch, seed)}
 
     def row_vectors(self, batch: Batch, seed: Seed) -> tf.Tensor:
-        """[B, 2 or 3, D]: a query's, its passage's, and perhaps a hard negative's."""
+        """[B, G, D]: a query's, its passage's, and those of any hard negatives."""
         vectors = self.vectors(flatten_groups(batch), seed)
         return tf.reshape(vectors, [-1, batch["input_ids"].shape[1], self.config.d_model])
 
@@ -95,9 +106,10 @@ class Contrastive(Supervised, Encoder):
         mask = tf.where(is_partner | (is_real & ~also_belongs), 0.0, -1e9)
         cosines = logits(1)
         to_passages = cosines + mask
-        if ids.shape[1] == 3:
-            is_negative = is_real & (comparable(batch["length"][:, 2]) > 2) & ~_same(ids[:, 1], ids[:, 2])
-            to_passages = tf.concat([to_passages, logits(2) + tf.where(is_negative, 0.0, -1e9)], axis=1)
+        for member in range(2, ids.shape[1]):
+            is_given = is_real & (comparable(batch["length"][:, member]) > 2)
+            is_negative = is_given & ~_same(ids[:, 1], ids[:, member])
+            to_passages = tf.concat([to_passages, logits(member) + tf.where(is_negative, 0.0, -1e9)], axis=1)
         return (cross_entropy(partner, to_passages) + cross_entropy(partner, tf.transpose(cosines) + mask)) / 2
 
     def compared(self, vectors: tf.Tensor, batch: Batch) -> Tensors:
@@ -121,21 +133,30 @@ class Contrastive(Supervised, Encoder):
         require("text_pair" in records.inputs, f"{path}: contrastive training needs pairs of texts.")
         scores = None if records.labels is None else label_numbers(records.labels, records.table.where)
         if training and scores is not None and (least is not None or np.ptp(scores)):
-            require(least is not None, f"{path} scores its pairs. Say which belong together, with `min_score=`.")
+            require(
+                least is not None,
+                f"{path} scores its pairs. Say which belong together, with `min_score=`: the scores go from "
+                f'{scores.min():g} to {scores.max():g}. If that column is no score, pass `label_column="none"`.',
+            )
             close = np.flatnonzero(scores >= (least or 0))
             require(len(close) > 1, f"{path} has fewer than two pairs with a score of {least} or more.")
             log.info(f"Training on the {len(close):,} of {len(records):,} pairs with a score of {least} or more.")
             records, scores = records.select(close), scores[close]
-        texts = [text for pair in zip(*records.inputs.values(), strict=True) for text in pair]
+        require(
+            not training or len(records) < 3 or len(set(records.inputs["text_pair"])) > 1,
+            f"{path}: every row has the same passage, so nothing can be learned. See `text_pair_column=`.",
+        )
+        rows = _texts(records)
+        texts = list(itertools.chain(*rows))
 
         def encode(inputs: Tensors) -> layout.Row:
             return layout.encode(self.tokenizer, [inputs["text"]], self.max_length, self.settings.keep)
 
         limit = f"`max_seq_length={self.max_length}` tokens."
-        return Prepared(records, tokenized(records, {"text": texts}, encode, limit, len(records.inputs)), scores)
+        return Prepared(records, tokenized(records, {"text": texts}, encode, limit, len(rows[0])), scores)
 
     def run(self, engine: Engine, data: Prepared) -> np.ndarray:
-        """The vectors of each row's texts, [rows, 2 or 3, D]."""
+        """The vectors of each row's texts, [rows, G, D]."""
         return engine.outputs(data.examples)["embedding"].reshape(len(data.records), -1, self.config.d_model)
 
     def metrics(self, data: Prepared) -> Metrics:
@@ -157,7 +178,7 @@ class Contrastive(Supervised, Encoder):
             found = _search(numbers, data.records)
             inputs = data.records.inputs
             passages = inputs["text_pair"]
-            chance = retrieval.random_mrr([*passages, *filter(str.strip, inputs.get("negative", ()))])
+            chance = retrieval.random_mrr([*passages, *itertools.chain(*_negatives(data.records))])
             tally = retrieval.reciprocal_ranks(inputs["text"], found.rank, chance)
             return Review(tally, passages, found.wrong_above, is_distance=True, predicted=found.top)
         by_cosine, by_score = (np.argsort(np.argsort(x)) / len(x) for x in (_cosines(numbers), data.extra))

@@ -26,7 +26,8 @@ FOR_EMBEDDINGS = Recipe(batch_size=32, epochs=2, least_steps=50, most_epochs=5, 
 class Facts:
     # Its data
     reader: str = "texts"  # a key of READERS
-    reader_settings: tuple[str, ...] = ()  # those of the `TableOptions` that only some readers take
+    reader_settings: tuple[str, ...] = ()  # those of the `TableOptions` that only some readers take, columns aside
+    row_parts: tuple[str, ...] = ()  # where a row is several examples, what each is called. The last name repeats
     prediction_files: tuple[str, ...] = ()  # the JSON files that it writes, in place of the usual tables
 
     # Its training

@@ -16,7 +16,6 @@ _COLUMN_SETTINGS = {
     "text": "text_column",
     "text_pair": "text_pair_column",
     "label": "label_column",
-    "labels": "label_column",
     "negative": "negative_column",
     "options": "option_columns",
 }
@@ -93,7 +92,9 @@ def _given_for_tuning(task: Mapping[str, Any], tunings: tuple[Tuned, ...], lists
 def lineage_of_folder_1(task: Mapping[str, Any]) -> Lineage:
     notes = task.get("trained_on", {})
     has_hashes = "seen_texts" in notes
-    reading = from_mapping(Reading, notes)
+    # A multi-label model's columns of 0 and 1 had a role of their own, "labels".
+    columns = {"label" if role == "labels" else role: names for role, names in notes.get("columns", {}).items()}
+    reading = from_mapping(Reading, {**notes, "columns": columns})
     tunings = tuple(_tuned(tuning["rows"], tuning) for tuning in notes.get("tuned_on", ()))
     given = _given_columns(reading.columns) | _given_for_tuning(task, tunings, lists_tunings=has_hashes)
     if "skip_labels" in notes:

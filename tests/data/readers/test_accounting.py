@@ -5,6 +5,7 @@ import re
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests import every_task
@@ -12,8 +13,9 @@ from tests.plans import plan
 from tests.support import FIXTURES, MICRO, read_jsonl, reviews, write_csv, write_jsonl
 from xlnet_tf import Model
 from xlnet_tf.config import TableOptions
+from xlnet_tf.data.readers import forms
 from xlnet_tf.data.readers.columns import Wanted
-from xlnet_tf.data.readers.forms import parts, read_in_parts, read_table
+from xlnet_tf.data.readers.forms import read_in_parts, read_table
 from xlnet_tf.data.readers.records import read_records
 from xlnet_tf.data.readers.squad import read_questions
 from xlnet_tf.serving import padded_rows
@@ -252,15 +254,46 @@ def test_a_file_in_parts_has_the_rows_that_it_has_whole(name, tmp_path, monkeypa
         path.write_text("\n".join(texts) + "\n")
     whole = read_table(str(path), TableOptions(), labelled=False)
     assert read_records(whole, TableOptions(), Wanted(False)).inputs["text"] == texts
-    monkeypatch.setattr(parts, "CHARACTERS", 500)
+    monkeypatch.setattr(forms, "PART_CHARACTERS", 500)
     tables = list(read_in_parts(str(path), TableOptions(), (), tagged=False))
     assert len(tables) > 5
     assert [row for table in tables for row in table.rows] == whole.rows
     assert [line for table in tables for line in table.lines] == whole.lines
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "last", "encoding"),
+    [
+        ("a.csv", "text,id\n" + "a good day,1\n" * 30_000, "un café très apprécié à Genève,2\n", "cp1252"),
+        ("a.tsv", "text\tid\n" + '"a day"\t1\n' * 300, '"a bare quote\t2\n', "utf-8"),
+        ("a.csv", "text,id\n" + "a day,1\n" * 300, '"two\nlines, quoted",2\n', "utf-8"),
+        ("a.jsonl", '{"text": "a day"}\n' * 300, '{"text": "a film", "note": "new"}\n', "utf-8"),
+    ],
+    ids=["accent", "bare quote", "quoted field", "new key"],
+)
+def test_what_first_appears_in_a_late_part_is_read_as_in_the_whole(name, first, last, encoding, tmp_path, monkeypatch):
+    (path := tmp_path / name).write_text(first + last, encoding)
+    whole = read_table(str(path), TableOptions(), labelled=False)
+    monkeypatch.setattr(forms, "PART_CHARACTERS", len(first) // 4)
+    tables = list(read_in_parts(str(path), TableOptions()))
+    assert len(tables) > 3
+    assert [row for table in tables for row in table.rows] == whole.rows
+    assert whole.rows[-1][0] in last
+
+
+def test_later_questions_may_have_more_options_in_parquet(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(forms, "PART_CHARACTERS", 300)
+    saving.save(every_task.make("multiple_choice", config={"n_layer": 1}), tmp_path / "model")
+    rows = [{"question": "a day", "options": ["good", "bad", "old"][: 2 + (n > 4)]} for n in range(8)]
+    flags = {"predict_file": write_jsonl(tmp_path / "a.jsonl", rows), "predict_dir": tmp_path / "out"}
+    command("classify", "do_predict", init_checkpoint=tmp_path / "model", predict_format="parquet", **flags)
+    found = pd.read_parquet(tmp_path / "out/predictions.parquet").filter(like="probability_")
+    assert found.shape == (8, 3)
+    np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-5)
+
+
 def test_predictions_line_up_with_their_input(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "CHARACTERS", 6000)
+    monkeypatch.setattr(forms, "PART_CHARACTERS", 6000)
     saving.save(task := every_task.make("classification", config={"n_layer": 1}), tmp_path / "model")
     path = write_csv(tmp_path / "a.csv", [[text, text] for text in TEXTS], ("note", "text"))
     flags = {"predict_file": path, "predict_dir": tmp_path, "predict_format": "jsonl"}

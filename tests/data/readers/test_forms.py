@@ -179,6 +179,15 @@ def test_integer_labels_get_their_names(read, tmp_path):
     )
 
 
+@pytest.mark.parametrize("tags", [("0", "1"), ("O", "CITY")])
+def test_a_tagger_that_marks_nothing_scores_nothing(tags):
+    task = every_task.make("tagging", labels=tags)
+    task.linear.bias.assign([100.0, 0.0])
+    rows = {"tokens": [["a", "good", "day", "film"]] * 4, "tags": [[tags[n == 2] for n in range(4)]] * 4}
+    results = xlnet_tf.Model(task).evaluate(rows)
+    assert (results["eval_f1"], results["eval_accuracy"]) == (0, 0.75)
+
+
 def test_parquet_without_pyarrow_names_the_extra(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     assert "`parquet` extra" in read(CASES / "table.parquet").output
@@ -243,7 +252,11 @@ def test_rows_that_were_not_annotated_are_counted(read):
         ([{"text": "a day", "label": [{"kind": "a"}]}], True, "line 1: label is a list"),
         ([{"text": "a day", "label": f"row {n}"} for n in range(9)], False, "9 different labels in 9 rows"),
         ([{"text": "['a', 'day']", "label": x} for x in "ab"], False, "look like data, not prose"),
-        ([{"a": "b c", "d": "e f", "g": "h i"}] * 2, True, "with --text_column. Which column holds the label?"),
+        (
+            [{"a": "b c", "d": "e f", "g": "h i"}] * 2,
+            True,
+            "--text_column (a or d or g). Which column holds the label?",
+        ),
     ],
     ids=range(6),
 )
@@ -263,6 +276,9 @@ def test_a_text_a_line_has_no_title_rows(tmp_path):
     ("encoding", "text"),
     [
         ("shift_jis", "この映画はとても面白かったです。また見たいと思います。"),
+        ("iso2022_jp", "この映画はとても面白かったです。"),
+        ("utf-16", "上海不错，不过上网很慢"),
+        ("ascii", "\x1b[31mred\x1b[0m"),
         ("euc_kr", "이 영화는 정말 재미있었습니다. 다시 보고 싶어요."),
         ("cp1251", "Этот фильм был очень интересным, и я хочу посмотреть его снова."),
     ],
@@ -288,7 +304,7 @@ def test_questions_in_a_table_or_as_cmrc_first_had_them(tmp_path):
         first, second = read_questions(str(tmp_path / "a.csv"))
         assert (first.span, second.answers) == (span, [])
     (tmp_path / "a.csv").write_text("id,answer\n1,day\n")
-    with pytest.raises(XLNetError, match="no column named question or context"):
+    with pytest.raises(XLNetError, match="no column of questions or of contexts"):
         read_questions(str(tmp_path / "a.csv"))
 
 
@@ -307,7 +323,15 @@ def test_a_corpus_keeps_its_documents_apart(tmp_path):
     support.write_jsonl(tmp_path / "wiki_00", [{"id": "1", "title": "É", "text": text} for text in expected])
     for path in (CASES / "corpus.csv", CASES / "table.parquet", tmp_path / "wiki_00"):
         assert documents(path) == expected
+    assert len(documents(CASES / "documents.json")) == 3
     assert documents(CASES / "corpus.csv", text_column="label")[:2] == ["food", "travel"]
+
+
+def test_two_stars_find_files_at_any_depth(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+    for name in ("one.txt", "a/two.txt", "a/b/three.txt"):
+        (tmp_path / name).write_text("A day.")
+    assert len(documents(tmp_path / "**/*.txt")) == 3
 
 
 def test_old_and_odd_hub_folders(tmp_path):

@@ -168,7 +168,7 @@ def test_only_data_with_valid_sequences_is_decoded_so(first, is_valid, tmp_path)
 
 @pytest.mark.parametrize(
     ("header", "like", "prompt"),
-    [("summary,article", None, "b"), ("x,y", None, "a"), ("a,q", {"text": "q", "label": "a"}, "b")],
+    [("summary,article", None, "b"), ("a,q", {"text": "q", "label": "a"}, "b")],
 )
 @pytest.mark.parametrize("labelled", [True, False])
 def test_a_completions_columns(tmp_path, header, like, prompt, labelled):

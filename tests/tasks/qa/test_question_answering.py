@@ -218,9 +218,9 @@ def test_every_kind_of_file(tmp_path, capfd):
     [
         ('{"data": [\n{]}', "line 2: not valid JSON"),
         (nested({"id": "x"}, {"id": "x"}), "question x: this id stands twice"),
-        (nested({"id": "x"}, context=None), 'question x: it has no "context"'),
+        (nested({"id": "x"}, context=None), "has no column of contexts"),
         (nested({"id": "x", "answers": [{"answer_start": 1}]}), 'question x: an answer has no "text"'),
-        ({"data": []}, "holds no questions"),
+        ({"data": []}, "is empty"),
     ],
 )
 def test_a_broken_file(tmp_path, content, message):

@@ -134,9 +134,9 @@ def file_digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
-def _kind(path: str) -> str:
+def _kind(path: str, encoding: str | None) -> str:
     """How a file is read. Where the suffix says it, shards keep the names that they were released with."""
-    suffix, form = decoding.suffix(path), documents.form_of(path)
+    suffix, form = decoding.suffix(path), documents.form_of(path, encoding)
     return suffix if form is None or (form == "JSON Lines" and suffix in documents.JSON_SUFFIXES) else form
 
 
@@ -227,7 +227,7 @@ def prepare(
     settings = [FORMAT_VERSION, vocabulary, tokenizer.settings, dataclasses.asdict(options)]
     groups = {}  # each shard's files, by its name
     for n, group in enumerate(_groups(paths)):
-        contents = [(_kind(path), file_digest(path)) for path in group]
+        contents = [(_kind(path, options.encoding), file_digest(path)) for path in group]
         groups[f"shard-{n:05}-{digest([settings, contents])}.tokens"] = group
     names = list(groups)
     require(

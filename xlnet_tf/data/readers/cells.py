@@ -10,6 +10,13 @@ _NUMPY_ARRAY = re.compile(r"array\((\[.*?\])(?:,\s*dtype=[^)]+)?\)", re.DOTALL)
 _NUMPY_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+(?:\.\d*)?""")
 
 
+class _Missing(str):
+    """It reads as an empty text. A reader to which an empty text means something can tell it from one."""
+
+
+MISSING = _Missing()  # JSON's null, an absent key, or pandas' NaN
+
+
 def as_cell(value: Any) -> Any:
     if isinstance(value, str):
         return value
@@ -18,7 +25,7 @@ def as_cell(value: Any) -> Any:
     if isinstance(value, dict):
         return {str(key): as_cell(item) for key, item in value.items()}
     if value is None or value != value:  # NaN is how pandas marks a missing value
-        return ""
+        return MISSING
     return json.dumps(value) if isinstance(value, bool) else str(value)
 
 

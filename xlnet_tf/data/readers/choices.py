@@ -6,31 +6,65 @@ import string
 
 from xlnet_tf import files
 from xlnet_tf.config import TableOptions
-from xlnet_tf.config.fields import join_list
-from xlnet_tf.data.readers import records
+from xlnet_tf.data.readers import kinds, records
 from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
-from xlnet_tf.data.readers.columns import (
-    Wanted,
-    earlier_columns,
-    find_column,
-    joined_column,
-    option_columns,
-    pick_column,
-    require_columns,
-)
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.decoding import read_text
-from xlnet_tf.data.readers.forms import folders, json_rows, read_table
+from xlnet_tf.data.readers.doubts import option_columns
+from xlnet_tf.data.readers.forms import folders, json_rows
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.resolver import resolve
+from xlnet_tf.data.readers.roles import LABEL, Reading, Role, Unnamed
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.errors import XLNetError, counted, require
 
 MAX_OPTIONS = 64
-_CONTEXTS = ("context", "passage", "article", "premise", "text")
-_PARTS_OF_A_CONTEXT = {"system", "instruction", "prompt", "input", "evidence", "sentence", *_CONTEXTS}
-QUESTIONS = ("question", "stem", "text_pair", "问题")
-ANSWERS = ("label", "answer", "answerkey", "answer_key", "correct", "答案")
+
+
+def _usual_options(table: Table) -> list[Reading]:
+    columns = option_columns(table)
+    return [columns] if columns else []
+
+
+# A model reads the context as the first text of a pair, and the question with an option as the second.
+_CONTEXT = Role(
+    name="text",
+    noun="context",
+    settings=("context_column", "text_column"),
+    usual_names=({"context", "passage", "article", "premise"}, {"text", "prompt", "input", "evidence", "sentence"}),
+    leading_names=("system", "instruction"),
+    fits=kinds.is_prose,
+    unnamed=Unnamed.IS_ASKED_ABOUT,
+    is_needed=False,
+)
+QUESTION = Role(
+    name="text_pair",
+    noun="question",
+    settings=("question_column", "text_pair_column"),
+    usual_names=({"question", "stem", "text_pair", "问题"},),
+    fits=kinds.is_prose,
+    unnamed=Unnamed.IS_ASKED_ABOUT,
+    is_needed=False,
+)
+_OPTIONS = Role(
+    name="options",
+    noun="options",
+    settings=("option_columns",),
+    find=_usual_options,
+    fits=kinds.is_data,
+    unnamed=Unnamed.IS_ASKED_ABOUT,
+)
+ANSWER = dataclasses.replace(
+    LABEL,
+    noun="answer",
+    settings=("label_column", "answer_column"),
+    usual_names=({"answerkey", "answer_key"}, {"label"}, {"answer", "correct", "答案"}),
+    fits=kinds.is_data,
+    unnamed=Unnamed.IS_ASKED_ABOUT,
+)
+ROLES = (_CONTEXT, QUESTION, _OPTIONS, ANSWER)
 
 
 def read_race(folder: str, levels: tuple[str, ...]) -> Records:
@@ -49,7 +83,7 @@ def read_race(folder: str, levels: tuple[str, ...]) -> Records:
             names += [os.path.relpath(path, folder)] * len(parts)
     require(rows, f"{folder} holds no questions.")
     table = Table(folder, ["article", "question", "options", "answer"], rows, names, "file", ["RACE"])
-    return from_table(table, TableOptions(), Wanted(labelled=True))
+    return read_choices(table, TableOptions(), Wanted(labelled=True))
 
 
 def _options(table: Table, row: int, columns: list[int]) -> list[str]:
@@ -66,37 +100,6 @@ def _options(table: Table, row: int, columns: list[int]) -> list[str]:
         f"{table.where(row)}: {counted(len(cells), 'option')}, where 2 to {MAX_OPTIONS} are needed.",
     )
     return cells
-
-
-def from_table(table: Table, options: TableOptions, wanted: Wanted) -> Records:
-    named = options.option_columns or earlier_columns(table, wanted, "options")
-    columns = [find_column(table, name, "option_columns") for name in named] or option_columns(table)
-    question = pick_column(table, "text_pair", options, wanted, QUESTIONS)
-    answer = pick_column(table, "label", options, wanted, ANSWERS) if wanted.labelled else None
-    context = pick_column(table, "text", options, wanted, _CONTEXTS)
-    context = None if context in columns else context
-    is_guessed = not (options.text_column or wanted.columns)
-    parts = [n for n in table.named(_PARTS_OF_A_CONTEXT) if is_guessed and n not in (*columns, question, answer)]
-    if parts:
-        context = joined_column(table, [table.names[n] for n in parts]) if len(parts) > 1 else parts[0]
-    needed = {"text": question if context is None else context, "option": columns or None}
-    require_columns(table, needed | {"label": answer} if wanted.labelled else needed)
-    if answer is not None:
-        table = records.labelled_rows(table, answer)
-    choices = [_options(table, n, columns) for n in range(len(table.rows))]
-    blank = [""] * len(choices)
-    inputs = {
-        "context": blank if context is None else records.texts_of(table, context),
-        "question": blank if question is None else records.texts_of(table, question),
-        "options": choices,
-    }
-    roles = {"text": context, "text_pair": question}
-    found = Records(table, inputs, None, {role: table.names[n] for role, n in roles.items() if n is not None})  # type: ignore[arg-type]
-    found.columns["options"] = join_list(table.names[n] for n in columns)
-    if answer is not None:
-        found = dataclasses.replace(found, labels=_answers(table, table.column(answer), choices))
-        found.columns["label"] = table.names[answer]
-    return found.announce()
 
 
 def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[int]:
@@ -127,4 +130,19 @@ def _answers(table: Table, cells: list[str], choices: list[list[str]]) -> list[i
 
 
 def read_choices(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
-    return from_table(read_table(source, options, wanted.labelled, wanted.columns.values()), options, wanted)
+    table = records.table_for(ROLES, source, options, wanted)
+    columns = resolve(table, ROLES, options, wanted)
+    require(
+        columns.keys() & {"text", "text_pair"},
+        f"{table.path} needs a question or a context. Name its column, with `question_column=` or `context_column=`.",
+    )
+    if "label" in columns:
+        table = records.filled_rows(table, columns["label"])
+    found = records.from_columns(table, columns, reads_labels=False)
+    blank = [""] * len(found)
+    choices = [_options(table, n, columns["options"]) for n in range(len(found))]
+    texts = found.inputs
+    found.inputs = {"context": texts.get("text", blank), "question": texts.get("text_pair", blank), "options": choices}
+    if "label" in columns:
+        found.labels = _answers(table, table.column(*columns["label"]), choices)
+    return found.announce()

@@ -5,8 +5,7 @@ from collections.abc import Collection
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import records
-from xlnet_tf.data.readers.columns import Wanted, choose_columns
-from xlnet_tf.data.readers.forms import read_table
+from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.labels import label_key
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
@@ -37,11 +36,9 @@ def _marks(present: set[str], options: TableOptions, wanted: Wanted, has_names: 
 
 
 def read_classes(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
-    table = read_table(source, options, wanted.labelled, wanted.columns.values())
-    found = records.from_columns(table, choose_columns(table, options, wanted))
+    found = records.read_texts_and_labels(source, options, wanted)
     if found.labels is None:
         return found.announce()
-    records.name_labels(found, options, wanted)
     keys = found.extras["class"] = [label_key(str(label)) for label in found.labels]
     marks = _marks(set(keys), options, wanted, bool(found.label_names)) - set(map(label_key, found.label_names))
     marked = [n for n, label in enumerate(keys) if label in marks]

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -16,9 +17,8 @@ from xlnet_tf.errors import XLNetError, require
 
 MAX_BYTES = 2**31  # of a file that is read whole, after decompression
 _SAMPLE = 2**20
+_BLOCK = 2**16
 _LEAST_CONFIDENCE = 0.01  # chardet names some code page for any bytes at all
-# Logs and pasted texts hold these control characters, which chardet takes for a sign of binary data.
-_ESCAPES_AS_SPACES = bytes.maketrans(b"\x1b\x1c\x1d\x1e\x1f", b"     ")
 
 
 def suffix(path: str) -> str:
@@ -41,67 +41,77 @@ def read_start(path: str, count: int) -> bytes:
         return file.read(count)
 
 
-def read_unzipped(path: str) -> bytes:
+def _blocks(path: str) -> Iterator[bytes]:
     with _open_unzipped(path) as file:
-        chunks = []
-        while chunk := file.read(2**24):
-            chunks.append(chunk)
-            require(len(chunks) * 2**24 <= MAX_BYTES, f"{path} holds more than 2 GB, which is the limit. Split it.")
-    return b"".join(chunks)
+        while block := file.read(_BLOCK) + file.readline(_BLOCK):
+            yield block
 
 
-def _choose(path: str, data: bytes, encoding: str | None) -> str:
-    if not encoding:
-        found = chardet.detect(data.translate(_ESCAPES_AS_SPACES), max_bytes=max(len(data), 1))
-        encoding = found["encoding"]
-        require(encoding, f"{path} holds bytes that are not text.")
-        require(
-            found["confidence"] >= _LEAST_CONFIDENCE,
-            f'{path} fits no encoding well. It may have broken bytes: `encoding="utf-8"` names the first such line.',
-        )
-        return "utf-8" if encoding == "ascii" else str(encoding)  # which the rest of a streamed file is likeliest to be
-    try:
-        b"x".decode(encoding, "ignore")
-    except LookupError:
-        raise XLNetError(f'`encoding="{encoding}"` is not a known encoding. Try utf-8, cp1252 or gb18030.') from None
-    return encoding
+def require_within_limit(path: str) -> None:
+    for size in itertools.accumulate(map(len, _blocks(path))):
+        require(size <= MAX_BYTES, f"{path} holds more than 2 GB, which is the limit. Split it.")
+
+
+def read_unzipped(path: str) -> bytes:
+    require_within_limit(path)
+    return b"".join(_blocks(path))
+
+
+def _is_telling(data: bytes) -> bool:
+    """Plain ASCII says nothing about an encoding. UTF-16 has zeros, and ISO-2022 its own escape."""
+    return not data.isascii() or b"\0" in data or b"\x1b$" in data
+
+
+def encoding_of(path: str) -> str:
+    """Shows chardet the first lines that are not plain ASCII, wherever in the file they stand."""
+    sample = bytearray()
+    for block in filter(_is_telling, _blocks(path)):
+        sample += block if b"\0" in block else b"".join(filter(_is_telling, block.splitlines(keepends=True)))
+        if len(sample) >= _SAMPLE:
+            break
+    found = chardet.detect(sample, max_bytes=_SAMPLE)
+    require(
+        found["encoding"] and found["confidence"] >= _LEAST_CONFIDENCE,
+        f'{path} holds bytes that are not text, or fits no encoding well. Name its `encoding=`: `encoding="utf-8"` reads it, or gives '
+        "the first line with broken bytes.",
+    )
+    return str(found["encoding"])
 
 
 def encoding_name(encoding: str) -> str:
     return encoding.upper().replace("WINDOWS", "Windows").removesuffix("-SIG")
 
 
-def _not_valid(where: str, encoding: str) -> XLNetError:
-    return XLNetError(
-        f"{where}: some bytes are not valid {encoding_name(encoding)}. Fix the file, or name its `encoding=`."
-    )
-
-
-def decode(path: str, data: bytes, encoding: str | None) -> tuple[str, str]:
-    """The text, and the name of its encoding."""
-    encoding = _choose(path, data, encoding)
-    try:
-        return data.decode(encoding).lstrip("\ufeff"), encoding_name(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "ignore").count("\n") + 1
-        raise _not_valid(f"{path}, line {line}", encoding) from None
-
-
-def read_text(path: str, encoding: str | None = None) -> str:
-    return decode(path, read_unzipped(path), encoding)[0]
+def _first_broken_line(path: str, encoding: str) -> int:
+    with _open_unzipped(path) as file:
+        lines = io.TextIOWrapper(file, encoding, errors="replace")
+        return next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), 1)
 
 
 @contextlib.contextmanager
 def open_text(path: str, encoding: str | None = None, newline: str | None = None) -> Iterator[TextIO]:
-    """For files of any size. The encoding is judged from the first megabyte."""
+    """Opens a file of any size. All text is read through here."""
+    encoding = encoding or encoding_of(path)
     with _open_unzipped(path) as file:
-        sample = file.read(_SAMPLE)
-        encoding = _choose(path, sample, encoding)
-        file.seek(len(codecs.BOM_UTF8) if sample.startswith(codecs.BOM_UTF8) else 0)
+        file.seek(len(codecs.BOM_UTF8) if file.read(3) == codecs.BOM_UTF8 else 0)
         try:
-            yield io.TextIOWrapper(file, encoding, newline=newline)
+            text = io.TextIOWrapper(file, encoding, newline=newline)
+        except LookupError:
+            raise XLNetError(
+                f'`encoding="{encoding}"` is not a known encoding. Try utf-8, cp1252 or gb18030.'
+            ) from None
+        try:
+            yield text
         except UnicodeError:
-            raise _not_valid(path, encoding) from None
+            where = f"{path}, line {_first_broken_line(path, encoding)}"
+            problem = f"some bytes are not valid {encoding_name(encoding)}"
+            raise XLNetError(f"{where}: {problem}. Fix the file, or name its `encoding=`.") from None
+
+
+def read_text(path: str, encoding: str | None = None) -> str:
+    require_within_limit(path)
+    with open_text(path, encoding, newline="") as file:
+        return file.read().lstrip("\ufeff")
 
 
 def split_lines(text: str) -> list[str]:

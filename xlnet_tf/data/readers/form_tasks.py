@@ -1,59 +1,91 @@
 """The task that the form of the training data settles, if it settles one."""
 
+import contextlib
+
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers import cells, choices, label_lists, nested, pairs, tags
-from xlnet_tf.data.readers.columns import Wanted, choose_columns, option_columns
+from xlnet_tf.data.readers import cells, choices, label_lists, nested, squad, tags
+from xlnet_tf.data.readers.columns import Wanted
+from xlnet_tf.data.readers.doubts import option_columns
 from xlnet_tf.data.readers.labels import as_label
+from xlnet_tf.data.readers.resolver import named_columns, resolve, usual_columns
+from xlnet_tf.data.readers.roles import Role
 from xlnet_tf.data.readers.tables import LABEL_NAMES, Table
-from xlnet_tf.errors import XLNetError
+from xlnet_tf.errors import XLNetError, require
+
+_SAMPLE_ROWS = 200
+_LABELLED = Wanted(labelled=True)
+
+
+def _likeliest(table: Table, role: Role, options: TableOptions) -> list[int]:
+    """Returns the role's column by name, or none. The task's reader will say if another could be meant."""
+    usual = [n for rank in range(len(role.usual_names)) for n in usual_columns(table, role, rank)]
+    return (named_columns(table, role, options, _LABELLED) or usual)[:1]
 
 
 def _has_a_tag_for_each_word(table: Table, options: TableOptions) -> bool:
-    word_column, tag_column = tags.word_and_tag_columns(table, options, Wanted(labelled=True))
-    if word_column is None or tag_column is None:
+    columns = _likeliest(table, tags.WORDS, options) + _likeliest(table, tags.TAGS, options)
+    if len(columns) < 2:
         return False
-    rows = [(cells.parsed(row[word_column]), cells.parsed(row[tag_column])) for row in table.rows[:200]]
-    if all(cells.is_flat_list(words) and cells.is_flat_list(found) for words, found in rows):
-        return sum(len(words) == len(found) for words, found in rows) * 2 > len(rows)
-    if table.keys[word_column] in tags.ONE_WORD_NAMES and tags.sentence_starts(table, word_column, tag_column):
+    words, marks = ([cells.parsed(row[n]) for row in table.rows[:_SAMPLE_ROWS] if row[columns[1]]] for n in columns)
+    if all(map(cells.is_flat_list, words + marks)):
+        return 2 * sum(len(x) == len(y) for x, y in zip(words, marks, strict=True)) > len(words)
+    if table.keys[columns[0]] in tags.ONE_WORD_NAMES and tags.sentence_starts(table, columns):
         return True
     # Sentences with spaces between their words, and as many tags, among them an O and a B-.
-    split = [[cell.split() if isinstance(cell, str) else cell for cell in row] for row in rows]
-    if not all(cells.is_flat_list(found) and len(words) == len(found) for words, found in split):
+    words, marks = ([cell.split() if isinstance(cell, str) else cell for cell in x] for x in (words, marks))
+    prefixes = {str(tag)[:2] for row in marks for tag in row}
+    return prefixes >= {"O", "B-"} and list(map(len, words)) == list(map(len, marks))
+
+
+def _has_options(table: Table, options: TableOptions) -> bool:
+    listed = option_columns(table)
+    are_several = len(listed) > 1 or any(isinstance(cells.parsed(table.rows[0][n]), list) for n in listed)
+    is_open = not (options.text_column or options.label_column)
+    return is_open and are_several and all(_likeliest(table, x, options) for x in (choices.QUESTION, choices.ANSWER))
+
+
+def _has_completions(table: Table, options: TableOptions) -> bool:
+    if options.text_column or options.label_column or table.named(LABEL_NAMES):
         return False
-    names = {tag for _, found in split for tag in found}
-    return "O" in names and any(tag.startswith("B-") for tag in names)
+    return bool(table.named({"prompt", "instruction"}) and table.named({"completion", "output", "response"}))
+
+
+def _has_lists_of_labels(table: Table, options: TableOptions) -> bool:
+    with contextlib.suppress(XLNetError):  # the reader will say it
+        [column] = resolve(table, label_lists.ROLES, options, _LABELLED)["label"]
+        labels = map(as_label, table.column(column))
+        return any(cells.is_flat_list(label) and len(label) > 1 for label in labels)
+    return False
+
+
+def _has_answers_in_contexts(table: Table, options: TableOptions) -> bool:
+    columns = [n for role in (squad.QUESTION, squad.CONTEXT, squad.ANSWER) for n in _likeliest(table, role, options)]
+    if len(columns) < 3 or options.label_column or table.named(LABEL_NAMES):
+        return False
+    rows = [(row[columns[1]], cells.parsed(row[columns[2]])) for row in table.rows[:_SAMPLE_ROWS]]
+    is_inside = [not isinstance(answer, str) or answer in context for context, answer in rows if answer]
+    return 2 * sum(is_inside) > len(is_inside) and len({str(answer) for _, answer in rows}) > 3
 
 
 def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
-    """The task's name, and what in the data says so."""
-    if options.option_columns:
+    """Returns the task's name, and what in the data says so."""
+    if table.has_own_columns:
+        return "tagging", "a tag for each word"
+    if options.option_columns or _has_options(table, options):
         return "multiple_choice", "options"
-    if label_lists.marked_columns(table, options, Wanted(labelled=True)):
-        return "multi_label", "a column for each label"
-    if tags.span_column(table, options) is not None:
+    if len(named_columns(table, label_lists.LABELS, options, _LABELLED) or ()) > 1:
+        return "multi_label", "several columns of labels"
+    if tags.has_spans(table, options, _LABELLED):
         return "tagging", "spans"
     if _has_a_tag_for_each_word(table, options):
         return "tagging", "a tag for each word"
     if nested.chat_columns(table) and not (options.label_column or table.named(LABEL_NAMES)):
         return "completion", "chats"
-    if not (options.text_column or options.label_column):
-        listed = option_columns(table)
-        has_options = len(listed) > 1 or (listed and isinstance(cells.parsed(table.rows[0][listed[0]]), list))
-        if has_options and table.named(choices.ANSWERS) and table.named(choices.QUESTIONS):
-            return "multiple_choice", "options"
-        if (
-            table.named(pairs.PROMPT_NAMES[:2])
-            and table.named(pairs.COMPLETION_NAMES[:3])
-            and not table.named(LABEL_NAMES)
-        ):
-            return "completion", "prompts and their completions"
-    try:
-        column = choose_columns(table, options, Wanted(labelled=True))["label"]
-    except XLNetError:  # the reader will say it
-        return None
-    structures = (cell for cell in table.column(column) if not isinstance(cell, str) or "[" in cell or "{" in cell)
-    labels = map(as_label, structures)
-    if any(cells.is_flat_list(label) and len(label) > 1 for label in labels):
-        return "multi_label", "lists of labels"
-    return None
+    if _has_completions(table, options):
+        return "completion", "prompts and their completions"
+    require(
+        not _has_answers_in_contexts(table, options),
+        f"{table.path} has questions whose answers stand in their contexts. To find such answers, use xlnet-tf squad, "
+        'or in Python the task "question_answering". To take the answers as classes, name them with `label_column=`.',
+    )
+    return ("multi_label", "lists of labels") if _has_lists_of_labels(table, options) else None

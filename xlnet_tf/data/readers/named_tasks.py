@@ -76,5 +76,5 @@ def read_split(name: str, folder: str, split: str, *, labelled: bool, levels: tu
         table = read_table(os.path.join(folder, f"{stem}.tsv"), options)
     roles = dict(zip(("text", "text_pair"), columns[:-1], strict=False)) | ({"label": columns[-1]} if labelled else {})
     return records.from_columns(
-        table, {role: find_column(table, x, "task_name") for role, x in roles.items()}
+        table, {role: [find_column(table, x, "task_name")] for role, x in roles.items()}
     ).announce()

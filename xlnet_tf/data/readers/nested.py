@@ -1,9 +1,10 @@
 """Structure inside a table's cells: objects, which become dotted columns, and chats."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from xlnet_tf.data.readers import spans
-from xlnet_tf.data.readers.cells import parsed
+from xlnet_tf.data.readers.cells import MISSING, parsed
 from xlnet_tf.data.readers.labels import as_label
 from xlnet_tf.data.readers.tables import Table, key
 
@@ -17,6 +18,14 @@ def _is_object(cell: Any) -> bool:
     return isinstance(as_label(cell), dict) and spans.parse(cell) is None
 
 
+def dotted(row: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value of an object, at any depth, with the name of the column that it would stand in."""
+    for name, value in row.items():
+        yield above + name.strip(), value
+        if isinstance(value, dict):
+            yield from dotted(value, f"{above}{name.strip()}.")
+
+
 def add_dotted_columns(table: Table) -> None:
     column = 0
     while column < len(table.names) < _MOST_COLUMNS:
@@ -25,7 +34,7 @@ def add_dotted_columns(table: Table) -> None:
             table.parents.append(column)
             objects = [cell if isinstance(cell, dict) else {} for cell in table.column(column)]
             for name in list(dict.fromkeys(name for cell in objects for name in cell))[:_MOST_COLUMNS]:
-                table.add(f"{table.names[column]}.{name}", [cell.get(name, "") for cell in objects])
+                table.add(f"{table.names[column]}.{name}", [cell.get(name, MISSING) for cell in objects])
         column += 1
 
 

@@ -160,14 +160,14 @@ def _plain_text(path: str, options: TextOptions, found: set[str]) -> Iterator[st
 def _documents(path: str, form: str, options: TextOptions, found: set[str]) -> Iterator[str]:
     found.add(form)
     layout = options.text_layout if options.from_raw_text else "sentences"
-    for text in documents.READERS[form](path, options):
+    for text in documents.texts(path, form, options):
         yield from _document(_parts(text), "paragraphs" if layout == "auto" else layout)
 
 
 def read_sentences(path: str, options: TextOptions, found: set[str] | None = None) -> Iterator[str]:
     """Sentences, with one END_OF_DOCUMENT after each document. Adds the file's form to `found`."""
     found = set() if found is None else found
-    form, previous = documents.form_of(path), END_OF_DOCUMENT
+    form, previous = documents.form_of(path, options.encoding), END_OF_DOCUMENT
     for sentence in _documents(path, form, options, found) if form else _plain_text(path, options, found):
         if sentence or (previous and options.use_eod):
             yield sentence

@@ -4,30 +4,34 @@ import collections
 import dataclasses
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.config.fields import split_list
 from xlnet_tf.data.readers import spans
 from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
-from xlnet_tf.data.readers.columns import Wanted, choose_columns
+from xlnet_tf.data.readers.columns import Wanted, columns_called, listed_names, names_of
 from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import as_label, label_key
 from xlnet_tf.data.readers.memory import Input
-from xlnet_tf.data.readers.tables import Table, key
+from xlnet_tf.data.readers.resolver import resolve_texts
+from xlnet_tf.data.readers.roles import LABEL, SECOND_TEXT, TEXT, Reading, Role, header_names
+from xlnet_tf.data.readers.tables import PLAIN_TABLES, Table, key
 from xlnet_tf.errors import XLNetError, counted, listing, require
 
 log = logging.getLogger(__name__)
+
+ROLES = (TEXT, SECOND_TEXT, LABEL)
 
 
 @dataclass
 class Records:
     """Rows to learn from or to label."""
 
+    noun: ClassVar[str] = "row"
     table: Table
     inputs: dict[str, list[Any]]  # named as in the task's serving signature
     labels: list[Any] | None
@@ -82,25 +86,31 @@ class Records:
         """Rows with equal values are split evenly."""
         return self.extras.get("class") or [0] * len(self)
 
+    def _contents(self) -> tuple[Any, ...]:
+        return self.inputs.keys(), self.extras.keys(), self.labels is None
+
     def joined(self, others: Sequence["Records"], title: str) -> "Records":
         """With the rows of other files. Their cells are put under this one's columns, by name."""
         parts = [self, *others]
+        names = list(map(key, self.table.names))
         rows = []
+        lines = []
         for part in parts:
             require(
-                (part.inputs.keys(), part.extras.keys()) == (self.inputs.keys(), self.extras.keys()),
+                part._contents() == self._contents(),
                 f"{part.title} holds another kind of rows than {self.title}, so they cannot be trained on together.",
             )
-            keys = list(map(key, part.table.names))
-            columns = [keys.index(name) if name in keys else None for name in map(key, self.table.names)]
-            rows += [["" if n is None else row[n] for n in columns] for row in part.table.rows]
-        lines = [f"{line} of {part.table.path}" for part in parts for line in part.table.lines]
+            own_names = list(map(key, part.table.names))
+            for row, line in zip(part.table.rows, part.table.lines, strict=True):
+                cells = dict(zip(own_names, row, strict=True))
+                rows.append([cells.get(name, "") for name in names])
+                lines.append(f"{line} of {part.table.path}")
         return dataclasses.replace(
             self,
             table=dataclasses.replace(self.table, path=title, rows=rows, lines=lines),
-            inputs={name: [x for part in parts for x in part.inputs[name]] for name in self.inputs},
-            labels=[x for part in parts for x in part.labels or ()],
-            extras={name: [x for part in parts for x in part.extras[name]] for name in self.extras},
+            inputs=_concatenated([part.inputs for part in parts]),
+            labels=self.labels and [label for part in parts for label in part.labels or ()],
+            extras=_concatenated([part.extras for part in parts]),
         )
 
     def split(self, held: Any) -> tuple["Records", "Records"]:
@@ -117,13 +127,14 @@ class Records:
         table = self.table
         if table.is_later_part:
             return self
-        used = {name for names in self.columns.values() for name in (names, *split_list(names))}
-        left = [name for n, name in enumerate(table.names) if name not in used and n not in table.parents]
+        names = [name for listed in self.columns.values() for name in listed_names(table, listed)]
+        used = table.with_parts([n for name in names for n in columns_called(table, name)]) + table.parents
+        left = [name for n, name in enumerate(table.names) if n not in used]
         roles = [", ".join(f"{role}: {name}" for role, name in self.columns.items())] if self.columns else []
         if left and self.columns:
             roles.append(f"left out: {listing(left, 20)}")
         log.info(
-            "; ".join([f"Read {table.path}: {counted(len(self), 'row')} ({', '.join(table.notes)})", *roles]) + "."
+            "; ".join([f"Read {table.path}: {counted(len(self), self.noun)} ({', '.join(table.notes)})", *roles]) + "."
         )
         if table.skipped:
             reasons = "; ".join(f"{counted(rows, 'row')} {reason}" for rows, reason in table.skipped)
@@ -131,10 +142,20 @@ class Records:
         return self
 
 
-def texts_of(table: Table, column: int) -> list[str]:
+def _concatenated(parts: list[dict[str, list[Any]]]) -> dict[str, list[Any]]:
+    return {name: [value for part in parts for value in part[name]] for name in parts[0]}
+
+
+def table_for(
+    roles: Sequence[Role], source: Input | Table, options: TableOptions, wanted: Wanted, tagged: bool = False
+) -> Table:
+    return read_table(source, options, wanted.labelled, wanted.columns.values(), tagged, header_names(roles))
+
+
+def texts_of(table: Table, columns: Reading) -> list[str]:
     """A list or an object that was written into a cell may be meant as a text."""
-    cells = table.texts(column)
-    name = table.names[column]
+    cells = table.joined_texts(columns)
+    name = names_of(table, columns)
     if table.is_later_part:
         return cells
     if empty := sum(not cell.strip() for cell in cells):
@@ -146,9 +167,26 @@ def texts_of(table: Table, column: int) -> list[str]:
     return cells
 
 
-def labelled_rows(table: Table, column: int) -> Table:
-    is_empty = (not (cell.strip() if isinstance(cell, str) else cell) for cell in table.column(column))
-    return table.without([n for n, empty in enumerate(is_empty) if empty], f"with nothing in {table.names[column]}")
+def lists_of(table: Table, columns: Reading) -> list[list[str]]:
+    """Returns each row's texts in these columns, whose cells are texts or lists of them."""
+    lists: list[list[str]] = []
+    for n, row in enumerate(table.rows):
+        lists.append([])
+        for column in columns:
+            cell = parsed(row[column])
+            texts = cell if is_flat_list(cell) else [row[column]]
+            if not is_flat_list(texts):
+                raise XLNetError(
+                    f"{table.where(n)}: {table.names[column]} is {described(cell)}, not texts. {PLAIN_TABLES}"
+                )
+            lists[-1] += filter(str.strip, texts)
+    return lists
+
+
+def filled_rows(table: Table, columns: Reading) -> Table:
+    """Leaves out the rows that have nothing in these columns, and counts them."""
+    empty = [n for n, row in enumerate(table.rows) if all(str(row[x]).strip() in ("", "[]") for x in columns)]
+    return table.without(empty, f"with nothing in {names_of(table, columns)}")
 
 
 def _labels_of(table: Table, column: int) -> list[Any]:
@@ -159,8 +197,8 @@ def _labels_of(table: Table, column: int) -> list[Any]:
             continue
         label = as_label(cell)
         if not (isinstance(label, str) or is_flat_list(label)):
-            hint = ' For spans, pass `task_type="tagging"`.' if spans.parse(label) else ""
-            raise XLNetError(f"{table.where(n)}: {table.names[column]} is {described(label)}, not a label.{hint}")
+            hint = 'For spans, pass `task_type="tagging"`.' if spans.parse(label) else PLAIN_TABLES
+            raise XLNetError(f"{table.where(n)}: {table.names[column]} is {described(label)}, not a label. {hint}")
         labels[n] = label[0] if isinstance(label, list) and len(label) == 1 else label
     return labels
 
@@ -188,21 +226,32 @@ def name_labels(found: Records, options: TableOptions, wanted: Wanted) -> None:
     found.label_names = tuple(names)
 
 
-def from_columns(table: Table, columns: dict[str, int], labels_are_texts: bool = False) -> Records:
-    """Rows that are not labelled yet are skipped."""
+def from_columns(
+    table: Table,
+    columns: Mapping[str, Reading],
+    *,
+    reads_labels: bool = True,
+    labels_are_texts: bool = False,
+) -> Records:
+    """Reads the texts, and a label for each. Rows that are not labelled yet are skipped."""
     labels = None
-    if "label" in columns:
-        table = labelled_rows(table, columns["label"])
-        labels = (texts_of if labels_are_texts else _labels_of)(table, columns["label"])
-    inputs = {role: texts_of(table, n) for role, n in columns.items() if role != "label"}
-    names = {role: table.names[n] for role, n in columns.items()}
-    return Records(table, inputs, labels, names, labels_are_texts=labels_are_texts)
+    if reads_labels and "label" in columns:
+        table = filled_rows(table, columns["label"])
+        labels = texts_of(table, columns["label"]) if labels_are_texts else _labels_of(table, *columns["label"])
+    texts = {role: texts_of(table, columns[role]) for role in ("text", "text_pair") if role in columns}
+    names = {role: names_of(table, reading) for role, reading in columns.items()}
+    return Records(table, texts, labels, names, labels_are_texts=labels_are_texts)
+
+
+def read_texts_and_labels(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
+    table = table_for(ROLES, source, options, wanted)
+    found = from_columns(table, resolve_texts(table, ROLES, options, wanted))
+    name_labels(found, options, wanted)
+    return found
 
 
 def read_records(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
-    table = read_table(source, options, wanted.labelled, wanted.columns.values())
-    found = from_columns(table, choose_columns(table, options, wanted))
-    name_labels(found, options, wanted)
+    found = read_texts_and_labels(source, options, wanted)
     if marks := set(map(label_key, options.skip_labels or wanted.skipped)):
         marked = [n for n, label in enumerate(found.labels or ()) if label_key(str(label)) in marks]
         found = found.without(marked, "with one of the `skip_labels=`")

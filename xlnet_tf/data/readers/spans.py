@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from xlnet_tf.data.readers import cells
-from xlnet_tf.data.readers.tables import Table
-from xlnet_tf.errors import XLNetError, counted
+from xlnet_tf.data.readers.tables import PLAIN_TABLES, Table
+from xlnet_tf.errors import XLNetError, counted, require
 from xlnet_tf.text.letters import WORD
 
 log = logging.getLogger(__name__)
@@ -89,8 +89,25 @@ def splits_a_word(text: str, span: Span) -> bool:
     return any(edge and WORD.fullmatch(text, edge - 1, edge + 1) for edge in {span.start, span.end} - {len(text)})
 
 
+def _require_character_offsets(table: Table, column: int, texts: list[str]) -> None:
+    """Positions of words are all small, and as characters most of them would cut a word."""
+    cuts = []
+    for cell, text in zip(table.column(column), texts, strict=True):
+        for span in parse(cell) or ():
+            if span.end > len(WORD.findall(text)):
+                return
+            located = _located(span, text)
+            cuts.append(not located or splits_a_word(text, located))
+    require(
+        2 * sum(cuts) <= len(cuts),
+        f"{table.path}: the spans in {table.names[column]} seem to count words, and they must count characters. "
+        f"Give a tag for each word instead, or each span's characters. {PLAIN_TABLES}",
+    )
+
+
 def read_spans(table: Table, column: int, texts: list[str]) -> list[list[Span]]:
     """Each row's spans, in order."""
+    _require_character_offsets(table, column, texts)
     problems: dict[str, list[str]] = {}
 
     def note(problem: str, row: int, span: Span) -> None:

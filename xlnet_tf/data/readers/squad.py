@@ -1,32 +1,29 @@
-"""Questions, with or without answers: SQuAD 1.1 and 2.0, CMRC 2018, and any table with a row for each."""
+"""Questions about a context, with or without their answers."""
 
+import dataclasses
+import functools
 import logging
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers.cells import parsed
-from xlnet_tf.data.readers.columns import Wanted
-from xlnet_tf.data.readers.forms import FORMS, json_rows, read_table
-from xlnet_tf.data.readers.forms.file import File
-from xlnet_tf.data.readers.memory import Columns, Input
-from xlnet_tf.data.readers.records import Records, labelled_rows
-from xlnet_tf.data.readers.tables import Table, key
-from xlnet_tf.errors import XLNetError, counted, listing, require
+from xlnet_tf.data.readers import kinds, records
+from xlnet_tf.data.readers.cells import MISSING, parsed
+from xlnet_tf.data.readers.columns import Wanted, names_of
+from xlnet_tf.data.readers.forms import read_table
+from xlnet_tf.data.readers.labels import MARKS, label_key
+from xlnet_tf.data.readers.memory import Input
+from xlnet_tf.data.readers.records import Records
+from xlnet_tf.data.readers.resolver import resolve
+from xlnet_tf.data.readers.roles import Reading, Role, Unnamed, header_names
+from xlnet_tf.data.readers.tables import Table
+from xlnet_tf.errors import counted, listing, require
 
 log = logging.getLogger(__name__)
 
 _NEAR = 5  # characters by which an offset may be off and still pick among repeats of the answer
-
-# SQuAD's names, and what other files call the same.
-_ALIASES = {
-    "id": ("qid", "query_id", "question_id"),
-    "question": ("query_text", "query", "问题"),
-    "context": ("context_text", "passage", "paragraph", "text", "文章", "段落"),
-    "answers": ("answer", "answer_text", "答案"),
-    "answer_start": ("start", "start_position", "start_char", "answer_offset"),
-}
+Answer = tuple[str, Any]  # its text, and the offset that the file gives
 
 
 class Question(NamedTuple):
@@ -37,143 +34,144 @@ class Question(NamedTuple):
     span: tuple[int, int] | None  # the characters of the first answer that is found in the context
 
 
-def _entries(path: str, value: Any, inherited: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each question's object, with its paragraph's context."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _entries(path, item, inherited)
-        return
-    require(isinstance(value, dict), f"{path} holds {str(value)[:40]!r} where an object of SQuAD's is expected.")
-    value = {key(name): item for name, item in value.items()}
-    for name, aliases in _ALIASES.items():
-        if name not in value and (alias := next((x for x in aliases if x in value), None)):
-            value[name] = value[alias]
-    inner = next((name for name in ("data", "paragraphs", "qas") if name in value), None)
-    if inner:
-        yield from _entries(path, value[inner], {"context": value["context"]} if "context" in value else inherited)
-    else:
-        yield inherited | value
+def _role(name: str, *usual_names: set[str], **more: Any) -> Role:
+    """All three are texts, so only their names can tell them apart."""
+    settings = (f"{name}_column",)
+    return Role(
+        name=name, noun=name, settings=settings, usual_names=usual_names, unnamed=Unnamed.IS_ASKED_ABOUT, **more
+    )
 
 
-def _answers(value: Any, start: Any) -> list[tuple[Any, Any]]:
-    if isinstance(value, dict):
-        texts, starts = (x if isinstance(x, list) else [x] for x in (value["text"], value.get("answer_start", [])))
-        return [(text, starts[n] if n < len(starts) else None) for n, text in enumerate(texts)]
-    items = value if isinstance(value, list) else [value]
-    return [(item["text"], item.get("answer_start")) if isinstance(item, dict) else (item, start) for item in items]
+def _first_of(names: tuple[str, ...], table: Table) -> list[Reading]:
+    return [[n] for name in names for n in table.named({name})][:1]
 
 
-def _locate(context: str, text: str, start: Any) -> tuple[int | None, bool]:
-    """Where the answer stands, if that is clear; and whether the file's offset said so."""
-    start = int(float(start)) if re.fullmatch(r"\d{1,12}(\.0*)?", str(start)) else None
-    stated = None if start is None else start + len(text) - len(text.lstrip())
-    text = text.strip()
-    if stated is not None and context.startswith(text, stated):
-        return stated, True
-    found = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)]
+def _detail(*names: str) -> Role:
+    """A column that is used if it has a usual name. The questions can be read without it."""
+    find = functools.partial(_first_of, names)
+    return Role(name=names[0], noun=names[0], find=find, unnamed=Unnamed.IS_LEFT_OUT, is_needed=False)
+
+
+QUESTION = _role("question", {"question", "query_text", "query", "问题"})
+CONTEXT = _role("context", {"context", "context_text", "passage", "paragraph", "文章", "段落"}, {"text"})
+ANSWER = _role("answer", {"answers", "answer", "answer_text", "答案"}, fits=kinds.is_data, takes_objects=True)
+_DETAILS = (
+    _detail("id", "qid", "query_id", "question_id"),
+    _detail("answer_start", "start", "start_position", "start_char", "answer_offset"),
+    _detail("is_impossible"),
+)
+ROLES = (QUESTION, CONTEXT, ANSWER, *_DETAILS)
+_ANSWER_IF_ANY = dataclasses.replace(ANSWER, is_needed=False, unnamed=Unnamed.IS_LEFT_OUT)
+
+
+def _as_list(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else [cell]
+
+
+def answers_in(cell: Any, start: Any, where: str) -> list[Answer]:
+    """From a text, an object with `text` and `answer_start`, a list of either, or an object of two lists."""
+    answers = []
+    for item in _as_list(cell):
+        texts, starts = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, start)
+        require(texts is not None, f'{where}: an answer has no "text".')
+        starts = _as_list(starts)
+        for n, text in enumerate(_as_list(texts)):
+            require(isinstance(text, str), f"{where}: an answer is not a text.")
+            if text.strip():
+                answers.append((text, starts[min(n, len(starts) - 1)] if starts else None))
+    return answers
+
+
+def locate(context: str, text: str, start: Any) -> tuple[int, int] | None:
+    """Returns where the answer stands, whatever its spacing, if that is clear."""
+    stated = None
+    if re.fullmatch(r"\d{1,12}(\.0*)?", str(start)):
+        stated = int(float(start)) + len(text) - len(text.lstrip())
+        if context.startswith(text.strip(), stated):
+            return stated, stated + len(text.strip())
+    pattern = r"\s*".join(map(re.escape, "".join(text.split())))
+    found = [match.span(1) for match in re.finditer(f"(?=({pattern}))", context)]
     if len(found) > 1 and stated is not None:
-        found = [at for at in found if abs(at - stated) <= _NEAR]
-    return (found[0] if len(found) == 1 else None), False
+        found = [span for span in found if abs(span[0] - stated) <= _NEAR]
+    return found[0] if len(found) == 1 else None
 
 
-def _objects(source: Input, options: TableOptions) -> list[Any]:
-    if isinstance(source, Columns):
-        return source.rows()
-    file = File(source, options, True, set(), False)
-    if next(form for form in FORMS if form.recognises(file)) is json_rows:
-        values = [value for _, value in json_rows.parse_json(source, json_rows.without_fences(file.text))]
-        if len(values) > 1 and isinstance(values[0], dict) and list(values[0]) == ["header"]:  # as in MRQA
-            log.info(f"{source}: skipped its first line, which holds notes on the file.")
-            return values[1:]
-        return values
-    table = read_table(source, options, names=[name for names in _ALIASES.values() for name in names])
-    keys = set(map(key, table.names))
-    missing = [name for name in ("question", "context") if not keys & {name, *_ALIASES[name]}]
-    require(
-        not missing, f"{source} has no column named {' or '.join(missing)}. Its columns: {listing(table.names, 20)}."
-    )
-    table = labelled_rows(table, table.named({"context", *_ALIASES["context"]})[0])
-    for count, reason in table.skipped:
-        log.warning(f"{source}: skipped {counted(count, 'row')} {reason}.")
-    rows = [dict(zip(map(key, table.names), row, strict=True)) for row in table.rows]
-    return [row | {"answers": parsed(row["answers"])} if "answers" in row else row for row in rows]
+def _structured(table: Table, column: int, contexts: list[str]) -> list[Any]:
+    """Returns a column of answers. Where it has lists, no answer is an empty list, so an empty cell says nothing."""
+    cells = []
+    for cell, context in zip(table.column(column), contexts, strict=True):
+        cells.append(cell if isinstance(cell, str) and cell in context else parsed(cell))  # an answer may be "[1]"
+    has_structures = not all(isinstance(cell, str) for cell in cells)
+    return [MISSING if has_structures and cell == "" else cell for cell in cells]
 
 
-def read_questions(source: Input, options: TableOptions = TableOptions()) -> list[Question]:  # noqa: B008
-    path = str(source)
-    entries = list(_entries(path, _objects(source, options), {}))
-    require(entries, f"{path} holds no questions.")
-    questions, moved, lost, stated = dict[str, Question](), list[str](), list[str](), False
-    for number, entry in enumerate(entries, 1):
-        name = str(entry.get("id", f"question-{number}"))
-        where = f"{path}, question {name}"
+def _questions(table: Table, columns: dict[str, Reading]) -> list[Question]:
+    def detail(name: str) -> list[Any]:
+        return table.column(*columns[name]) if name in columns else [MISSING] * len(table.rows)
+
+    contexts = table.joined_texts(columns["context"])
+    answer_columns = [_structured(table, column, contexts) for column in columns.get("answer", ())]
+    details = (detail("id"), detail("answer_start"), detail("is_impossible"))
+    rows = zip(table.joined_texts(columns["question"]), contexts, *details, *answer_columns, strict=True)
+    questions: dict[str, Question] = {}
+    is_any_stated = False
+    for number, (question, context, name, start, mark, *cells) in enumerate(rows, 1):
+        name = str(name or f"question-{number}")
+        where = f"{table.path}, question {name}"
         require(name not in questions, f"{where}: this id stands twice. Give each question its own.")
-        missing = [f'"{part}"' for part in ("question", "context") if not isinstance(entry.get(part), str)]
-        require(not missing, f"{where}: it has no {' and no '.join(missing)} text.")
-        impossible = entry.get("is_impossible") in (True, "true", "True", "TRUE", "1")
-        try:
-            given = (
-                []
-                if impossible or entry.get("answers") is None
-                else _answers(entry["answers"], entry.get("answer_start"))
-            )
-        except KeyError:
-            raise XLNetError(f'{where}: an answer has no "text".') from None
-        require(all(isinstance(text, str | int | float) for text, _ in given), f"{where}: an answer is not a text.")
-        given = [(str(text), start) for text, start in given if str(text).strip()]
-        span = None
-        for text, start in given:
-            at, right = _locate(entry["context"], text, start)
-            if at is not None:
-                span = (at, at + len(text.strip()))
-                if not right:
-                    moved.append(name)
-                break
-        if given and span is None:
-            lost.append(name)
-        stated |= bool(given) or impossible
-        answers = (
-            [text for text, _ in given] if impossible or entry.get("answers") is not None or "answer" in entry else None
-        )
-        questions[name] = Question(name, entry["question"], entry["context"], answers, span)
-
+        is_impossible = bool(MARKS.get(label_key(str(mark))))
+        cells = [[]] if is_impossible else [cell for cell in cells if cell is not MISSING]
+        given = [answer for cell in cells for answer in answers_in(cell, parsed(start), where)]
+        span = next(filter(None, (locate(context, *answer) for answer in given)), None)
+        questions[name] = Question(name, question, context, [text for text, _ in given] if cells else None, span)
+        is_any_stated |= is_impossible or bool(given)
     # A test set has `answers` empty throughout, which does not mean that nothing can be answered.
-    found = [question if stated else question._replace(answers=None) for question in questions.values()]
-    counts = {
-        "unanswerable": sum(question.answers == [] for question in found),
-        "without answers given": sum(question.answers is None for question in found),
-    }
-    log.info(
-        f"Read {path}: {counted(len(found), 'question')}"
-        + "".join(f", {n:,} {x}" for x, n in counts.items() if n)
-        + "."
-    )
-    if moved:
-        log.info(
-            f"Found {counted(len(moved), 'answer')} with a wrong offset, or none, in the context: {listing(moved)}."
-        )
-    if lost:
+    return [question if is_any_stated else question._replace(answers=None) for question in questions.values()]
+
+
+def _report(table: Table, questions: list[Question]) -> None:
+    if count := [question.answers for question in questions].count([]):
+        table.notes.append(f"{count:,} unanswerable")
+    if lost := [question.id for question in questions if question.answers and not question.span]:
         log.warning(
             f"For {counted(len(lost), 'question')}, the answer is not at its offset, and stands in the context twice "
             f"or never: {listing(lost, 20)}. Such questions are answered and scored, but not trained on."
         )
-    return found
 
 
 class _QuestionRecords(Records):
+    noun = "question"
+
     def texts(self) -> Iterator[str]:
         """Each passage once, though many questions share it."""
         return iter(dict.fromkeys(text for x in self.extras["parsed"] for text in (x.context, x.question)))
 
 
-def read_question_records(source: Input, options: TableOptions, wanted: Wanted) -> Records:
+def read_question_records(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
     """`labels` is None if no question comes with its answers."""
-    questions = read_questions(source, options)
-    rows = [[x.question, x.context] for x in questions]
-    table = Table(str(source), ["question", "context"], rows, [x.id for x in questions], "question", [])
-    answers = [x.answers for x in questions]
-    labels = answers if any(x is not None for x in answers) else None
-    require(labels or not wanted.labelled, f"{source} has no answers, which training and scoring need.")
-    return _QuestionRecords(
-        table, {"question": table.column(0), "context": table.column(1)}, labels, extras={"parsed": questions}
+    roles = ROLES if wanted.labelled else (QUESTION, CONTEXT, _ANSWER_IF_ANY, *_DETAILS)
+    # Answers are written by id, so even rows to predict need not line up with the file.
+    table = read_table(source, options, True, wanted.columns.values(), usual_names=header_names(ROLES))
+    columns = resolve(table, roles, options, wanted)
+    if wanted.labelled:
+        table = records.filled_rows(table, columns["context"])
+    questions = _questions(table, columns)
+    _report(table, questions)
+    answers = [question.answers for question in questions]
+    unlabelled = [n for n, given in enumerate(answers) if given is None]
+    has_answers = len(unlabelled) < len(answers)
+    require(has_answers or not wanted.labelled, f"{table.path} has no answers, which training and scoring need.")
+    found: Records = _QuestionRecords(
+        dataclasses.replace(table, lines=[question.id for question in questions], unit="question"),
+        {"question": [x.question for x in questions], "context": [x.context for x in questions]},
+        answers if has_answers else None,
+        {role: names_of(table, reading) for role, reading in columns.items()},
+        extras={"parsed": questions},
     )
+    if wanted.labelled:
+        found = found.without(unlabelled, "with no answer given (an empty text or list marks one as unanswerable)")
+    return found.announce()
+
+
+def read_questions(source: Input, options: TableOptions = TableOptions()) -> list[Question]:  # noqa: B008
+    return read_question_records(source, options, Wanted(labelled=False)).extras["parsed"]

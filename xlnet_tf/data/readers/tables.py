@@ -47,6 +47,7 @@ TAG_NAMES = ("tags", "ner_tags", "labels", "label", "ner", "ner_tag", "tag", "up
 KNOWN_NAMES = (
     TEXT_NAMES | LABEL_NAMES | WEAKER_LABEL_NAMES | {*itertools.chain(*PAIR_NAMES), *WORD_NAMES, "index", "id"}
 )
+PLAIN_TABLES = "docs/data.md shows the plain table that each task takes."
 Row = dict[str, Any]
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -105,11 +106,19 @@ class Table:
                 raise XLNetError(f"{self.where(n)}: {self.names[index]} is {described(cell)}, where a text is needed.")
         return self.column(index)
 
-    def add(self, name: str, cells: list[Any]) -> int:
-        if name not in self.added:
-            self.rows = [[*row, cell] for row, cell in zip(self.rows, cells, strict=True)]
-            self.added = [*self.added, name]
-        return self.saved_width + self.added.index(name)
+    def joined_texts(self, columns: Sequence[int]) -> list[str]:
+        """Makes one text of each row's cells in these columns, with an empty line between its parts."""
+        parts = list(map(self.texts, columns))
+        return parts[0] if len(parts) == 1 else ["\n\n".join(filter(str.strip, x)) for x in zip(*parts, strict=True)]
+
+    def with_parts(self, columns: Collection[int]) -> list[int]:
+        """Returns these columns, and the dotted ones that were made from them."""
+        prefixes = tuple(f"{self.names[n]}." for n in set(columns).intersection(self.parents))
+        return [n for n, name in enumerate(self.names) if n in columns or name.startswith(prefixes)]
+
+    def add(self, name: str, cells: list[Any]) -> None:
+        self.rows = [[*row, cell] for row, cell in zip(self.rows, cells, strict=True)]
+        self.added = [*self.added, name]
 
     def select(self, rows: Iterable[int]) -> "Table":
         rows = list(rows)

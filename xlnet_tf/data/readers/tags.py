@@ -1,5 +1,6 @@
 """Tagged text: a list of words with a list of tags, or raw text with spans."""
 
+import dataclasses
 import itertools
 import logging
 import re
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from xlnet_tf.config import TableOptions
-from xlnet_tf.data.readers import cells, records, spans
-from xlnet_tf.data.readers.columns import Wanted, find_column, pick_column, require_columns
-from xlnet_tf.data.readers.forms import read_table
+from xlnet_tf.data.readers import cells, kinds, records, spans
+from xlnet_tf.data.readers.columns import Wanted, names_of
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.data.readers.tables import TAG_NAMES, TEXT_NAMES, WORD_NAMES, Table
+from xlnet_tf.data.readers.resolver import named_columns, resolve
+from xlnet_tf.data.readers.roles import LABEL, Reading, Role
+from xlnet_tf.data.readers.tables import TEXT_NAMES, Table
 from xlnet_tf.errors import require
 from xlnet_tf.text.letters import UNSPACED
 
@@ -22,6 +24,29 @@ log = logging.getLogger(__name__)
 ONE_WORD_NAMES = {"word", "words", "token", "tokens"}  # of a column that may have a word a row
 _UNSPACED_PAIR = re.compile(f"[{UNSPACED}\uff00-\uffef]{{2}}")
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_SPACED_WORD = re.compile(r"\S+")
+
+
+def _span_columns(table: Table) -> list[Reading]:
+    return [[n] for n in range(len(table.names)) if spans.holds_spans(table, n)]
+
+
+WORDS = Role(
+    name="text",
+    noun="text",
+    settings=("text_column",),
+    usual_names=(ONE_WORD_NAMES, {"text"}, TEXT_NAMES),
+    fits=kinds.is_data,
+)
+TAGS = dataclasses.replace(
+    LABEL,
+    noun="tags",
+    usual_names=({"tags", "ner_tags"}, {"labels", "label", "ner", "ner_tag", "tag"}, {"upos", "pos_tags"}),
+    fits=kinds.is_data,
+)
+ROLES = (WORDS, TAGS)
+_SPANS = dataclasses.replace(LABEL, noun="spans", usual_names=(), find=_span_columns)
+_ROLES_WITH_SPANS = (dataclasses.replace(WORDS, usual_names=(TEXT_NAMES, {"data"}), fits=kinds.is_text), _SPANS)
 
 
 def join_words(words: list[str]) -> tuple[str, np.ndarray]:
@@ -35,49 +60,47 @@ def join_words(words: list[str]) -> tuple[str, np.ndarray]:
     return text, np.array(starts, int)
 
 
-def span_column(table: Table, options: TableOptions) -> int | None:
-    if table.has_own_columns:
-        return None
-    named = options.label_column
-    candidates = [find_column(table, named, "label_column")] if named else range(len(table.names))
-    return next((n for n in candidates if spans.holds_spans(table, n)), None)
+def has_spans(table: Table, options: TableOptions, wanted: Wanted) -> bool:
+    named = named_columns(table, _SPANS, options, wanted)
+    return spans.holds_spans(table, *named) if named else bool(_span_columns(table))
 
 
-def word_and_tag_columns(table: Table, options: TableOptions, wanted: Wanted) -> tuple[int | None, int | None]:
-    if table.has_own_columns:
-        return 0, 1
-    words = pick_column(table, "text", options, wanted, (*WORD_NAMES, *sorted(TEXT_NAMES)))
-    tags = pick_column(table, "label", options, wanted, TAG_NAMES) if wanted.labelled else None
-    return 0 if len(table.names) == 1 and tags is None else words, tags
+def _is_a_word_a_row(table: Table, column: int, share_with_spaces: float) -> bool:
+    values = table.column(column)
+    if set(map(type, values)) & {list, dict}:
+        return False
+    return sum(len(x.split()) > 1 or x[:2] in ("['", '["') for x in values) <= share_with_spaces * len(values)
 
 
-def sentence_starts(table: Table, words: int, tags: int | None) -> list[int] | None:
-    """In a table with a word a row, where each sentence starts: by an id on each or on its first word, or by gaps."""
-    of_both = (row[column] for row in table.rows for column in (words, tags) if column is not None)
-    if table.has_own_columns or not all(isinstance(cell, str) for cell in of_both):
-        return None
+def _starts_by_id(table: Table, column: int) -> list[int]:
+    """The id may stand on each word, or on a sentence's first."""
+    ids = list(map(str.strip, map(str, table.column(column))))
+    starts = [0]
+    for n, name in enumerate(ids):
+        if name not in ("", ids[starts[-1]]):
+            starts.append(n)
+    are_ids = "sent" in table.keys[column] or 1 < len(starts) == len({ids[0], *filter(None, ids)})
+    return starts if are_ids and len(starts) < len(ids) else []
+
+
+def sentence_starts(table: Table, columns: list[int]) -> list[int]:
+    """In a table with a word a row, returns where each sentence starts. `columns` are the words', and the tags'."""
     # A word may hold a space, as in Vietnamese, and a tag may not.
-    for column, share in ((words, 0.5), (tags, 0.01)):
-        values = [] if column is None else table.column(column)
-        if sum(len(cell.split()) > 1 or cell[:2] in ("['", '["') for cell in values) > share * len(values):
-            return None
-    others = [n for n in range(len(table.names)) if n not in (words, tags)]
+    if not all(_is_a_word_a_row(table, column, share) for column, share in zip(columns, (0.5, 0.01), strict=False)):
+        return []
+    others = [n for n in range(len(table.names)) if n not in columns]
     for column in sorted(others, key=lambda n: "sent" not in table.keys[n]):
-        ids = [str(cell).strip() for cell in table.column(column)]
-        for n in range(1, len(ids)):
-            ids[n] = ids[n] or ids[n - 1]
-        starts = [n for n in range(len(ids)) if not n or ids[n] != ids[n - 1]]
-        if len(starts) < len(ids) and ("sent" in table.keys[column] or 1 < len(starts) == len(set(ids))):
+        if starts := _starts_by_id(table, column):
             return starts
-    if table.unit not in ("line", "row") or not all(isinstance(line, int) for line in table.lines):
-        return None
-    starts = [n for n, line in enumerate(table.lines) if not n or line > table.lines[n - 1] + 1]
-    return starts if 1 < len(starts) < len(table.rows) else None
+    if table.unit not in ("line", "row") or set(map(type, table.lines)) != {int}:
+        return []
+    starts = [0, *(n for n in range(1, len(table.lines)) if table.lines[n] > table.lines[n - 1] + 1)]
+    return starts if 1 < len(starts) < len(table.rows) else []
 
 
 def has_a_word_a_row(table: Table) -> bool:
     """With no tags to go by, only the column's name tells such a table from one of very short texts."""
-    return any(sentence_starts(table, column, None) for column in table.named(ONE_WORD_NAMES))
+    return any(sentence_starts(table, [column]) for column in table.named(ONE_WORD_NAMES))
 
 
 def _as_sentences(table: Table, starts: list[int], columns: list[int]) -> Table:
@@ -93,16 +116,17 @@ def _as_sentences(table: Table, starts: list[int], columns: list[int]) -> Table:
     return sentences
 
 
-def _from_spans(table: Table, column: int, options: TableOptions, wanted: Wanted) -> Records:
-    others = [n for n in range(len(table.names)) if n != column]
-    text = pick_column(table, "text", options, wanted, ("text", *sorted(TEXT_NAMES), "data"))
-    text = others[0] if text is None and len(others) == 1 else text
-    require_columns(table, {"text": text})
-    texts = records.texts_of(table, text or 0)
-    marked = spans.read_spans(table, column, texts)
-    starts, tags = (list(x) for x in zip(*map(spans.as_tags, texts, marked), strict=True))
-    columns = {"text": table.names[text or 0], "label": table.names[column]}
-    return Records(table, {"text": texts}, tags, columns, extras={"starts": starts, "spans": marked}).announce()
+def _from_spans(table: Table, options: TableOptions, wanted: Wanted) -> Records:
+    """An empty list means that a text has no entities. An empty cell means that no one has looked yet."""
+    columns = resolve(table, _ROLES_WITH_SPANS, options, wanted)
+    [column] = columns["label"]
+    unmarked = [n for n, cell in enumerate(table.column(column)) if isinstance(cell, str) and not cell.strip()]
+    table = table.without(unmarked, f"with nothing in {table.names[column]} (for no entities, write [])")
+    found = records.from_columns(table, columns, reads_labels=False)
+    marked = spans.read_spans(table, column, found.inputs["text"])
+    starts, found.labels = map(list, zip(*map(spans.as_tags, found.inputs["text"], marked), strict=True))
+    found.extras = {"starts": starts, "spans": marked}
+    return found
 
 
 def _as_list(table: Table, row: int, cell: Any, pattern: re.Pattern) -> list[str]:
@@ -113,38 +137,52 @@ def _as_list(table: Table, row: int, cell: Any, pattern: re.Pattern) -> list[str
     return cell
 
 
-def read_tagged(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
-    """Unlabelled text is split at spaces, and Chinese into characters."""
-    table = read_table(source, options, wanted.labelled, (*TAG_NAMES, *wanted.columns.values()), tagged=True)
-    if wanted.labelled and (column := span_column(table, options)) is not None:
-        return _from_spans(table, column, options, wanted)
-    word_column, tag_column = word_and_tag_columns(table, options, wanted)
-    require_columns(table, {"text": word_column, "label": tag_column} if wanted.labelled else {"text": word_column})
+def _add_tags(found: Records, column: int, options: TableOptions, wanted: Wanted) -> None:
+    table = found.table
+    found.labels = [_as_list(table, n, cell, _SPACED_WORD) for n, cell in enumerate(table.column(column))]
+    for n, (sentence, tags) in enumerate(zip(found.inputs["words"], found.labels, strict=True)):
+        require(len(sentence) == len(tags), f"{table.where(n)}: {len(sentence)} words, but {len(tags)} tags.")
+        require(all(tags), f"{table.where(n)}: a word of this sentence has no tag. O marks one outside any entity.")
+    records.name_labels(found, options, wanted)
+    if all(map(str.isdecimal, itertools.chain(*found.labels))):
+        log.warning(
+            f"{table.path}: the tags are numbers, so they mark no entities. Words are scored one by one, apart from "
+            'those with the commonest tag. Give the names in order, as in `label_names="O,B-PER,I-PER"`.'
+        )
+
+
+def _from_words(table: Table, columns: list[int], options: TableOptions, wanted: Wanted) -> Records:
+    """`columns` are the words', and the tags' if those are wanted."""
     extras = {}
-    may_merge = wanted.labelled or has_a_word_a_row(table)
-    if may_merge and (starts := sentence_starts(table, word_column or 0, tag_column)):
+    starts = sentence_starts(table, columns) if wanted.labelled or has_a_word_a_row(table) else []
+    if starts:
         if not wanted.labelled:
             extras["word_rows"] = [table.rows[a:b] for a, b in itertools.pairwise([*starts, len(table.rows)])]
-        table = _as_sentences(table, starts, [n for n in (word_column, tag_column) if n is not None])
-    given, spaced = table.column(word_column or 0), re.compile(r"\S+")
-    words = [_as_list(table, n, cell, spaced if wanted.labelled else _WORD) for n, cell in enumerate(given)]
-    found = Records(table, {"words": words}, None, extras=extras)
-    found.extras["text"] = [
-        x if isinstance(cells.parsed(x), str) else join_words(y)[0] for x, y in zip(given, words, strict=True)
-    ]
-    found.columns["text"] = table.names[word_column or 0]
-    if wanted.labelled and tag_column is not None:
-        found.columns["label"] = table.names[tag_column]
-        found.labels = [_as_list(table, n, cell, spaced) for n, cell in enumerate(table.column(tag_column))]
-        for n, (sentence, tags) in enumerate(zip(words, found.labels, strict=True)):
-            require(len(sentence) == len(tags), f"{table.where(n)}: {len(sentence)} words, but {len(tags)} tags.")
-            require(all(tags), f"{table.where(n)}: a word of this sentence has no tag. O marks one outside any entity.")
-        records.name_labels(found, options, wanted)
-        if all(tag.isdecimal() for tags in found.labels for tag in tags):
-            log.warning(
-                f"{table.path}: the tags are numbers, so they mark no entities, and 0 counts as a tag like any other. "
-                'Give their names in order, as in `label_names="O,B-PER,I-PER"`.'
-            )
+        table = _as_sentences(table, starts, columns)
+    if wanted.labelled:
+        table = records.filled_rows(table, columns[1:])
+    given = table.column(columns[0])
+    pattern = _SPACED_WORD if wanted.labelled else _WORD
+    words = [_as_list(table, n, cell, pattern) for n, cell in enumerate(given)]
+    texts = [x if isinstance(cells.parsed(x), str) else join_words(y)[0] for x, y in zip(given, words, strict=True)]
+    found = Records(table, {"words": words}, None, extras=extras | {"text": texts})
+    if wanted.labelled:
+        _add_tags(found, columns[1], options, wanted)
+    return found
+
+
+def read_tagged(source: Input | Table, options: TableOptions, wanted: Wanted) -> Records:
+    """Unlabelled text is split at spaces, and Chinese into characters."""
+    table = records.table_for(ROLES, source, options, wanted, tagged=True)
     if table.has_own_columns:
-        found.columns = {}
+        return _from_words(table, list(range(len(table.names))), options, wanted).announce()
+    if wanted.labelled and has_spans(table, options, wanted):
+        return _from_spans(table, options, wanted).announce()
+    columns = resolve(table, ROLES, options, wanted)
+    names = {role: names_of(table, reading) for role, reading in columns.items()}
+    if len(columns["text"]) > 1:
+        table.add(names["text"], table.joined_texts(columns["text"]))
+        columns["text"] = [len(table.names) - 1]
+    found = _from_words(table, list(itertools.chain(*columns.values())), options, wanted)
+    found.columns = names
     return found.announce()

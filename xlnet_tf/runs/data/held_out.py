@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _LABELLED_HASH_BYTES = 8
 _LEAST_UNSEEN_ROWS = 10
+_LEAST_FIRST_TEXTS = 4
+_LEAST_SECOND_TEXTS = 20
 
 
 def _labelled_hashes(records: Records) -> list[bytes]:
@@ -88,8 +90,25 @@ def _groups(records: Records, column: int) -> list[str]:
     return [re.sub(r"^(\d+)[.,]0+$", r"\1", str(cell).strip()) for cell in records.table.column(column)]
 
 
+def _queries(records: Records) -> list[list[str]]:
+    """Returns the texts of pairs that may be a query with several candidates: the first, or a second that recurs more.
+
+    A text with only a few values is a topic or a template, and holding out a whole one would be another test.
+    """
+    if "text_pair" not in records.inputs:
+        return []
+    first, second = (records.inputs[name] for name in ("text", "text_pair"))
+    queries = [first] if len(set(first)) >= _LEAST_FIRST_TEXTS else []
+    if _LEAST_SECOND_TEXTS <= len(set(second)) <= len(set(first)) / 2:
+        queries.append(second)
+    return queries
+
+
 def group_numbers(records: Records, options: TableOptions, by_text: bool = True) -> np.ndarray:
-    """Numbers the rows' groups in order of appearance. Copies of a text are a group too, and so are a chat's turns."""
+    """Numbers the rows' groups in order of appearance.
+
+    Copies of a text are a group too, and so are a chat's turns, and the pairs that share a query.
+    """
     from scipy import sparse  # slow to import
 
     column = group_column(records.table, options)
@@ -97,7 +116,7 @@ def group_numbers(records: Records, options: TableOptions, by_text: bool = True)
     firsts = []
     ties: list[list[Any]] = [] if column is None else [_groups(records, column)]
     if by_text:
-        ties += [seen.hashes(records).tolist(), records.extras.get("chat", [])]
+        ties += [seen.hashes(records).tolist(), records.extras.get("chat", []), *_queries(records)]
     for names in ties:
         first: dict[Any, int] = {}
         firsts += [first.setdefault(name, n) if name != "" else n for n, name in enumerate(names)]

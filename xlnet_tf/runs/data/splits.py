@@ -16,7 +16,8 @@ from xlnet_tf.data.readers.forms import read_in_parts, read_table
 from xlnet_tf.data.readers.labels import label_key, label_numbers
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
-from xlnet_tf.data.readers.registry import READERS
+from xlnet_tf.data.readers.registry import READERS, ROLES
+from xlnet_tf.data.readers.roles import header_names
 from xlnet_tf.data.readers.tables import Table
 from xlnet_tf.data.readers.tags import has_a_word_a_row
 from xlnet_tf.display import Display
@@ -48,14 +49,11 @@ class Splits:
                 yield from self.by_use[use].texts()
 
 
-def wanted_by(settings: Mapping[str, Any], lineage: Lineage, options: TableOptions) -> Wanted:
-    """Returns what to find in labelled data for a model: its training file's columns, unless others are named."""
-    columns = {}
-    for role, name in lineage.reading.columns.items():
-        if not getattr(options, f"{role}_column", None):
-            columns[role] = name
+def wanted_by(settings: Mapping[str, Any], lineage: Lineage) -> Wanted:
+    """Returns what to find in labelled data for a model, so that it is read as its training file was."""
     skipped = tuple(map(label_key, lineage.given.get("skip_labels", ())))
-    return Wanted(True, settings.get("pair"), columns, settings.get("labels", ()), lineage.reading.label_names, skipped)
+    reading = lineage.reading
+    return Wanted(True, settings.get("pair"), reading.columns, settings.get("labels", ()), reading.label_names, skipped)
 
 
 def _like(first: Records, wanted: Wanted) -> Wanted:
@@ -67,6 +65,7 @@ def _like(first: Records, wanted: Wanted) -> Wanted:
         columns=columns,
         labels=labels,
         label_names=first.label_names or wanted.label_names,
+        is_later_file=True,
     )
 
 
@@ -132,9 +131,8 @@ def _later_parts(
 ) -> Iterator[Records]:
     """Reads the rest of the file to predict, by the columns of its first part."""
     first = splits["predict"]
-    columns = {f"{role}_column": first.columns[role] for role in ("text", "text_pair") if role in first.columns}
     for table in parts:
-        yield read(table, dataclasses.replace(options, **columns), _like(first, Wanted(False)))  # type: ignore[arg-type]
+        yield read(table, options, _like(first, Wanted(False))._replace(columns=first.columns))
 
 
 def _first_wanted(spec: Spec, start: Start, task: type[Supervised]) -> Wanted:
@@ -142,9 +140,9 @@ def _first_wanted(spec: Spec, start: Start, task: type[Supervised]) -> Wanted:
     wanted = Wanted(labelled=True)
     if stored := start.settings_for(task):
         if isinstance(start, Used):
-            wanted = wanted_by(stored, start.lineage, spec.tables)
+            wanted = wanted_by(stored, start.lineage)
         elif isinstance(start, Resumed):  # the columns are not guessed again
-            wanted = Wanted(labelled=True, columns=wanted_by(stored, start.lineage, spec.tables).columns)
+            wanted = Wanted(labelled=True, columns=start.lineage.reading.columns)
     return wanted._replace(pair=spec.settings.given.get("pair", wanted.pair))
 
 
@@ -156,9 +154,9 @@ def _parts_to_predict(
         yield source
         return
     is_tagged = task.facts.reader == "tags"
-    parts = read_in_parts(source, options, wanted.columns.values(), tagged=is_tagged)
+    parts = read_in_parts(source, options, wanted.columns.values(), is_tagged, header_names(ROLES[task.facts.reader]))
     first = next(parts)
-    if is_tagged and isinstance(first, Table) and has_a_word_a_row(first):  # a part could end inside a sentence
+    if is_tagged and has_a_word_a_row(first):  # a part could end inside a sentence
         yield source
         return
     yield first

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import json
 import logging
+import os
 import re
 import shutil
 import tempfile
@@ -150,20 +151,24 @@ def _jsonl(path: str) -> Iterator[Writer]:
 
 @contextlib.contextmanager
 def _parquet(path: str) -> Iterator[Writer]:
-    pyarrow, writer = import_pyarrow(), None
-    with files.publishing(path) as staged, contextlib.ExitStack() as stack:
+    """The parts are kept on disk until all their columns are known, as later questions may have more options."""
+    pyarrow = import_pyarrow()
+    parts: list[str] = []
+    with tempfile.TemporaryDirectory(prefix="xlnet-tf-") as folder:
 
         def write(table: Table, found: Predictions) -> None:
-            nonlocal writer
             columns = _columns(table, found)
             for n, (name, values) in enumerate(columns.items()):
                 if n < len(table.names) or isinstance(values[0], list):  # one type, whatever the later rows hold
                     columns[name] = list(map(_as_text, values))
-            rows = pyarrow.table(columns)
-            writer = writer or stack.enter_context(pyarrow.parquet.ParquetWriter(staged, rows.schema))
-            writer.write_table(rows)
+            parts.append(os.path.join(folder, str(len(parts))))
+            pyarrow.parquet.write_table(pyarrow.table(columns), parts[-1])
 
         yield write
+        schema = pyarrow.unify_schemas(list(map(pyarrow.parquet.read_schema, parts)))
+        with files.publishing(path) as staged, pyarrow.parquet.ParquetWriter(staged, schema) as writer:
+            for part in parts:
+                writer.write_table(pyarrow.parquet.read_table(part, schema=schema))
 
 
 _TABLE_WRITERS = {"csv": _csv, "jsonl": _jsonl, "parquet": _parquet}

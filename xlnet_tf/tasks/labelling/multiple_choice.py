@@ -49,7 +49,7 @@ def _present(logits: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
 class MultipleChoice(Classifier):
     name = "multiple_choice"
     Settings: ClassVar[type] = ChoiceSettings
-    facts = Facts(reader="choices", reader_settings=("option_columns",), recipe=FOR_PAIRS, finds_label_errors=True)
+    facts = Facts(reader="choices", row_parts=("option",), recipe=FOR_PAIRS, finds_label_errors=True)
 
     @classmethod
     def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:

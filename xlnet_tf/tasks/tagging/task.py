@@ -371,6 +371,22 @@ class Tagging(distillation.Distillable):
         columns = {"entities": list(self._listed(numbers, data.records))} if data.records.labels is None else None
         return Predictions(self._shown(chosen), confidence, logits, columns=columns)
 
+    def _word_f1(self, chosen: list[np.ndarray], truth: list[np.ndarray]) -> Tally | None:
+        """F1 without the tag that marks nothing, which most words have. None where every tag means something.
+
+        Among numbers with no names, the commonest is taken for that tag.
+        """
+        tags = [tag.upper() for tag in self.labels]
+        if "O" in tags:
+            outside = tags.index("O")
+        elif all(map(str.isdecimal, tags)):
+            outside = int(np.bincount(np.concatenate(truth)).argmax())
+        else:
+            return None
+        right = np.array([((a == b) & (b != outside)).sum() for a, b in zip(chosen, truth, strict=True)])
+        given, wanted = (np.array([(row != outside).sum() for row in rows]) for rows in (chosen, truth))
+        return f1_of("eval_f1", right, given, wanted)
+
     def _review_of_words(self, numbers: list[np.ndarray], data: Prepared) -> Review:
         chosen, confidence = self._chosen(numbers, data)
         truth = self._truth(data.records)
@@ -384,8 +400,10 @@ class Tagging(distillation.Distillable):
         def sameness(rows: np.ndarray) -> Sameness:
             return review.sameness(words_of(rows))
 
+        accuracy = f1_of("eval_f1", right, words, words, lambda rows: review.tally.select(words_of(rows)).chance)
+        f1 = self._word_f1(chosen, truth)
         return review._replace(
-            tally=f1_of("eval_f1", right, words, words, lambda rows: review.tally.select(words_of(rows)).chance),
+            tally=accuracy if f1 is None else f1,
             truth=self._shown(truth),
             error=np.where(right < words, confidence, 0),
             sameness=sameness,
@@ -416,7 +434,7 @@ class Tagging(distillation.Distillable):
         return Metrics("eval_f1")
 
     def results(self, numbers: list[np.ndarray], data: Prepared) -> dict[str, float]:
-        """`eval_f1` is over whole entities, as they are served. For plain tags it equals the accuracy."""
+        """`eval_f1` is over whole entities, as they are served. For plain tags it is over words."""
         chosen, truth = self._chosen(numbers, data)[0], self._truth(data.records)
         accuracy = float(np.mean(np.concatenate(chosen) == np.concatenate(truth)))
         tags, logits = np.concatenate([x.tags for x in data.extra]), np.concatenate(numbers)
@@ -428,4 +446,6 @@ class Tagging(distillation.Distillable):
             total = average_score(len(kinds), true_ids, predicted_ids, "micro")
             f1 = _entity_f1(gold, served).value
             results |= {"eval_f1": f1, "eval_precision": total.precision, "eval_recall": total.recall}
+        elif (of_words := self._word_f1(chosen, truth)) is not None:
+            results["eval_f1"] = of_words.value
         return results | {"eval_loss": float(np.mean(cross_entropy(tags[tags > 0] - 1, logits[tags > 0])))}

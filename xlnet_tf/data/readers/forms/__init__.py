@@ -1,19 +1,23 @@
-"""The forms that people keep tables in. Each is a module that recognises its files, and reads one into a Table."""
+"""The forms that people keep tables in. Each is a module that recognises its files, and reads one into Tables.
 
-import dataclasses
+A form knows no task. It gives one table, or one for each part of a large file to predict.
+"""
+
 import re
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 
 from xlnet_tf import files
-from xlnet_tf.config import TableOptions
-from xlnet_tf.config.fields import split_list
+from xlnet_tf.config import TableOptions, Trait
+from xlnet_tf.config.fields import split_list, values_with
 from xlnet_tf.data.readers import decoding, nested
-from xlnet_tf.data.readers.forms import conll, delimited, fasttext, folders, json_rows, parquet, parts, workbook
+from xlnet_tf.data.readers.forms import conll, delimited, fasttext, folders, json_rows, parquet, workbook
 from xlnet_tf.data.readers.forms.file import File
 from xlnet_tf.data.readers.memory import Columns, Input
-from xlnet_tf.data.readers.tables import KNOWN_NAMES, Table, key
+from xlnet_tf.data.readers.tables import KNOWN_NAMES, PLAIN_TABLES, Table, key
 from xlnet_tf.errors import require
 
+PART_CHARACTERS = 2**21
 # The first that recognises a file reads it. The last takes any text.
 FORMS = (folders, parquet, workbook, json_rows, fasttext, conll, delimited)
 
@@ -28,49 +32,65 @@ _NOT_READ = {
 }
 
 
-def _file(path: str, options: TableOptions, labelled: bool, names: Iterable[str], tagged: bool | None) -> File:
-    named = filter(None, (options.text_column, options.text_pair_column, options.label_column, *names))
-    given = {key(name) for names in named for name in (names, *split_list(names)) if not name.isdecimal()}
-    if not files.gfile.isdir(path):
-        start = decoding.read_start(path, 2**14).removeprefix(b"\xef\xbb\xbf")
+def _named(options: TableOptions, remembered: Iterable[str]) -> set[str]:
+    """Returns the names of the columns that the user or the model asks for."""
+    named: set[str] = set()
+    for value in filter(None, (*values_with(Trait.NAMES_COLUMNS, options).values(), *remembered)):
+        named.update([value, *split_list(value)] if isinstance(value, str) else value)
+    return {key(name) for name in named if not name.isdecimal()}
+
+
+def _form_of(file: File) -> ModuleType:
+    if not files.gfile.isdir(file.path):
+        start = decoding.read_start(file.path, 2**14).removeprefix(b"\xef\xbb\xbf")
         for pattern, form in _NOT_READ.items():
-            require(not re.match(pattern, start), f"{path} is {form}. Save its rows as CSV or JSON Lines.")
-    return File(path, options, labelled, KNOWN_NAMES | given, tagged)
+            message = f"{file.path} is {form}. Save its rows as CSV or JSON Lines. {PLAIN_TABLES}"
+            require(not re.match(pattern, start), message)
+    return next(form for form in FORMS if form.recognises(file))
 
 
 def read_table(
     source: Input | Table,
     options: TableOptions,
     labelled: bool = True,
-    names: Iterable[str] = (),
+    remembered: Iterable[str] = (),
     tagged: bool | None = False,
+    usual_names: Iterable[str] = (),
 ) -> Table:
-    """`names` are more names that mark a header. `tagged` says whether it is for a tagger; None is not known yet.
+    """Reads a whole table. One that is not `labelled` keeps its empty rows, so that predictions line up with it.
 
-    A table that is not `labelled` keeps its empty rows, so that predictions line up with it.
+    Args:
+        remembered: the names of the columns that were read from earlier data.
+        tagged: whether it is for a tagger, or None if that is not known yet.
+        usual_names: those of the task's columns, by which a header is recognised.
     """
     if isinstance(source, Table):
         return source
+    named = _named(options, remembered)
     if isinstance(source, Columns):
-        table = json_rows.from_columns(source, labelled)
+        table = json_rows.from_columns(source, labelled, named)
     else:
-        file = _file(source, options, labelled, names, tagged)
-        table = next(form for form in FORMS if form.recognises(file)).read(file)
+        file = File(source, options, labelled, named, {*KNOWN_NAMES, *named, *usual_names}, tagged)
+        if not files.gfile.isdir(source):
+            decoding.require_within_limit(source)
+        [table] = _form_of(file).read(file)
     nested.add_dotted_columns(table)
     return table
 
 
-def read_in_parts(source: Input, options: TableOptions, names: Iterable[str], tagged: bool) -> Iterator[Input | Table]:
-    """For prediction. A large file with a row on each line comes as tables of a bounded size; any other, as it is."""
-    if isinstance(source, str) and not files.gfile.isdir(source) and parts.is_large(source):
-        file = _file(source, options, False, names, tagged)
-        if not any(form.recognises(file) for form in (parquet, workbook)):
-            with decoding.open_text(source, options.encoding) as stream:
-                sample = dataclasses.replace(file, part=stream.read(2**18))
-            form = next(form for form in FORMS if form.recognises(sample))
-            if form is delimited or (form is json_rows and parts.are_json_lines(sample)):
-                for table in (parts.of_delimited if form is delimited else parts.of_json_lines)(sample):
-                    nested.add_dotted_columns(table)
-                    yield table
-                return
-    yield source
+def read_in_parts(
+    source: Input,
+    options: TableOptions,
+    remembered: Iterable[str] = (),
+    tagged: bool = False,
+    usual_names: Iterable[str] = (),
+) -> Iterator[Table]:
+    """Yields the rows that `read_table` gives for prediction. CSV, TSV and JSON Lines come in bounded parts."""
+    if isinstance(source, Columns):
+        yield read_table(source, options, False, remembered)
+        return
+    named = _named(options, remembered)
+    file = File(source, options, False, named, {*KNOWN_NAMES, *named, *usual_names}, tagged, PART_CHARACTERS)
+    for table in _form_of(file).read(file):
+        nested.add_dotted_columns(table)
+        yield table

@@ -14,7 +14,7 @@ def recognises(file: File) -> bool:
     return bool(re.search(r"^__label__[^\s,]+ |[^,\t] __label__\S+ *$", file.first_lines[0]))
 
 
-def read(file: File) -> Table:
-    numbered = [(n, line) for n, line in enumerate(split_lines(file.text), 1) if line.strip()]
+def read(file: File) -> list[Table]:
+    numbered = [(n, line) for n, line in enumerate(split_lines(file.text()), 1) if line.strip()]
     rows = [[_LABEL.sub("", line).strip(), _LABEL.findall(line)] for _, line in numbered]
-    return Table(file.path, ["text", "label"], rows, [n for n, _ in numbered], "line", [f"{file.encoding}, fastText"])
+    return [Table(file.path, ["text", "label"], rows, [n for n, _ in numbered], "line", [f"{file.encoding}, fastText"])]

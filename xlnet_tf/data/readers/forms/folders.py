@@ -5,7 +5,7 @@ import os
 from xlnet_tf import files
 from xlnet_tf.data.readers.decoding import read_text
 from xlnet_tf.data.readers.forms.file import File
-from xlnet_tf.data.readers.tables import Table
+from xlnet_tf.data.readers.tables import PLAIN_TABLES, Table
 from xlnet_tf.errors import XLNetError, listing, require
 
 _SPLITS = {"train", "training", "dev", "val", "valid", "validation", "test", "testing"}
@@ -44,10 +44,17 @@ def read_classes(path: str, encoding: str | None, classes: list[str]) -> Table:
     return Table(path, header, rows, [row[0] for row in rows], "file", [form])
 
 
-def read(file: File) -> Table:
+def read(file: File) -> list[Table]:
     names = _subfolders(file.path)
     splits = [name for name in names if name.lower() in _SPLITS]
-    if file.labelled and splits and any(_subfolders(os.path.join(file.path, name)) for name in splits):
+    are_splits = len(splits) == len(names) or any(_subfolders(os.path.join(file.path, name)) for name in splits)
+    annotations = [path for path in visible_files(file.path) if path.endswith(".ann")] if file.labelled else []
+    require(
+        not annotations,
+        f"{file.path} has brat's annotations, which are not read. Make a table with a row for each text, and its "
+        f"spans in a second column. {PLAIN_TABLES}",
+    )
+    if file.labelled and splits and are_splits:
         example = os.path.join(file.path, next((x for x in splits if x.lower().startswith("train")), splits[0]))
         raise XLNetError(f"{file.path} holds the splits {listing(splits)}, not classes. Name one, such as {example}.")
-    return read_classes(file.path, file.options.encoding, names)
+    return [read_classes(file.path, file.options.encoding, names)]

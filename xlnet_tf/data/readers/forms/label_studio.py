@@ -8,7 +8,7 @@ NAME = "Label Studio"
 _BOOKKEEPING = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 
 
-def recognises(row: Row) -> bool:
+def recognises(row: Row, named: set[str]) -> bool:
     is_full = isinstance(row.get("data"), dict) and isinstance(row.get("annotations", row.get("completions")), list)
     return is_full or {"annotation_id", "annotator"} <= row.keys()
 
@@ -32,9 +32,15 @@ def _results(row: Row) -> dict[str, list[Any]]:
     return found
 
 
-def flatten(rows: list[Row], notes: list[str]) -> list[Row]:
+def _from_json_min(rows: list[Row]) -> list[Row]:
+    """It leaves out a control that was not used, which means that nothing was marked."""
+    unused: Row = {name: [] for row in rows for name, value in row.items() if isinstance(value, list)}
+    return [{name: x for name, x in (row | unused | row).items() if name not in _BOOKKEEPING} for row in rows]
+
+
+def flatten(rows: list[Row], named: set[str], notes: list[str]) -> list[Row]:
     if not isinstance(rows[0].get("data"), dict):
-        return [{name: value for name, value in row.items() if name not in _BOOKKEEPING} for row in rows]
+        return _from_json_min(rows)
     if several := sum(len(_annotations(row)) > 1 for row in rows):
         notes.append(f"the first annotation of the {several:,} that have several")
     results = list(map(_results, rows))

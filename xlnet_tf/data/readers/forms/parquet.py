@@ -38,7 +38,7 @@ def recognises(file: File) -> bool:
     return file.start == MAGIC
 
 
-def read(file: File) -> Table:
+def read(file: File) -> list[Table]:
     with opened(file.path) as parquet:
         size = sum(parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups))
         require(size <= MAX_BYTES, f"{file.path} holds more than 2 GB, which is the limit. Split it.")
@@ -46,4 +46,4 @@ def read(file: File) -> Table:
     require(len(table), f"{file.path} has no rows.")
     features = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     columns = Columns(file.path, table.to_pydict(), range(1, len(table) + 1), class_names(features))
-    return json_rows.from_columns(columns, file.labelled, "Parquet")
+    return [json_rows.from_columns(columns, file.labelled, file.named, "Parquet")]

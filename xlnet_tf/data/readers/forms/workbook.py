@@ -1,13 +1,15 @@
 """Excel's xlsx."""
 
+import datetime
 import io
 import warnings
 import zipfile
+from collections.abc import Iterator
 from typing import Any
 
 from xlnet_tf.data.readers.decoding import read_unzipped
 from xlnet_tf.data.readers.forms.file import File
-from xlnet_tf.data.readers.headers import Grid, from_grid, is_blank
+from xlnet_tf.data.readers.forms.headers import Line, is_blank, tables
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, listing, require
 
@@ -23,7 +25,9 @@ def recognises(file: File) -> bool:
 def _cell(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else str(value).removesuffix(" 00:00:00")
+    if isinstance(value, datetime.datetime):  # which is how Excel keeps a date too
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
 
 
 def _sheets(path: str, sheet: str | None) -> dict[str, list[list[str]]]:
@@ -50,7 +54,7 @@ def _has_the_columns(rows: list[list[str]], file: File) -> bool:
     return any(sum(key(cell) in file.names for cell in row) >= least for row in rows[:10])
 
 
-def read(file: File) -> Table:
+def read(file: File) -> Iterator[Table]:
     path = file.path
     require(file.start != _OLD_EXCEL, f"{path} is an old or locked Excel file. Save it as xlsx or CSV.")
     try:
@@ -60,9 +64,8 @@ def read(file: File) -> Table:
     except Exception as error:  # openpyxl lets its parsers' many exceptions through
         raise XLNetError(f"{path} is not an xlsx workbook, or is damaged ({error}).") from None
     require(sheets, f"{path} is empty.")
-    tables = [title for title, rows in sheets.items() if any(sum(map(bool, row)) > 1 for row in rows)]
-    titles = [title for title, rows in sheets.items() if _has_the_columns(rows, file)] or tables or list(sheets)
+    wide = [title for title, rows in sheets.items() if any(sum(map(bool, row)) > 1 for row in rows)]
+    titles = [title for title, rows in sheets.items() if _has_the_columns(rows, file)] or wide or list(sheets)
     require(len(titles) == 1, f"{path} has data on the sheets {listing(sheets)}. Choose one, with `sheet=`.")
-    rows = sheets[titles[0]]
-    grid = Grid(rows, list(range(1, len(rows) + 1)), f"xlsx, sheet {titles[0]!r}")
-    return from_grid(path, grid, "row", file.options.header, file.names, file.labelled)
+    lines = [Line(number, cells) for number, cells in enumerate(sheets[titles[0]], 1)]
+    return tables(file, lambda: lines, f"xlsx, sheet {titles[0]!r}", "row")
