@@ -19,8 +19,6 @@ from benchmarks.encoders.tasks import ENGLISH, MULTILINGUAL, Benchmark, Rows
 from benchmarks.grid import SEEDS, Grid
 from benchmarks.workloads import DATA
 
-sys.modules["triton"] = None  # type: ignore[assignment]  # its LLVM crashes a process that holds TensorFlow's
-
 _EMOTIONS = ("admiration", "anger", "curiosity", "disapproval", "sadness")
 _TRAINER = {"epochs": 3, "learning_rate": 5e-5, "max_length": 512, "batch": 8, "warm_up": 0.0}  # its defaults
 _SWEEP = {"slower": 0.4, "faster": 2.5}  # factors for our own rate. "tuned" takes the first seed's best

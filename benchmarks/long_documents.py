@@ -25,8 +25,6 @@ from benchmarks.encoders.tasks import ENGLISH, Benchmark, Rows
 from benchmarks.grid import Grid
 from benchmarks.workloads import DATA
 
-sys.modules["triton"] = None  # type: ignore[assignment]  # its LLVM crashes a process that holds TensorFlow's
-
 
 def polarity() -> tuple[Rows, Rows]:
     training, test = (

@@ -18,7 +18,6 @@ import numpy as np
 from benchmarks.encoders import tasks
 from benchmarks.workloads import DATA
 
-sys.modules["triton"] = None  # type: ignore[assignment]  # its LLVM crashes a process that holds TensorFlow's
 KEPT = Path("runs/ready_models")
 
 

@@ -1,5 +1,4 @@
 import os
-import sys
 from unittest import mock
 
 import pytest
@@ -16,8 +15,6 @@ if "XLNET_TF_TEST_GPU" not in os.environ:  # which tests/test_gpu.py sets for th
     # All other tests run on the CPU, so that they mean the same on every machine.
     os.environ.setdefault("XLNET_TF_TEST_VISIBLE_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-# PyTorch's CUDA build brings Triton, whose copy of LLVM crashes a process that holds TensorFlow's.
-sys.modules["triton"] = None
 cli.start_tensorflow()
 
 import tensorflow as tf  # noqa: E402

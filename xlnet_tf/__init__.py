@@ -57,6 +57,7 @@ def __dir__() -> list[str]:
 
 cuda.set_up()
 startup.prefer_onednn()
+startup.load_triton_first()
 if "keras" in sys.modules:  # registers our models, so that a .keras file that holds one loads
     startup.import_tensorflow()
     importlib.import_module("xlnet_tf.tasks.keras_model")

@@ -43,6 +43,22 @@ def expects_gpu() -> bool:
     return True
 
 
+def memory_sizes() -> list[int]:
+    """Returns the bytes of each GPU that the driver shows, which TensorFlow does not tell."""
+    if not expects_gpu():
+        return []
+    driver = ctypes.CDLL("libcuda.so.1")
+    count, device, size = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):  # each call returns 0 for success
+        return []
+    sizes = []
+    for n in range(count.value):
+        if driver.cuDeviceGet(ctypes.byref(device), n) or driver.cuDeviceTotalMem_v2(ctypes.byref(size), device):
+            return []
+        sizes.append(size.value)
+    return sizes
+
+
 def why_no_gpu() -> str:
     """TensorFlow's reason, and the remedy. It gives the reason once, and only if asked, so a new process asks."""
     verbose = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}

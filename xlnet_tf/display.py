@@ -39,7 +39,7 @@ class Display:
 
     def say(self, text: str) -> None: ...
 
-    def results(self, results: Mapping[str, Any], notes: Mapping[str, str]) -> None: ...
+    def results(self, results: Mapping[str, Any], in_words: Sequence[Sequence[Any]]) -> None: ...
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]], title: str = "") -> None: ...
 
@@ -70,13 +70,12 @@ class Terminal(Display):
         print(printable(text), file=sys.stderr)
 
     def verdict(self, text: str, is_bad: bool) -> None:
-        self.output.flush()  # so that it comes last, where both streams go to one place
+        self.output.flush()  # so that it keeps its place, where both streams go to one
         self.say(text)
 
-    def results(self, results: Mapping[str, Any], notes: Mapping[str, str]) -> None:
-        for name, value in results.items():
-            note = f"  ({notes[name]})" if name in notes else ""
-            print(printable(f"{name} = {number(value)}{note}"), file=self.output)
+    def results(self, results: Mapping[str, Any], in_words: Sequence[Sequence[Any]]) -> None:
+        if in_words:
+            self.table(("Measure", "Value", ""), in_words)
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]], title: str = "") -> None:
         if title:

@@ -1,9 +1,10 @@
 """What this machine computes on, and the precision that suits it."""
 
+import contextlib
 import functools
 import logging
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import tensorflow as tf
@@ -78,6 +79,26 @@ def training_precision(device_type: str, d_model: int, xla: bool) -> str:
     """What a training step computes in by default. XLA's products on a CPU are float32 in any case."""
     is_faster = device_type == "CPU" and not xla and d_model >= _LEAST_WIDTH_FOR_BFLOAT16 and cpu_has_bfloat16()
     return "mixed_bfloat16" if is_faster else "float32"
+
+
+@contextlib.contextmanager
+def exact_products() -> Iterator[None]:
+    """Keeps a GPU from rounding the inputs of float32 products to TF32, which may swap two near-equal scores."""
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
+
+
+def gpu_memory() -> int:
+    """Returns the bytes that the smallest GPU has, or may use if a limit was set. 0 where that is not known."""
+    sizes = cuda.memory_sizes()
+    for gpu in tf.config.get_visible_devices("GPU"):
+        parts = tf.config.get_logical_device_configuration(gpu) or ()
+        sizes += [int(part.memory_limit * 2**20) for part in parts if part.memory_limit]
+    return min(sizes, default=0)
 
 
 def _placed(device: str | None, function: F) -> F:

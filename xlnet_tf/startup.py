@@ -1,6 +1,7 @@
 """Importing and using TensorFlow without its chatter. TF_CPP_MIN_LOG_LEVEL=0 brings that back."""
 
 import contextlib
+import importlib
 import logging
 import os
 import platform
@@ -46,6 +47,13 @@ def prefer_onednn() -> None:
     """TensorFlow turns it on only for some x86 processors, though it is faster on the others too."""
     if platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def load_triton_first() -> None:
+    """PyTorch's CUDA build brings Triton. Loaded after TensorFlow, it mixes up their two LLVMs, and crashes."""
+    if "tensorflow" not in sys.modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("triton")
 
 
 def import_tensorflow() -> None:

@@ -31,8 +31,6 @@ from benchmarks.encoders.tasks import (
 from benchmarks.grid import Grid
 from benchmarks.workloads import DATA, REVIEWS
 
-sys.modules["triton"] = None  # type: ignore[assignment]  # its LLVM crashes a process that holds TensorFlow's
-
 
 def _xquad_texts(language: str) -> list[str]:
     paragraphs = read_paragraphs(DATA / f"xquad/xquad.{language}.json")

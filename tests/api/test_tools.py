@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -137,6 +138,9 @@ def test_mlflows_callback_records_the_run(tmp_path, monkeypatch):
     recorded = mlflow.get_run(run.info.run_id).data
     assert recorded.params["optimizer_learning_rate"] == "0.01"
     assert recorded.metrics["val_loss"] == pytest.approx(model.results["eval_loss"])
+    with mlflow.start_run() as run:
+        xlnet_tf.fine_tune(rows, callbacks=[mlflow.keras.MlflowCallback(False, log_every_n_steps=20)], **LEARNS)
+    assert sorted(x.step for x in mlflow.MlflowClient().get_metric_history(run.info.run_id, "loss")) == [20, 40, 60]
 
 
 class Predicts(keras.callbacks.Callback):
@@ -176,6 +180,27 @@ def test_a_fit_of_the_same_shape_reuses_the_step_and_gets_the_same_model(tmp_pat
     for twin in (pickle.loads(pickle.dumps(alone)), copy.deepcopy(alone)):
         np.testing.assert_equal(dict(twin.predict(TEXTS)), dict(alone.predict(TEXTS)))
         assert twin.history == alone.history
+
+
+def test_each_fit_starts_afresh_and_keeps_its_own_run(tmp_path):
+    estimator = XLNetClassifier(**LEARNS, model_dir=tmp_path, random_state=3).fit(TEXTS, Y)
+    estimator.train_steps = 50
+    assert clone(estimator).get_params()["train_steps"] == 50
+    assert estimator.fit(TEXTS, ~Y).score(TEXTS, ~Y) > 0.9
+    assert estimator.model_.history[-1]["step"] == 50
+    assert [support.read_json(x / "settings.json")["seed"]["value"] for x in tmp_path.glob("fit-*")] == [3, 3]
+    np.testing.assert_equal(saving.values(xlnet_tf.load(tmp_path)._task), saving.values(estimator.model_._task))
+    with pytest.raises(XLNetError):
+        estimator.set_params(train_steps=-1).fit(TEXTS, Y)
+    with pytest.raises(NotFittedError):
+        estimator.predict(TEXTS)
+
+
+def test_triton_is_loaded_before_tensorflow(tmp_path, monkeypatch):
+    """In the other order, the real one crashes the process."""
+    (tmp_path / "triton.py").write_text("import sys; is_first = 'tensorflow' not in sys.modules")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    assert support.python("import json, xlnet_tf; xlnet_tf.load; import triton; print(json.dumps(triton.is_first))")
 
 
 def test_rows_count_by_their_weights():

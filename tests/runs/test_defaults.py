@@ -1,6 +1,9 @@
 """The settings that a run chooses from its data and its starting model."""
 
 import dataclasses
+import re
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from tests import every_task
 from tests.plans import chosen, plan
 from tests.support import AS_IN_2019, MICRO_CONFIG, close, prose, reviews, write_csv, write_jsonl
 from xlnet_tf import Model, XLNetConfig, XLNetError, hardware
+from xlnet_tf.cli.commands import COMMANDS
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.runs import defaults
 from xlnet_tf.runs.start import Fresh
@@ -66,7 +70,7 @@ def test_every_row_of_a_huge_file_is_read():
 
 
 @pytest.mark.parametrize(
-    ("layers", "width", "rate"), [(2, 64, 1e-3), (6, 384, 1e-4), (12, 384, 7e-5), (12, 768, 4e-5), (24, 1024, 2e-5)]
+    ("layers", "width", "rate"), [(2, 64, 1e-3), (6, 384, 1e-4), (12, 384, 7e-5), (12, 768, 2e-5), (24, 1024, 2e-5)]
 )
 def test_the_rate_falls_with_the_models_size(layers, width, rate):
     source = Source("x", dataclasses.replace(XLNetConfig.of_size("base"), n_layer=layers, d_model=width), {}, {})
@@ -75,6 +79,60 @@ def test_the_rate_falls_with_the_models_size(layers, width, rate):
         defaults.optimizer(settings, Fresh(devices=None, open=None, source=source), facts.FOR_TEXTS)["learning_rate"]
         == rate
     )
+
+
+@pytest.mark.parametrize(("converted_from", "rate"), [("", 2e-5), ("a/bert", 7e-5)])
+def test_the_released_weights_keep_their_authors_rate_in_tagging(converted_from, rate):
+    source = Source("x", dataclasses.replace(XLNetConfig.of_size("base"), converted_from=converted_from), {}, {})
+    start = Fresh(devices=None, open=None, source=source)
+    assert defaults.optimizer(Choices.of({"learning_rate": 1e-5}, {}), start, facts.FOR_TOKENS)["learning_rate"] == rate
+
+
+@pytest.mark.parametrize(("gigabytes", "parts"), [(0, 32), (15, 32), (80, 2)])
+def test_a_large_gpu_takes_a_batch_of_large_in_fewer_parts(gigabytes, parts, monkeypatch):
+    monkeypatch.setattr(hardware, "gpu_memory", lambda: gigabytes * 2**30)
+    gpu = SimpleNamespace(kind="GPU", is_accelerator=True, replicas=1, static_shapes=False)
+    weights = {"all": SimpleNamespace(shape=(360_000_000,))}
+    task = SimpleNamespace(
+        config=XLNetConfig.of_size("large"), weights=weights, max_length=512, long_documents=False, most_rows=None
+    )
+    examples = mock.MagicMock(lengths=np.full(100, 512), group=None)
+    settings = Choices.of(
+        {"num_core_per_host": None, "model_size": None, "accumulation_steps": 1, "train_batch_size": 8}, {}
+    )
+    found = defaults.batch(settings, gpu, facts.FOR_TOKENS, task, examples)
+    assert (found["train_batch_size"], found["accumulation_steps"]) == (32, parts)
+
+
+@pytest.mark.parametrize(
+    "name", ["classification", "multiple_choice", "completion", "question_answering", "pretraining"]
+)
+def test_help_shows_no_default_that_a_run_does_not_use(name, start, tmp_path):
+    path = every_task.write_data(name, tmp_path)
+    command = {"question_answering": "squad", "pretraining": "pretrain"}.get(name, "classify")
+    given = {"train_file": path, "init_checkpoint": start, "do_train": True, "task_type": name}
+    if command == "squad":
+        del given["task_type"]
+    if command == "pretrain":
+        given = {"input_glob": path, "spiece_model_file": start / "spiece.model"}
+    settings = plan(command, **given).settings
+    shown = dict(re.findall(r"^  --(\w+)=(\S+)", COMMANDS[command].help("x", full=True), re.MULTILINE))
+    assert len(shown) > 15
+    assert {
+        flag: settings[flag] for flag in shown if flag in settings.values and str(settings[flag]) != shown[flag]
+    } == {}
+
+
+def test_a_training_run_evaluates_the_file_that_it_is_given(planned, tmp_path):
+    path = write_csv(tmp_path / "b.csv", reviews(9, seed=1))
+    assert len(planned(reviews(20), eval_file=path).evaluation.data.records) == 9
+    assert planned(reviews(20), eval_file=path, do_eval=False).evaluation is None
+
+
+@pytest.mark.parametrize("odd_rows", [1, 6])
+def test_one_odd_row_raises_no_alarm_about_the_vocabulary(planned, capfd, odd_rows):
+    planned([*reviews(30), *[("Հ " * 12 + "day", "pos")] * odd_rows])
+    assert ("<unk>" in capfd.readouterr().err) == (odd_rows > 1)
 
 
 @pytest.mark.parametrize("has_onednn", [False, True])

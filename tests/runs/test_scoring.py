@@ -268,7 +268,7 @@ def test_the_verdict_follows_the_gains_interval(theirs, outcome):
     truth = np.arange(100) % 2
     ours = scored(task, np.eye(2)[np.where(np.arange(100) < 10, 1 - truth, truth)], prepared(task, ["neg", "pos"] * 50))
     found = compared(ours, baselines.Baseline("TF-IDF"), mean_of("eval_accuracy", np.arange(100) < theirs * 100))
-    assert verdict.of_scores(found, None).text.startswith(f"Verdict: {outcome} TF-IDF (eval_accuracy 0.9 against")
+    assert verdict.of_scores(found, None).text.startswith(f"Verdict: {outcome} TF-IDF (accuracy 0.9 against")
 
 
 def test_few_rows_neither_flatter_a_model_nor_blame_its_labels():

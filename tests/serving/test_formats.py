@@ -12,13 +12,14 @@ import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from onnxruntime import InferenceSession
+from tensorflow.python.eager import context
 
 import xlnet_tf
 from tests import every_task, support
 from tests.support import QUICK, Path, close, read_json, reviews, write_csv
 from xlnet_tf import Model, XLNetError
 from xlnet_tf.config import ExportConfig
-from xlnet_tf.serving import export
+from xlnet_tf.serving import checks, export
 from xlnet_tf.serving.formats import standalone
 from xlnet_tf.serving.formats.common import one_pass
 
@@ -143,6 +144,29 @@ def test_what_a_format_lacks_is_refused(name, options, message, tmp_path):
     assert not (tmp_path / "export").exists()
 
 
+@pytest.mark.parametrize("precision", ["float32", pytest.param("int8", marks=pytest.mark.slow)])
+def test_weights_that_an_onnx_file_cannot_hold_go_beside_it(precision, tmp_path, monkeypatch):
+    monkeypatch.setattr("xlnet_tf.serving.formats.onnx._MOST_BYTES", 1000)
+    model = Model(every_task.make("classification", config={"n_layer": 1}))
+    folder = Path(model.export(tmp_path, format="onnx", precision=precision))
+    assert sorted(path.name for path in folder.glob("*onnx*")) == ["model.onnx", "model.onnx.data"]
+    assert standalone.Predictor(folder).predict("a good day")["label"] == model.predict(["a good day"])["label"][0]
+
+
+def test_an_export_is_compared_with_what_the_host_computes(monkeypatch):
+    task = every_task.make("classification", config={"n_layer": 1})
+    run, outputs, devices = one_pass(task).get_concrete_function(), task.outputs, []
+    monkeypatch.setattr(task, "outputs", lambda batch: devices.append(context.context().device_name) or outputs(batch))
+    checks.require_near(lambda x: {k: v.numpy() for k, v in run(**x).items()}, task, {}, is_rounded=False)
+    assert [name.rpartition("device:")[2] for name in devices] == ["CPU:0"]
+
+
+def test_a_character_of_several_pieces_is_one_entity():
+    task = every_task.make("tagging", config={"n_layer": 1})
+    task.linear.bias.assign([99.0 * tag.startswith("B-") * (n + 1) for n, tag in enumerate(task.labels)])
+    assert Model(task).predict(["a ½ day"])["entities"].tolist() == [["a", "½", "day"]]
+
+
 def test_a_missing_converter_is_named_before_training(command, tmp_path, monkeypatch):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "tf2onnx" else find_spec(name))
@@ -155,7 +179,7 @@ def test_a_missing_converter_is_named_before_training(command, tmp_path, monkeyp
 TEXTS = [
     "  Zoë's ``good'' film of 1987, was  fine.",
     "the old-house we saw; then 583mg of ﬁne river " * 5 + "was awful",
-    "好 day 好好",
+    "好 day 好好 ½ 1½ ㎏…",
     "",
     *(text for text, _ in reviews(6)),
 ]

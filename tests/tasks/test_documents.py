@@ -161,7 +161,7 @@ def test_a_model_that_chose_whole_texts_is_cut_for_other_formats_and_scored_so(f
     model.save(tmp_path / "hub", "huggingface")
     assert "from the head and the tail" in "".join(capfd.readouterr())
     model.save(tmp_path / "m")
-    cut = xlnet_tf.load(tmp_path / "m", long_documents=False, keep="both", max_seq_length=512).evaluate(files[0.25])
+    cut = xlnet_tf.load(tmp_path / "m", keep="both").evaluate(files[0.25])
     whole = model.evaluate(files[0.25])
 
     path = model.export(tmp_path / "onnx", format="onnx", eval=files[0.25], force=True)

@@ -145,3 +145,21 @@ def test_their_pipeline_gives_our_probabilities_and_scores(name, settings, outpu
     scores = [[x["score"] for x in sorted(row, key=lambda x: x["label"])] for row in found]
     close(np.squeeze(scores), ours.predict(TEXTS)[output])
     assert ("thresholds that choose" in (tmp_path / "hub/README.md").read_text()) == (name == "multi_label")
+
+
+@pytest.mark.parametrize("summary_type", ["last", "first", "mean"])
+def test_a_batch_in_their_pipeline_is_right_or_refused(summary_type, tmp_path):
+    settings = {"summary_type": summary_type, "max_seq_length": 12, "keep": "tail"}
+    ours = Model(every_task.make("classification", config={"n_layer": 1}, **settings))
+    ours.save(tmp_path / "hub", "huggingface")
+    pipeline = transformers.pipeline("text-classification", str(tmp_path / "hub"), top_k=None, truncation=True)
+    texts = ["a day", "the old film " * 9 + "was good", "bad"]
+    if summary_type == "mean":
+        with pytest.raises(ValueError, match="pad"):
+            pipeline(texts, batch_size=8)
+        assert "--summary_type=last" in (tmp_path / "hub/README.md").read_text()
+    found = pipeline(texts, batch_size=1 if summary_type == "mean" else 8)
+    scores = [[x["score"] for x in sorted(row, key=lambda x: x["label"])] for row in found]
+    close(scores, ours.predict(texts)["probabilities"])
+    pipeline.save_pretrained(tmp_path / "back")
+    assert xlnet_tf.load(tmp_path / "back")._task.settings == ours._task.settings

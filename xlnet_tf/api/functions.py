@@ -24,11 +24,13 @@ from xlnet_tf.runs.rescue import ModelNotSaved
 from xlnet_tf.serving.export import plain_copy
 from xlnet_tf.startup import quiet_tensorflow
 from xlnet_tf.tasks import registry
+from xlnet_tf.tasks.labelling.base import changes_to_cut
 from xlnet_tf.tasks.labelling.multi_label import MultiLabel, for_a_given_threshold
 from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training import reuse
 from xlnet_tf.training.callbacks import check as check_callbacks
+from xlnet_tf.training.callbacks import wanted_log_steps
 from xlnet_tf.training.history import History
 from xlnet_tf.weights import saving
 from xlnet_tf.weights.bert.reading import BertEncoder
@@ -42,6 +44,7 @@ _CONVERSION = schemas.Schema({"": schemas.CONVERSION})
 
 
 def _as_xlnet(model: Source | BertEncoder, conversion: dict[str, Any]) -> Source:
+    xla = conversion.pop("xla", None)  # which holds for a conversion, if there is one
     named = listing(f"`{name}=`" for name in conversion)
     if isinstance(model, Source):
         require(not conversion, f"{model.origin} is an XLNet already, so nothing is adapted. Leave out {named}.")
@@ -50,7 +53,8 @@ def _as_xlnet(model: Source | BertEncoder, conversion: dict[str, Any]) -> Source
     is_read = options.input_glob or conversion.keys() <= {"train_steps"}
     require(is_read, "`text_layout=`, `text_column=` and `encoding=` need an `input_glob=` to read.")
     with quiet_tensorflow():
-        return convert(model, display.for_python(True), options=options, text=from_mapping(TextOptions, conversion))
+        text = from_mapping(TextOptions, conversion)
+        return convert(model, display.for_python(True), options=options, text=text, xla=xla)
 
 
 def load(
@@ -85,9 +89,9 @@ def load(
         if heads:
             log.warning(f"No fine-tuned head is taken, as there are several. Name one, with `head=`: {heads}.")
     cleaning = {"uncased": uncased, "keep_accents": keep_accents}
-    changes = dict(settings)
+    changes = changes_to_cut(opened, settings) | settings
     if opened.task["name"] == MultiLabel.name and "predict_threshold" in settings:
-        changes = for_a_given_threshold(opened.lineage.given) | settings
+        changes = for_a_given_threshold(opened.lineage.given) | changes
     task = registry.restore(opened, changes, {k: x for k, x in cleaning.items() if x is not None}, precision)
     if isinstance(task, Supervised):
         inheriting.remember_also(task, {name: getattr(task.settings, name) for name in settings})
@@ -115,6 +119,8 @@ def _run(job: spec.Spec, callbacks: Iterable[Any], verbose: bool) -> Model:
     """Returns a copy that belongs to no strategy, so that it goes into any Keras model."""
     job = dataclasses.replace(job, callbacks=tuple(callbacks or ()))
     check_callbacks(job.callbacks)
+    if interval := wanted_log_steps(job.callbacks):
+        job = dataclasses.replace(job, settings=job.settings.pin("default", {"log_steps": interval}))
     try:
         outcome = runs.run(job, display.for_python(verbose))
     except ModelNotSaved as error:

@@ -214,7 +214,10 @@ class Model:
     ) -> list[list[dict[str, Any]]]:
         """Each question's best answers, as in nbest_predictions.json: `text`, `probability`, `start` and `end`."""
         task = self._task
-        require(isinstance(task, QuestionAnswering), f"A model for {self.task} does not answer questions.")
+        require(
+            isinstance(task, QuestionAnswering),
+            f"Only a question-answering model has best answers. This one's task is {self.task}.",
+        )
         require(n_best_size is None or n_best_size >= 1, f"`n_best_size=` must be at least 1, not {n_best_size}.")
         assert isinstance(task, QuestionAnswering)
         table = as_input("the questions", {"question": checked(question), "context": checked(context)})

@@ -65,6 +65,16 @@ _QUERY = {
     "Server": [*declared(inference.ClientOptions), *declared(inference.ServerOptions, "model_name")],
 }
 
+_CHOSEN_IN_TRAINING = (
+    *("train_batch_size", "learning_rate", "warmup_steps", "accumulation_steps", "precision", "xla"),
+    *("dropout", "dropatt", "clamp_len", "init", "init_std", "init_range"),
+)
+_CHOSEN_IN_PRETRAINING = (*_CHOSEN_IN_TRAINING, "weight_decay", "adam_epsilon", "mem_len")
+_CHOSEN_IN_FINE_TUNING = (
+    *_CHOSEN_IN_TRAINING,
+    *("train_steps", "log_steps", "lr_layer_decay_rate", "max_seq_length", "max_qa_length", "max_completion_length"),
+    *("summary_type", "long_documents", "segment_pooling", "max_segments", "calibrate", "doc_stride"),
+)
 _USUAL_IN_TRAINING = (
     *("init_checkpoint", "model_size", "model_dir", "overwrite", "epochs", "train_steps", "train_batch_size"),
     *("learning_rate", "seed", "precision", "accumulation_steps", "export_dir", "export_format", "export_precision"),
@@ -81,6 +91,7 @@ COMMANDS = {
         "COMMAND --input_glob='books/*.txt' --model_size=mini --model_dir=runs/mini --train_steps=2000",
         "jobs:pretrain",
         schemas.PRETRAIN,
+        chosen=_CHOSEN_IN_PRETRAINING,
         usual=(*_USUAL_IN_TRAINING, "input_glob", "corpus_dir", "eval_glob", "vocab_size", "objective", "seq_len"),
     ),
     "classify": Command(
@@ -89,6 +100,7 @@ COMMANDS = {
         "    --do_train --do_eval --model_dir=runs/reviews --export_dir=runs/reviews/export",
         "jobs:classify",
         schemas.CLASSIFY,
+        chosen=_CHOSEN_IN_FINE_TUNING,
         usual=(
             *_USUAL_IN_FINE_TUNING,
             *("text_column", "text_pair_column", "label_column", "group_column", "task_type", "class_weights"),
@@ -101,6 +113,7 @@ COMMANDS = {
         "    --predict_file=dev-v2.0.json --do_predict --model_dir=runs/squad --export_dir=runs/squad/export",
         "jobs:squad",
         schemas.SQUAD,
+        chosen=_CHOSEN_IN_FINE_TUNING,
         usual=(*_USUAL_IN_FINE_TUNING, "question_column", "context_column", "answer_column", "null_threshold"),
     ),
     "prepare": Command(

@@ -5,9 +5,10 @@ import logging
 import re
 import shlex
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from xlnet_tf.display import Terminal, printable
+from xlnet_tf.display import Terminal, number, printable
 from xlnet_tf.errors import SETTING
 
 
@@ -42,6 +43,14 @@ def show_messages() -> None:
 class _CommandTerminal(Terminal):
     def verdict(self, text: str, is_bad: bool) -> None:
         super().verdict(as_flags(text), is_bad)
+
+    def results(self, results: Mapping[str, Any], in_words: Sequence[Sequence[Any]]) -> None:
+        """A pipe gets the keys of eval_results.json, since a program may be reading it."""
+        if self.output.isatty():
+            super().results(results, in_words)
+            return
+        for name, value in results.items():
+            print(printable(f"{name} = {number(value)}"), file=self.output)
 
 
 def terminal() -> Terminal:

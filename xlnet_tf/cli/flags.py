@@ -34,8 +34,11 @@ class Flags:
         return self.values[name]
 
 
-def _described(setting: Setting) -> str:
+def _described(setting: Setting, is_chosen: bool) -> str:
     head, text = f"--{setting.name}", as_flags(setting.help)
+    if is_chosen:
+        setting = setting._replace(default=None)
+        text += "" if "default" in text.lower() or "unless" in text.lower() else " The run chooses the default."
     if setting.kind is bool and setting.default is not False:
         head = f"--[no]{setting.name}"
     elif setting.kind is not bool and setting.default is not None:
@@ -58,6 +61,7 @@ class Command:
     schema: Schema
     argument: str = ""  # the flag that a bare argument sets
     usual: Collection[str] = ()  # the flags that most runs need, where there are too many to show
+    chosen: Collection[str] = ()  # those whose default a run chooses, so that the schema's would mislead
 
     def help(self, program: str, full: bool = False) -> str:
         example = textwrap.indent(self.example.replace("COMMAND", program), "  ")
@@ -65,7 +69,7 @@ class Command:
         is_short = self.usual and not full
         for title, settings in self.schema.groups.items():
             if shown := [setting for setting in settings if setting.name in self.usual or not is_short]:
-                lines += ["", f"{title}:", *map(_described, shown)]
+                lines += ["", f"{title}:", *(_described(x, x.name in self.chosen) for x in shown)]
         if is_short:
             return "\n".join([*lines, "", f"--helpfull lists all {len(self.schema.settings)} flags."])
         if self.schema.retired:

@@ -142,6 +142,7 @@ _TEXT_FILES = [
 ]
 CONVERSION = [
     *declared(ConversionOptions),
+    *declared(TrainConfig, "xla"),
     *declared(TextOptions, "text_layout", "text_column"),
     *declared(FileOptions),
 ]

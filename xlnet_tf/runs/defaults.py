@@ -48,6 +48,10 @@ _BEHAVIOUR = ["attn_type", "same_length", "clamp_len", "dropout", "dropatt", "in
 _MUON_RATE_FACTOR = 6  # over a preset's rate for AdamW; tuned at `mini`
 _LORA_RATE_FACTOR = 10
 _TOKENS_TO_COMPILE = {False: 5_000, True: 500_000}  # that Base trains on meanwhile: on a CPU, on an accelerator
+_BYTES_A_WEIGHT = 20  # in training: itself, two moments, a gradient and the sum of the parts' gradients
+# The authors fine-tuned Base at 2e-5, and Large in batches of 32 or more. In smaller ones it often collapses.
+_MOST_RATE_OF_RELEASED = 2e-5
+_LEAST_BATCH_OF_LARGE = 32
 _MOST_STEPS = 20_000  # unless one epoch takes more
 _FROM_RANDOM_WEIGHTS = Recipe(batch_size=32, epochs=5, least_steps=1000, most_epochs=100, rate_factor=1)
 
@@ -87,6 +91,11 @@ def recipe(settings: Choices, task: type[Supervised], start: Start) -> Recipe | 
     return facts.recipe_for_pairs if facts.recipe_for_pairs and settings["pair"] else facts.recipe
 
 
+def _is_like_released(model: XLNetConfig, size: str) -> bool:
+    """Whether it was pretrained as an XLNet, and is at least as wide as the release of that size."""
+    return not model.converted_from and model.d_model >= SIZES[size].config.d_model
+
+
 def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices:
     """Chooses the learning rate, and what else a preset, LoRA or Muon brings."""
     is_muon = settings["optimizer"] == "muon"
@@ -103,9 +112,10 @@ def optimizer(settings: Choices, start: Start, recipe: Recipe | None) -> Choices
     # 1e-4 for six layers of width 384. It falls with width and depth: 1e-3 for `tiny`, 4e-5 for Base, 2e-5 for Large.
     model = start.source.config
     rate = min(1e-4 * (384 / model.d_model) * math.sqrt(6 / model.n_layer), 1e-3)
-    return settings.suggest(
-        "model", {"learning_rate": float(f"{rate * (recipe.rate_factor if recipe else 1):.1g}") * factor}
-    )
+    rate = float(f"{rate * (recipe.rate_factor if recipe else 1):.1g}")
+    if _is_like_released(model, "base"):
+        rate = min(rate, _MOST_RATE_OF_RELEASED)
+    return settings.suggest("model", {"learning_rate": rate * factor})
 
 
 def fits_head(settings: Choices, start: Start, task: Task) -> bool:
@@ -247,10 +257,19 @@ def backbone(settings: Choices, start: Start, tokenizer: Tokenizer | None, *own:
     return settings, dataclasses.replace(shape, **{name: settings[name] for name in _BEHAVIOUR})
 
 
+def _gigabytes_for_activations(task: Task, devices: Devices) -> float:
+    """A GPU gives half of what the weights, their gradients and Adam's moments leave."""
+    if not devices.is_accelerator:
+        return 2
+    memory = hardware.gpu_memory() if devices.kind == "GPU" else 0
+    taken = _BYTES_A_WEIGHT * sum(math.prod(weight.shape) for weight in task.weights.values())
+    return max((memory - taken) / 2e9, 4)
+
+
 def _parts_that_fit(task: Supervised, examples: Examples, rows: int, devices: Devices) -> int:
     """Returns the fewest parts in which one device can take this many rows. Long documents bound their own memory."""
     width = min(np.percentile(examples.lengths, 90), task.max_length)
-    room = lengths.tokens_that_fit(task.config, width) * (2 if devices.is_accelerator else 1)
+    room = lengths.tokens_that_fit(task.config, width) * _gigabytes_for_activations(task, devices) / 2
     for_backbone = 1 if task.long_documents else math.ceil(rows * (examples.group or 1) * width / max(room, 1))
     return max(for_backbone, math.ceil(rows / (task.most_rows or rows or 1)))
 
@@ -260,6 +279,8 @@ def batch(settings: Choices, devices: Devices, recipe: Recipe | None, task: Supe
     cores = 1 if devices.static_shapes else settings["num_core_per_host"] or 1
     if recipe:
         size = recipe.batch_size * (2 if len(examples) >= 20_000 and not settings["model_size"] else 1)
+        if _is_like_released(task.config, "large"):
+            size = max(size, _LEAST_BATCH_OF_LARGE)
         multiple = devices.replicas * settings["accumulation_steps"]
         settings = settings.suggest("data", {"train_batch_size": math.ceil(size / multiple) * multiple})
     # The 2019 fine-tuning scripts gave each GPU a whole batch.

@@ -13,7 +13,7 @@ from xlnet_tf.runs.scoring import baselines, checks, off_topic, tuning, verdict
 from xlnet_tf.runs.scoring.baselines import Baseline
 from xlnet_tf.runs.scoring.scores import Scores, compared, score, score_training_rows, with_parent
 from xlnet_tf.runs.scoring.verdict import Verdict
-from xlnet_tf.tasks import registry
+from xlnet_tf.tasks import measures, registry
 from xlnet_tf.tasks.base import Embeds, Task, with_settings
 from xlnet_tf.tasks.labelling import familiarity, head_start
 from xlnet_tf.tasks.labelling.base import Labelling
@@ -131,8 +131,9 @@ def _loses_to(start: Source, outputs: Any, plan: Plan, task: Supervised) -> bool
     if not ours or gain_interval(ours.tally, theirs, groups)[1] >= 0:
         return False
     log.warning(
-        f"Training made the model clearly worse ({theirs.metric} {ours.tally.value:.4g}, from {theirs.value:.4g}), so "
-        "the weights that it began with are kept. Give `epochs=` or `learning_rate=` to get the trained ones."
+        f"Training made the model clearly worse ({measures.in_words(theirs.metric)} {ours.tally.value:.4g}, from "
+        f"{theirs.value:.4g}), so the weights that it began with are kept. Give `epochs=` or `learning_rate=` to get "
+        "the trained ones."
     )
     return True
 

@@ -12,7 +12,7 @@ from xlnet_tf.runs.run_dir import RunDir
 from xlnet_tf.runs.start import Resumed
 from xlnet_tf.runs.train import build, starting_weights, train
 from xlnet_tf.serving import export
-from xlnet_tf.tasks import registry
+from xlnet_tf.tasks import measures, registry
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training import reuse
@@ -85,7 +85,9 @@ class _Run:
             self.stored_in = storing.store(plan, assessment, self.run_dir)
             if self.stored_in:
                 self.display.say(f"The model is in {self.stored_in}.")
-            self.display.results(results, assessment.scores.notes if assessment.scores else {})
+            if assessment.verdict:
+                self.display.verdict(assessment.verdict.text, is_bad=False)
+            self.display.results(results, measures.table(results, assessment.scores.notes if assessment.scores else {}))
         if isinstance(self.task, Supervised):
             self._report(self.task, assessment)
             if plan.prediction:
@@ -96,8 +98,8 @@ class _Run:
             if plan.export and self.is_chief:
                 results = self._export(assessment)
         finally:
-            if assessment.verdict and self.is_chief:
-                self.display.verdict(assessment.verdict.text, assessment.verdict.is_bad)
+            if assessment.verdict and assessment.verdict.is_bad and self.is_chief:  # it must not scroll away
+                self.display.verdict(assessment.verdict.text, is_bad=True)
         return results
 
     def _assess(self) -> Assessment:

@@ -14,6 +14,7 @@ from xlnet_tf.display import Display
 from xlnet_tf.runs.scoring.scores import Scores, score
 from xlnet_tf.serving import checks, export
 from xlnet_tf.serving.formats.common import Runner
+from xlnet_tf.tasks import measures
 from xlnet_tf.tasks.base import Task
 from xlnet_tf.tasks.labelling.base import in_one_pass
 from xlnet_tf.tasks.supervised import Supervised
@@ -37,8 +38,9 @@ def score_export(task: Supervised, run: Runner, scores: Scores, title: str, disp
     """Shows the export's scores beside the model's, and returns them, each named `export_...`."""
     outputs = task.run(_ExportEvaluator(task, run), scores.data)
     own = score(task, outputs, scores.data, TableOptions())
-    shared = [name for name in own.results if name in scores.results]
-    display.table(("Measure", "Model", title), [(name, scores.results[name], own.results[name]) for name in shared])
+    shared = [name for name in own.results if name in scores.results and not name.endswith(("_low", "_high"))]
+    rows = [(measures.title(name), scores.results[name], own.results[name]) for name in shared]
+    display.table(("Measure", "Model", title), rows)
     results = {f"export_{name}": value for name, value in own.results.items()}
     if not (own.review and scores.review):
         return export.ExportScores(results)
@@ -47,7 +49,8 @@ def score_export(task: Supervised, run: Runner, scores: Scores, title: str, disp
     # On many rows, even a loss that nobody would notice is certain.
     is_below = points > 1 and gain_interval(own.review.tally, model, scores.groups)[1] < 0
     if points > 1 and not is_below:
-        log.warning(f"The export loses {points:.1f} points of {model.metric}, which on these rows may be chance.")
+        metric = measures.in_words(model.metric)
+        log.warning(f"The export loses {points:.1f} points of {metric}, which on these rows may be chance.")
     return export.ExportScores(results, is_below)
 
 

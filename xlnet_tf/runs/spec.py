@@ -178,8 +178,10 @@ def _implied(settings: Choices) -> Choices:
     """Adds what fine-tuning with these settings also asks for."""
     if settings["teacher"] and settings["keep_layers"] and not settings["model_size"]:
         settings = settings.suggest("default", {"init_checkpoint": settings["teacher"]})
-    if settings["eval_file"] and settings["export_dir"] and settings.section(ExportConfig).is_converted:
-        settings = settings.suggest("default", {"do_eval": True})  # to score the export
+    trains = settings["do_train"] or (settings["do_train"] is None and settings["train_file"])
+    scores_export = settings["export_dir"] and settings.section(ExportConfig).is_converted
+    if settings["eval_file"] and (trains or scores_export):
+        settings = settings.suggest("default", {"do_eval": True})
     return settings
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from xlnet_tf.data.batching import Batch
 from xlnet_tf.errors import require
+from xlnet_tf.hardware import on_host
 from xlnet_tf.serving import protocol
 from xlnet_tf.serving.formats.common import Runner
 from xlnet_tf.tasks.base import TOKENS, Task, Tensors
@@ -62,9 +63,10 @@ def require_same(found: Mapping[str, np.ndarray], wanted: Tensors, signature: st
 
 def _run_on_texts(task: Task, texts: Mapping[str, Sequence[Any]]) -> tuple[Batch, Tensors]:
     """The tokens that the model makes of the user's texts, or else of built-in ones, and its outputs for them."""
+    outputs_of = on_host(task.outputs)  # a GPU rounds its products, and ONNX and LiteRT run on the CPU
     if task.optional_tokenizer is None:
         batch = sample_inputs(task, TOKENS, 8, 12)
-        return batch, task.outputs(tf.nest.map_structure(tf.constant, batch))
+        return batch, outputs_of(tf.nest.map_structure(tf.constant, batch))
     specs = task.inputs()
     inputs = sample_inputs(task, specs, len(_SAMPLES))
     if texts:
@@ -72,7 +74,7 @@ def _run_on_texts(task: Task, texts: Mapping[str, Sequence[Any]]) -> tuple[Batch
     taken: list[tuple[Batch, Tensors]] = []
 
     def core(batch: Batch) -> Tensors:
-        taken.append((batch, task.outputs(batch)))
+        taken.append((batch, outputs_of(batch)))
         return taken[-1][1]
 
     task.answer(core, **{name: tf.constant(x, specs[name].dtype) for name, x in inputs.items()})

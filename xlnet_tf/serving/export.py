@@ -18,7 +18,7 @@ from xlnet_tf import files
 from xlnet_tf.config import ExportConfig
 from xlnet_tf.config.model import provenance
 from xlnet_tf.errors import XLNetError, require
-from xlnet_tf.hardware import on_any_device, on_host
+from xlnet_tf.hardware import exact_products, on_any_device, on_host
 from xlnet_tf.serving import checks, deployment, endpoints, gate, protocol
 from xlnet_tf.serving.checks import sample_inputs
 from xlnet_tf.serving.core import ChunkedCore, guarded
@@ -133,9 +133,9 @@ def _description(task: Task, config: ExportConfig, results: Mapping[str, Any]) -
 
 
 def load_tokens(folder: str, config: ExportConfig) -> Runner:
-    """The `tokens` signature of an export that has one."""
+    """The `tokens` signature of a local export that has one."""
     if converter := FORMATS.get(config.export_format):
-        return converter.load(files.local_copy(os.path.join(folder, converter.FILE)))
+        return converter.load(os.path.join(folder, converter.FILE))
     return functools.partial(Servable(folder).predict, "tokens")
 
 
@@ -176,8 +176,9 @@ def _write_saved_model(model: Task, folder: str, config: ExportConfig) -> dict[s
     servable = Servable(folder)
     in_memory = signatures(task, task.outputs, config)
     for name, inputs in requests:
-        wanted = in_memory[name].function(**tf.nest.map_structure(tf.constant, inputs))
-        checks.require_same(servable.predict(name, inputs), wanted, name, config.is_converted)
+        with exact_products():  # each of the two may be on either device
+            wanted = in_memory[name].function(**tf.nest.map_structure(tf.constant, inputs))
+            checks.require_same(servable.predict(name, inputs), wanted, name, config.is_converted)
     shapes = core.buckets.shapes(task.max_length) if config.compiled and config.export_tokens else []
     if config.compiled and not shapes:
         log.warning("With `export_tokens=False` there is no warm-up for each shape, so its first request compiles it.")

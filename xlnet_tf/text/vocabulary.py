@@ -4,6 +4,7 @@ import collections
 import io
 import itertools
 import logging
+import math
 import random
 import re
 import unicodedata
@@ -94,10 +95,15 @@ def train_vocabulary(texts: Iterable[str], size: int, uncased: bool = False, kee
     return tokenizer
 
 
-def warn_of_unknown(tokenizer: Tokenizer, ids: np.ndarray, where: str) -> None:
-    unknown = sum(np.count_nonzero(ids == n) for n, piece in enumerate(tokenizer.pieces) if piece in UNKNOWN_PIECES)
+def warn_of_unknown(tokenizer: Tokenizer, ids: np.ndarray, where: str, row_starts: np.ndarray | None = None) -> None:
+    """Of several rows, the worst one in a hundred is left out: an odd row says nothing about the vocabulary."""
+    is_unknown = np.isin(ids, [n for n, piece in enumerate(tokenizer.pieces) if piece in UNKNOWN_PIECES])
+    unknown = beyond_odd_rows = np.count_nonzero(is_unknown)
     total = ids.size - sum(np.count_nonzero(ids == n) for n in tokenizer.special)
-    if unknown > _MOST_UNKNOWN * total:
+    if row_starts is not None and len(row_starts) > 1:
+        by_row = np.bincount(np.searchsorted(row_starts, np.flatnonzero(is_unknown), side="right"))
+        beyond_odd_rows -= np.sort(by_row)[-math.ceil(len(row_starts) / 100) :].sum()
+    if beyond_odd_rows > _MOST_UNKNOWN * total:
         log.warning(
             f"{where}: {unknown / total:.0%} of the tokens are <unk>, which stands for characters that the vocabulary "
             "lacks. Was it made for another language or, if it has no capitals, for `uncased=` text?"

@@ -4,15 +4,18 @@ A log step is a batch to them. An evaluation ends an epoch; or, in a run that do
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from xlnet_tf.config import TrainConfig
 from xlnet_tf.errors import XLNetError, listing, require
+from xlnet_tf.hardware import HOST
 from xlnet_tf.tasks.base import Task, is_minimized
 from xlnet_tf.training.loop import Observer
 from xlnet_tf.weights import saving
@@ -37,6 +40,11 @@ def check(callbacks: Sequence[Any]) -> None:
             require(not isinstance(callback, kind), f"The callback {name} cannot work in this loop. {instead}")
 
 
+def wanted_log_steps(callbacks: Sequence[Any]) -> int | None:
+    """Returns the longest interval that has every step which a callback says it logs at, as MLflow's does."""
+    return math.gcd(*(getattr(callback, "log_every_n_steps", None) or 0 for callback in callbacks)) or None
+
+
 class _NotThere(XLNetError, AttributeError):
     """Which `hasattr` understands."""
 
@@ -50,8 +58,14 @@ class _StandIn:
         self.name = task.name
         self.metrics: list[Any] = []
         self.optimizer = SimpleNamespace(get_config=lambda: dataclasses.asdict(config))
+        self.reach(0, config.learning_rate)
         self._task = task
         self._user = user
+
+    def reach(self, step: int, learning_rate: float) -> None:
+        with tf.device(HOST):
+            self.optimizer.iterations = tf.constant(step, tf.int64)
+            self.optimizer.learning_rate = tf.constant(learning_rate, tf.float32)
 
     def get_weights(self) -> list[np.ndarray]:
         return list(saving.values(self._task).values())
@@ -124,6 +138,8 @@ class Callbacks(Observer):
     def on_log(self, line: dict[str, Any]) -> None:
         self.inner.on_log(line)
         self.logs = {name: line[name] for name in ("step", "loss", "learning_rate")}
+        for callback in self.callbacks:
+            callback.model.reach(line["step"], line["learning_rate"])
         self._call("on_train_batch_begin", line["step"] - 1, {})
         self._call("on_train_batch_end", line["step"] - 1, dict(self.logs))
         if not self.evaluates:

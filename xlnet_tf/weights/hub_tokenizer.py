@@ -156,18 +156,17 @@ def _description(tokenizer: Tokenizer) -> dict[str, Any]:
     }
 
 
-def write(folder: str, tokenizer: Tokenizer, is_converted: bool) -> None:
+def write(folder: str, tokenizer: Tokenizer, is_converted: bool, of_the_task: dict[str, Any]) -> None:
     """transformers' XLNetTokenizer has the released vocabularies' rules built in, so a converted one goes without."""
     settings = {
         "tokenizer_class": "XLNetTokenizer",
         "do_lower_case": tokenizer.uncased,
         "keep_accents": tokenizer.keep_accents,
         "remove_space": True,
-        "padding_side": "left",
         "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],  # transformers 5 leaves out the second
     }
     if is_converted:
         settings["tokenizer_class"] = "PreTrainedTokenizerFast"
         settings |= {f"{name}_token": f"<{name}>" for name in ("unk", "cls", "sep", "pad", "mask")}
         files.write_json(os.path.join(folder, "tokenizer.json"), _description(tokenizer), indent=None)
-    files.write_json(os.path.join(folder, "tokenizer_config.json"), settings)
+    files.write_json(os.path.join(folder, "tokenizer_config.json"), settings | of_the_task)

@@ -13,6 +13,7 @@ import numpy as np
 
 from xlnet_tf import files, templating
 from xlnet_tf.config import XLNetConfig, from_mapping
+from xlnet_tf.config.fields import MAX_LENGTH
 from xlnet_tf.config.model import provenance
 from xlnet_tf.config.tasks import PoolingSettings
 from xlnet_tf.data.lineage import Lineage
@@ -29,6 +30,12 @@ TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 _POOLING_KEYS = [field.name for field in dataclasses.fields(PoolingSettings)]
 _READER_KEYS = ("start_n_top", "end_n_top", "question_first")
 _SHARED_KEYS = ["n_layer", "d_model", "n_head", "d_head", "d_inner", "attn_type", "same_length", "clamp_len", "dropout"]
+# The settings that are folded into the weights, or that `not_carried` names. All others come back with the model.
+_LEFT_BEHIND = {
+    *("name", "labels", "calibration_temperature", "target_mean", "target_scale", "class_weights"),
+    *("label_thresholds", "predict_threshold", "class_means", "min_familiarity", "min_probability", "null_threshold"),
+}
+_USUAL_LENGTH = 512  # for a model from elsewhere, whose tokenizer states none
 _PIPELINES = dict.fromkeys(("classification", "regression", "multi_label"), "text-classification")
 _PIPELINES["tagging"] = "token-classification"
 _ARCHITECTURES = {
@@ -134,15 +141,25 @@ def _beside(path: str, name: str) -> str | None:
 
 def _read_past(source: Source, values: dict[str, Any]) -> None:
     """This format is for publishing, so it holds no hashes of texts. Those that an earlier release wrote are read."""
-    own = values.get(_OWN_KEY)
+    judgement = values.get(_OWN_KEY, {}).get("judgement")
     if "seen_texts" in values:
         source.lineage = Lineage(seen_texts=values["seen_texts"])
-    elif own:
+    elif judgement:
         source.lineage = Lineage(lists_all_seen=False)
     else:
         source.lineage = past.unrecorded_lineage(source.task["name"])
-    if own:
-        source.judgement = past.judgement_from_json(own["judgement"])
+    if judgement:
+        source.judgement = past.judgement_from_json(judgement)
+
+
+def _stored_settings(path: str, values: dict[str, Any], task: str) -> dict[str, Any]:
+    """Returns the settings that we wrote for this task; or for another program's head, the length that it reads."""
+    if (own := values.get(_OWN_KEY, {})).get("task") == task:
+        return own["settings"]
+    if task not in _ARCHITECTURES:
+        return {}
+    stated = files.read_json_if_any(os.path.join(path, "tokenizer_config.json")).get("model_max_length")
+    return {"max_seq_length": stated if isinstance(stated, int) and stated <= MAX_LENGTH else _USUAL_LENGTH}
 
 
 def _read_tokenizer(source: Source, path: str) -> None:
@@ -167,6 +184,7 @@ def open_folder(path: str, config_path: str | None = None) -> Source:
     if tied := tensors.pop("lm_loss.weight", None):
         tensors.setdefault("transformer.word_embedding.weight", tied)
     task = _task(values, tensors)
+    task = _stored_settings(path, values, task["name"]) | task
 
     def read(name: Name) -> np.ndarray:
         value = tensors[name.hub]()
@@ -204,8 +222,7 @@ def not_carried(task: dict[str, Any]) -> list[str]:
         "the threshold of `confident`": task.get("min_probability") is not None,
         "the no-answer threshold": task.get("null_threshold") is not None,
         "decoding only valid sequences of tags": task.get("valid_tags_only"),
-        "keeping the end of a text that is cut": task.get("keep", "head") != "head",
-        "a mean that leaves out padding, so give it one text at a time": task.get("summary_type") == "mean",
+        "keeping both ends of a text that is cut": task.get("keep") == "both",
     }
     return [reason for reason, holds in reasons.items() if holds]
 
@@ -242,7 +259,7 @@ def _hub_tensors(model: folder.Contents) -> dict[str, np.ndarray]:
 def _hub_config(model: folder.Contents, architecture: str) -> dict[str, Any]:
     config = model.config
     task = model.task
-    values = {key: getattr(config, key) for key in _SHARED_KEYS} | {
+    values: dict[str, Any] = {key: getattr(config, key) for key in _SHARED_KEYS} | {
         "model_type": "xlnet",
         "architectures": [architecture],
         "vocab_size": config.n_token,
@@ -251,10 +268,13 @@ def _hub_config(model: folder.Contents, architecture: str) -> dict[str, Any]:
         "summary_last_dropout": config.dropout,
         "mem_len": config.mem_len or None,
         "pad_token_id": model.tokenizer.special.pad if model.tokenizer else 5,
+        # Only generation reads the memory, and `pipeline` cannot split a batch of outputs that have one.
+        "use_mems_eval": architecture == "XLNetLMHeadModel",
+        _OWN_KEY: {"task": task["name"], "settings": {x: task[x] for x in task if x not in _LEFT_BEHIND}},
     }
     values |= {key: task[key] for key in ("summary_type", *_READER_KEYS) if key in task}
     if model.lineage.seen_texts or not model.lineage.lists_all_seen or model.judgement.refusals:
-        values[_OWN_KEY] = {"judgement": past.judgement_as_json(model.judgement)}
+        values[_OWN_KEY]["judgement"] = past.judgement_as_json(model.judgement)
     if config.converted_from:
         values |= provenance(config)
         values |= {key: task[key] for key in _POOLING_KEYS if key in task}
@@ -265,6 +285,22 @@ def _hub_config(model: folder.Contents, architecture: str) -> dict[str, Any]:
     return values
 
 
+def _takes_no_padding(task: dict[str, Any]) -> bool:
+    """transformers would count the padding in the mean."""
+    return task["name"] in _ARCHITECTURES and task.get("summary_type") == "mean"
+
+
+def _tokenizer_settings(task: dict[str, Any]) -> dict[str, Any]:
+    """Returns those with which a batch gets the answers of its single texts, or else an error."""
+    settings = {
+        "padding_side": "right" if task.get("summary_type") == "first" else "left",
+        "truncation_side": "left" if task.get("keep") == "tail" else "right",
+    }
+    if "max_seq_length" in task:
+        settings["model_max_length"] = task["max_seq_length"]
+    return settings | ({"pad_token": None} if _takes_no_padding(task) else {})
+
+
 def write_folder(path: str, model: folder.Contents) -> None:
     """Fills a new local folder, for transformers to open."""
     task = model.task
@@ -272,12 +308,17 @@ def write_folder(path: str, model: folder.Contents) -> None:
     require(not reason, f'transformers cannot express this model: {reason}. Use `format="native"`.')
     if lost := not_carried(task):
         log.warning(f"transformers will answer differently, since it has no place for: {'; '.join(lost)}.")
+    if _takes_no_padding(task):
+        log.info(
+            "In transformers this model takes one text at a time, so its tokenizer has no pad token. For a model that "
+            'takes batches there, train with `summary_type="last"`.'
+        )
     architecture = _ARCHITECTURES.get(task["name"], "XLNetLMHeadModel" if "lm/bias" in model.weights else "XLNetModel")
     os.makedirs(path)
     folder.write_tensors(os.path.join(path, folder.WEIGHTS), _hub_tensors(model), {"format": "pt"})
     if model.tokenizer:
         files.write_bytes(os.path.join(path, folder.VOCABULARY), model.tokenizer.proto)
-        hub_tokenizer.write(path, model.tokenizer, is_converted=bool(model.config.converted_from))
+        hub_tokenizer.write(path, model.tokenizer, bool(model.config.converted_from), _tokenizer_settings(task))
     files.write_json(os.path.join(path, folder.CONFIG), _hub_config(model, architecture))
     card = templating.render(
         "hub_card.md",
@@ -286,6 +327,7 @@ def write_folder(path: str, model: folder.Contents) -> None:
         pipeline=_PIPELINES.get(task["name"]),
         labels=json.dumps(task.get("labels", ()), ensure_ascii=False),
         lost=lost,
+        takes_no_padding=_takes_no_padding(task),
         **provenance(model.config),
     )
     files.write_text(os.path.join(path, folder.CARD), card)

@@ -264,7 +264,12 @@ def test_a_file_in_parts_has_the_rows_that_it_has_whole(name, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("name", "first", "last", "encoding"),
     [
-        ("a.csv", "text,id\n" + "a good day,1\n" * 30_000, "un café très apprécié à Genève,2\n", "cp1252"),
+        (
+            "a.csv",
+            "text,id\n" + "The parcel came a day early and nothing was broken,1\n" * 25_000,
+            "I don’t know why it failed,2\n",
+            "cp1252",
+        ),
         ("a.tsv", "text\tid\n" + '"a day"\t1\n' * 300, '"a bare quote\t2\n', "utf-8"),
         ("a.csv", "text,id\n" + "a day,1\n" * 300, '"two\nlines, quoted",2\n', "utf-8"),
         ("a.jsonl", '{"text": "a day"}\n' * 300, '{"text": "a film", "note": "new"}\n', "utf-8"),

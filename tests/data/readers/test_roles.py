@@ -17,6 +17,7 @@ from tests.support import FIXTURES, ROOT, reviews, write_csv, write_jsonl
 from xlnet_tf import Model, XLNetError
 from xlnet_tf.config import TableOptions
 from xlnet_tf.config.fields import split_list
+from xlnet_tf.data.readers import forms
 from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.memory import as_input
 from xlnet_tf.data.readers.registry import READERS
@@ -285,8 +286,8 @@ def test_question_files(name, count, first, at):
 
 
 def test_several_columns_of_answers_and_one_that_looks_like_a_list():
-    table = {"question": ["Which?"], "context": ["See [1] and Oslo."], "a": ["[1]"], "b": ["Oslo"]}
-    assert contents("questions", table, {"answer_column": "a,b"})[1] == [["[1]", "Oslo"]]
+    table = {"question": ["Which?"] * 2, "context": ["See [1] and Oslo."] * 2, "a": ["[1]", "See"], "b": ["Oslo", ""]}
+    assert contents("questions", table, {"answer_column": "a,b"})[1] == [["[1]", "Oslo"], ["See"]]
 
 
 def test_a_reader_remembers_its_columns(command, tmp_path):
@@ -379,3 +380,54 @@ def test_an_empty_text_has_its_row_of_vectors(command, tmp_path, name):
     command("embed", init_checkpoint=tmp_path / "model", input_file=tmp_path / name, output_file=tmp_path / "a.npy")
     expected = np.insert(model.embed(texts[::2]), 1, 0, axis=0)
     np.testing.assert_allclose(np.load(tmp_path / "a.npy"), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "marks"), [("target", ["yes", "no"]), ("is_match", ["True", "False", "false"])])
+def test_marks_of_a_match_are_scores(name, marks):
+    scores = contents("pairs", {"query": QUESTIONS, "passage": TEXTS, name: (marks * 6)[:ROWS]})[1]
+    assert scores[:2] == ["1", "0"]
+
+
+def test_each_listed_passage_has_its_listed_score():
+    passages = [{"is_selected": [0, 1], "passage_text": ["It is not here at all.", text]} for text in TEXTS]
+    inputs, scores = contents("pairs", {"query": QUESTIONS, "passages": passages})
+    assert (inputs["text_pair"][1::2], scores) == (TEXTS, ["0", "1"] * ROWS)
+
+
+@pytest.mark.parametrize(
+    ("reader", "table", "flags"),
+    [
+        ("classes", {"text": TEXTS, "intent_id": [1, 2, 3] * 4, "split": ["train", "test"] * 6}, {}),
+        ("classes", {"goal": QUESTIONS, "sol1": TEXTS, "sol2": TEXTS[::-1], "label": [0, 1] * 6}, {}),
+        ("label_lists", {"text": TEXTS, "a": ["ja", "nein"] * 6, "b": ["nein", "ja"] * 6}, {"label_column": "a,b"}),
+        ("completions", {"problem": QUESTIONS, "answer": CITIES, "source": ["amc", "aime"] * 6}, {}),
+    ],
+)
+def test_a_second_reading_stops_the_run(reader, table, flags):
+    with pytest.raises(XLNetError):
+        contents(reader, table, flags)
+
+
+def test_options_may_be_numbered_or_in_an_object():
+    table = {"question": QUESTIONS, "answer": ["A", "B"] * 6}
+    expected = contents("choices", table | {"options": [[x, "Bonn"] for x in CITIES]})
+    assert contents("choices", table | {"sol2": ["Bonn"] * ROWS, "sol1": CITIES}) == expected
+    assert contents("choices", table | {"options": [json.dumps({"A": x, "B": "Bonn"}) for x in CITIES]}) == expected
+
+
+@pytest.mark.parametrize("text", ["I don’t know why it failed", "It cost €5 to send"])
+def test_one_word_of_windows_1252_is_read_and_one_broken_byte_of_utf_8_is_not(text, tmp_path):
+    (path := tmp_path / "a.txt").write_text("\n".join([*TEXTS, text]), "cp1252")
+    assert contents("texts", path, labelled=False)[0]["text"][-1] == text
+    path.write_bytes("\n".join([*TEXTS, *[text] * 5]).encode() + b"\ncaf\xe9 au lait")
+    with pytest.raises(XLNetError, match="broken bytes"):
+        contents("texts", path, labelled=False)
+
+
+def test_the_first_part_knows_which_columns_vary_later(tmp_path, monkeypatch):
+    rows = [(instruction, text) for instruction in ("Shorten this.", "Translate this.") for text in TEXTS]
+    path = write_csv(tmp_path / "a.csv", rows, ("instruction", "input"))
+    monkeypatch.setattr(forms, "PART_CHARACTERS", 400)
+    first = READERS["completions"](next(forms.read_in_parts(str(path), TableOptions())), TableOptions(), Wanted(False))
+    assert first.inputs["text"] == contents("completions", path, labelled=False)[0]["text"][: len(first)]
+    assert 2 < len(first) < ROWS

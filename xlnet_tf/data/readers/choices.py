@@ -8,7 +8,7 @@ from xlnet_tf import files
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import kinds, records
 from xlnet_tf.data.readers.cells import described, is_flat_list, parsed
-from xlnet_tf.data.readers.columns import Wanted
+from xlnet_tf.data.readers.columns import Wanted, numbered_columns
 from xlnet_tf.data.readers.decoding import read_text
 from xlnet_tf.data.readers.doubts import option_columns
 from xlnet_tf.data.readers.forms import folders, json_rows
@@ -24,8 +24,9 @@ MAX_OPTIONS = 64
 
 
 def _usual_options(table: Table) -> list[Reading]:
+    """With none of the usual names, options may still be numbered, as `sol1` and `sol2` are."""
     columns = option_columns(table)
-    return [columns] if columns else []
+    return [columns] if columns else numbered_columns(table)
 
 
 # A model reads the context as the first text of a pair, and the question with an option as the second.
@@ -88,7 +89,7 @@ def read_race(folder: str, levels: tuple[str, ...]) -> Records:
 
 def _options(table: Table, row: int, columns: list[int]) -> list[str]:
     cells = [table.rows[row][column] for column in columns] if len(columns) > 1 else parsed(table.rows[row][columns[0]])
-    cells = cells.get("text", cells) if isinstance(cells, dict) else cells
+    cells = cells.get("text", list(cells.values())) if isinstance(cells, dict) else cells
     cells = [cells] if isinstance(cells, str) else [x.get("text", x) if isinstance(x, dict) else x for x in cells]
     require(is_flat_list(cells), f"{table.where(row)}: the options are {described(cells)}, not texts.")
     while len(columns) > 1 and cells and not cells[-1].strip():  # a row with fewer options than the table

@@ -1,6 +1,9 @@
 """Finding columns by the names or numbers that a user or a model gives."""
 
+import collections
 import contextlib
+import itertools
+import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
@@ -9,6 +12,8 @@ from xlnet_tf.config import TableOptions
 from xlnet_tf.config.fields import join_list, split_list
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, listing, require
+
+_NUMBERED = re.compile(r"(?!column_)(.+)[\dabc]")
 
 
 class Wanted(NamedTuple):
@@ -56,6 +61,15 @@ def remembered_columns(table: Table, names: str) -> list[int]:
     listed = listed_names(table, names)
     columns = [n for name in dict.fromkeys(listed) for n in columns_called(table, name)]
     return columns if len(columns) == len(listed) else []
+
+
+def numbered_columns(table: Table) -> list[list[int]]:
+    """Returns each set of columns whose names differ only in a last digit or letter, as `sent1` and `sent2` do."""
+    sets = collections.defaultdict(list)
+    for name, column in sorted(zip(table.keys, itertools.count())):
+        if match := _NUMBERED.fullmatch(name):
+            sets[match[1]].append(column)
+    return [columns for columns in sets.values() if len(columns) > 1]
 
 
 def names_of(table: Table, columns: Sequence[int]) -> str:

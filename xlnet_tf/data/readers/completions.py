@@ -26,7 +26,7 @@ _PROMPT = Role(
     name="text",
     noun="prompt",
     settings=("text_column",),
-    usual_names=({"prompt", "input", "question", "context"}, {"instruction"}, {"source", "text"}),
+    usual_names=({"prompt", "input", "question", "context"}, {"instruction"}, {"text"}),
     leading_names=("system", "system_prompt", "instruction"),
     fits=kinds.is_data,
 )

@@ -62,18 +62,28 @@ def _is_telling(data: bytes) -> bool:
     return not data.isascii() or b"\0" in data or b"\x1b$" in data
 
 
-def encoding_of(path: str) -> str:
-    """Shows chardet the first lines that are not plain ASCII, wherever in the file they stand."""
-    sample = bytearray()
+def _telling_sample(path: str) -> bytes:
+    """Returns the first lines that are not plain ASCII, wherever they stand, and some words that show the language."""
+    sample = b""
     for block in filter(_is_telling, _blocks(path)):
-        sample += block if b"\0" in block else b"".join(filter(_is_telling, block.splitlines(keepends=True)))
+        if b"\0" in block:  # UTF-16 cannot be split into lines yet
+            return block
+        sample += b"".join(line for line in block.splitlines(keepends=True) if _is_telling(line))
         if len(sample) >= _SAMPLE:
             break
+    return sample and sample + b" ".join(re.findall(rb"[!-~]+", read_start(path, 200)))
+
+
+def encoding_of(path: str) -> str:
+    sample = _telling_sample(path)
     found = chardet.detect(sample, max_bytes=_SAMPLE)
+    # A few broken bytes must not turn a UTF-8 file into some code page, which would garble all its other letters.
+    letters = re.findall("[^\0-\x7f]", sample.decode("utf-8", "replace"))
+    is_broken = 0 < 3 * letters.count("\ufffd") <= len(letters) and "utf" not in str(found["encoding"]).lower()
     require(
-        found["encoding"] and found["confidence"] >= _LEAST_CONFIDENCE,
-        f'{path} holds bytes that are not text, or fits no encoding well. Name its `encoding=`: `encoding="utf-8"` reads it, or gives '
-        "the first line with broken bytes.",
+        found["encoding"] and found["confidence"] >= _LEAST_CONFIDENCE and not is_broken,
+        f"{path} holds bytes that are not text, or fits no encoding well. If you know its `encoding=`, name it. "
+        'With `encoding="utf-8"`, the first line with broken bytes is named.',
     )
     return str(found["encoding"])
 

@@ -8,7 +8,7 @@ from xlnet_tf.config.fields import join_list
 from xlnet_tf.data.readers import kinds
 from xlnet_tf.data.readers.cells import is_flat_list
 from xlnet_tf.data.readers.roles import Reading, Role, Unnamed
-from xlnet_tf.data.readers.tables import PLAIN_TABLES, TEXT_NAMES, Table, key
+from xlnet_tf.data.readers.tables import KNOWN_NAMES, PLAIN_TABLES, TEXT_NAMES, Table, key
 from xlnet_tf.errors import XLNetError, listing
 
 OPTION = re.compile(r"(option|choice|ending|answer|选项)_?([a-z]|\d+)|options|choices|endings|选项|[a-h]")
@@ -77,7 +77,7 @@ def _require_no_options_left(table: Table, others: list[int], without_them: str)
 def require_no_input_left(table: Table, chosen: Mapping[str, Reading], others: list[int], may_pair: bool) -> None:
     """For a text that was guessed. Beside one that is plainly named, only a name can mark another as part of it."""
     text = chosen["text"]
-    is_plain = "text_pair" in chosen or table.keys[text[-1]] in {*TEXT_NAMES, "prompt"}
+    is_plain = table.keys[text[-1]] in (KNOWN_NAMES if "text_pair" in chosen else {*TEXT_NAMES, "prompt"})
 
     def may_be_input(column: int) -> bool:
         if table.column(column) == table.column(text[0]) or not kinds.varies(table, column):

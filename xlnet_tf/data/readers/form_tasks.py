@@ -1,6 +1,9 @@
 """The task that the form of the training data settles, if it settles one."""
 
 import contextlib
+import itertools
+import re
+from typing import Any
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import cells, choices, label_lists, nested, squad, tags
@@ -13,6 +16,7 @@ from xlnet_tf.data.readers.tables import LABEL_NAMES, Table
 from xlnet_tf.errors import XLNetError, require
 
 _SAMPLE_ROWS = 200
+_TAGS = re.compile(r"((O|[BIMESLU]-\S+)\s+)+")
 _LABELLED = Wanted(labelled=True)
 
 
@@ -26,15 +30,18 @@ def _has_a_tag_for_each_word(table: Table, options: TableOptions) -> bool:
     columns = _likeliest(table, tags.WORDS, options) + _likeliest(table, tags.TAGS, options)
     if len(columns) < 2:
         return False
-    words, marks = ([cells.parsed(row[n]) for row in table.rows[:_SAMPLE_ROWS] if row[columns[1]]] for n in columns)
-    if all(map(cells.is_flat_list, words + marks)):
-        return 2 * sum(len(x) == len(y) for x, y in zip(words, marks, strict=True)) > len(words)
     if table.keys[columns[0]] in tags.ONE_WORD_NAMES and tags.sentence_starts(table, columns):
         return True
-    # Sentences with spaces between their words, and as many tags, among them an O and a B-.
-    words, marks = ([cell.split() if isinstance(cell, str) else cell for cell in x] for x in (words, marks))
-    prefixes = {str(tag)[:2] for row in marks for tag in row}
-    return prefixes >= {"O", "B-"} and list(map(len, words)) == list(map(len, marks))
+    rows = [[cells.parsed(row[n]) for n in columns] for row in table.rows[:_SAMPLE_ROWS] if row[columns[1]]]
+    return 2 * sum(itertools.starmap(_is_tagged, rows)) > len(rows)
+
+
+def _is_tagged(words: Any, marks: Any) -> bool:
+    """Two lists of one length; or a sentence with spaces between its words, and as many tags of the usual kind."""
+    if isinstance(words, list):
+        return isinstance(marks, list) and len(words) == len(marks)
+    marks = " ".join(map(str, marks)) if isinstance(marks, list) else str(marks)
+    return len(str(words).split()) == len(marks.split()) and bool(_TAGS.fullmatch(f"{marks.strip()} "))
 
 
 def _has_options(table: Table, options: TableOptions) -> bool:
@@ -45,9 +52,8 @@ def _has_options(table: Table, options: TableOptions) -> bool:
 
 
 def _has_completions(table: Table, options: TableOptions) -> bool:
-    if options.text_column or options.label_column or table.named(LABEL_NAMES):
-        return False
-    return bool(table.named({"prompt", "instruction"}) and table.named({"completion", "output", "response"}))
+    has_prompts = not options.text_column and table.named({"prompt", "instruction"})
+    return bool(has_prompts and table.named({"completion", "output", "response"}))
 
 
 def _has_lists_of_labels(table: Table, options: TableOptions) -> bool:
@@ -60,7 +66,7 @@ def _has_lists_of_labels(table: Table, options: TableOptions) -> bool:
 
 def _has_answers_in_contexts(table: Table, options: TableOptions) -> bool:
     columns = [n for role in (squad.QUESTION, squad.CONTEXT, squad.ANSWER) for n in _likeliest(table, role, options)]
-    if len(columns) < 3 or options.label_column or table.named(LABEL_NAMES):
+    if len(columns) < 3:
         return False
     rows = [(row[columns[1]], cells.parsed(row[columns[2]])) for row in table.rows[:_SAMPLE_ROWS]]
     is_inside = [not isinstance(answer, str) or answer in context for context, answer in rows if answer]
@@ -79,13 +85,12 @@ def task_of(table: Table, options: TableOptions) -> tuple[str, str] | None:
         return "tagging", "spans"
     if _has_a_tag_for_each_word(table, options):
         return "tagging", "a tag for each word"
-    if nested.chat_columns(table) and not (options.label_column or table.named(LABEL_NAMES)):
-        return "completion", "chats"
-    if _has_completions(table, options):
-        return "completion", "prompts and their completions"
-    require(
-        not _has_answers_in_contexts(table, options),
-        f"{table.path} has questions whose answers stand in their contexts. To find such answers, use xlnet-tf squad, "
-        'or in Python the task "question_answering". To take the answers as classes, name them with `label_column=`.',
-    )
+    if not (options.label_column or table.named(LABEL_NAMES)):
+        if nested.chat_columns(table) or _has_completions(table, options):
+            return "completion", "prompts and their completions, or chats"
+        require(
+            not _has_answers_in_contexts(table, options),
+            f"{table.path} has questions whose answers stand in their contexts. To find such answers, use xlnet-tf "
+            'squad, or in Python the task "question_answering". To take them as classes, give `label_column=`.',
+        )
     return ("multi_label", "lists of labels") if _has_lists_of_labels(table, options) else None

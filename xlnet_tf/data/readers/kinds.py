@@ -8,7 +8,7 @@ from xlnet_tf.data.readers.labels import as_label
 from xlnet_tf.data.readers.tables import KNOWN_NAMES, Table, is_number, key
 
 _SAMPLE_ROWS = 2000
-_ABOUT_THE_ROW = re.compile(r"(?!label|class|category)(.*_)?(id|idx|index|uuid|date|time|timestamp|year|at|start)")
+_ABOUT_THE_ROW = re.compile(r"(?!label)(.*_)?(id|idx|index|uuid|date|time|timestamp|year|at|start)")
 _ASIDE = re.compile(r"title|notes?|explanation|rationale|solution|source|subject|topic|author|url")
 _DATE = re.compile(
     r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|(\w{3,9},? )?(\d\d? \w{3,9}|\w{3,9} \d\d?),? \d{4})([ T,]+\d\d?:[\d:.]+.{0,8})?"
@@ -65,8 +65,10 @@ def _kind_of_values(values: list[str], name: str) -> Kind:
 
 
 def varies(table: Table, column: int) -> bool:
-    """Two rows may be alike by chance."""
-    return len(table.rows) < 3 or any(row[column] != table.rows[0][column] for row in table.rows)
+    """Whether it has several values: in different rows, or in one list. Two rows may be alike by chance."""
+    cells = table.column(column)
+    differs = cells.count(cells[0]) < len(cells) or table.names[column] in table.varying
+    return differs or len(cells) < 3 or len(set(_values(table.select([0]), column))) > 1
 
 
 def is_text(table: Table, column: int) -> bool:
@@ -74,6 +76,9 @@ def is_text(table: Table, column: int) -> bool:
 
 
 def is_label(table: Table, column: int) -> bool:
+    """Ids that recur may be classes too, as in a column named `intent_id`."""
+    if table.keys[column].endswith(("id", "year")):
+        return _kind_of_values(_values(table, column), "") in (Kind.CLASS, Kind.NUMBER)
     return kind_of(table, column) in (Kind.CLASS, Kind.NUMBER)
 
 

@@ -13,7 +13,7 @@ from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.resolver import resolve_texts
 from xlnet_tf.data.readers.roles import LABEL, SECOND_TEXT, TEXT, Reading
-from xlnet_tf.data.readers.tables import Table
+from xlnet_tf.data.readers.tables import Table, is_number
 from xlnet_tf.errors import XLNetError, counted, require
 
 LABELS = dataclasses.replace(LABEL, noun="labels", takes_several=True)
@@ -52,11 +52,16 @@ def _listed(table: Table, column: int, wanted: Wanted) -> tuple[list[Labels], in
     return [None if x is MISSING or (has_lists and x == "") else y for x, y in zip(cells, labels, strict=True)], size
 
 
+def _are_labels(values: set[str]) -> bool:
+    """Two values may be yes and no in another language, and numbers may be probabilities."""
+    return len(values) > 2 and values.isdisjoint(MARKS) and not any(map(is_number, values))
+
+
 def _in_columns(table: Table, columns: Reading) -> list[Labels]:
     """Each column is one label's, with a mark in each row. Or else the columns hold a row's labels side by side."""
     cells: list[list[Any]] = [[label_key(str(row[n])) for n in columns] for row in table.rows]
     values = set().union(*cells) - {""}
-    if values.isdisjoint(MARKS):
+    if _are_labels(values) or len({table.names[n] for n in columns}) == 1:
         return [[label for column in columns for label in _split(table, n, column)] for n in range(len(cells))]
     spells_out_no = False in map(MARKS.get, values)  # then a row of blanks is not labelled yet
     labels: list[Labels] = []

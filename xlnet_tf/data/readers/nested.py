@@ -26,7 +26,7 @@ def dotted(row: dict[str, Any], above: str = "") -> Iterator[tuple[str, Any]]:
             yield from dotted(value, f"{above}{name.strip()}.")
 
 
-def add_dotted_columns(table: Table) -> None:
+def with_dotted_columns(table: Table) -> Table:
     column = 0
     while column < len(table.names) < _MOST_COLUMNS:
         filled = [row[column] for row in table.rows[:200] if row[column]]
@@ -36,6 +36,7 @@ def add_dotted_columns(table: Table) -> None:
             for name in list(dict.fromkeys(name for cell in objects for name in cell))[:_MOST_COLUMNS]:
                 table.add(f"{table.names[column]}.{name}", [cell.get(name, MISSING) for cell in objects])
         column += 1
+    return table
 
 
 def _turn(item: Any) -> tuple[str, str] | None:
@@ -59,4 +60,5 @@ def chat_columns(table: Table) -> list[int]:
     def has_a_turn(cell: Any) -> bool:
         return isinstance(cell := parsed(cell), list) and any(map(_turn, cell))
 
-    return [n for n in range(len(table.names)) if any(has_a_turn(row[n]) for row in table.rows[:5])]
+    columns = zip(*table.rows[:5], strict=True)
+    return [n for n, cells in enumerate(columns) if any(map(has_a_turn, cells))]

@@ -5,17 +5,19 @@ import re
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import kinds, records
+from xlnet_tf.data.readers.cells import is_flat_list, parsed
 from xlnet_tf.data.readers.columns import Wanted
 from xlnet_tf.data.readers.labels import MARKS, label_key
 from xlnet_tf.data.readers.memory import Input
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.data.readers.resolver import resolve
 from xlnet_tf.data.readers.roles import LABEL, Reading, Role, Unnamed
-from xlnet_tf.data.readers.tables import PAIR_NAMES, WEAKER_LABEL_NAMES, Table, is_number
+from xlnet_tf.data.readers.tables import LABEL_NAMES, PAIR_NAMES, WEAKER_LABEL_NAMES, Table, is_number
 from xlnet_tf.errors import require
 
 MAX_NEGATIVES = 8  # of a row. Each costs as much to train on as a passage
 _NEGATIVE_NAME = re.compile(r"(hard_)?neg(ative)?s?(_?\d+)?")
+_NO_SCORE_NAMES = {"category", "topic", "intent", "domain", "source", "split", "lang", "language", "类别", "分类"}
 _QUERY_NAMES = {"anchor", "query", "queries", "question"}
 
 
@@ -25,10 +27,10 @@ def _negative_columns(table: Table) -> list[Reading]:
 
 
 def _may_be_a_score(table: Table, column: int) -> bool:
-    """A column of two values may say which pairs match, unless its name says that it is about something else."""
+    """A few recurring words may say which pairs match, unless their column's name says what else they are."""
     kind = kinds.kind_of(table, column)
-    has_two_values = kind is kinds.Kind.CLASS and len(set(map(str, table.column(column))) - {""}) == 2
-    return kind is kinds.Kind.NUMBER or (has_two_values and table.keys[column] not in WEAKER_LABEL_NAMES)
+    has_few_values = kind is kinds.Kind.CLASS and len({label_key(str(cell)) for cell in table.column(column)}) <= 4
+    return kind is kinds.Kind.NUMBER or (has_few_values and table.keys[column] not in _NO_SCORE_NAMES)
 
 
 ROLES = (
@@ -58,19 +60,30 @@ ROLES = (
         is_needed=False,
         is_gold=True,
     ),
-    dataclasses.replace(LABEL, noun="score", fits=_may_be_a_score, is_needed=False),
+    dataclasses.replace(
+        LABEL,
+        noun="score",
+        usual_names=(LABEL_NAMES | {"score", "similarity"}, WEAKER_LABEL_NAMES),
+        fits=_may_be_a_score,
+        is_needed=False,
+    ),
 )
 
 
-def _with_a_passage_a_row(table: Table, column: int) -> Table:
-    """A row that lists several passages is a pair with each of them."""
-    listed = records.lists_of(table, [column])
-    pairs = table.select(n for n, passages in enumerate(listed) for _ in passages or [""])
-    passages = (passage for passages in listed for passage in passages or [""])
-    pairs.rows = [[*row[:column], x, *row[column + 1 :]] for row, x in zip(pairs.rows, passages, strict=True)]
-    if len(pairs.rows) > len(table.rows):
-        pairs.notes = [*table.notes, f"a pair for each passage of {len(table.rows):,} queries"]
-    return pairs
+def _with_a_passage_a_row(table: Table, passage: int, scores: Reading) -> Table:
+    """A row that lists several passages is a pair with each of them. It may list a score for each too."""
+    origins = []
+    rows = []
+    for n, passages in enumerate(records.lists_of(table, [passage])):
+        for at, text in enumerate(passages or [""]):
+            row = list(table.rows[n])
+            row[passage] = text
+            for column in scores:
+                listed = parsed(row[column])
+                row[column] = listed[at] if is_flat_list(listed) and len(listed) == len(passages) else listed
+            origins.append(n)
+            rows.append(row)
+    return dataclasses.replace(table.select(origins), rows=rows)
 
 
 def _scores(found: Records, labels: list[str]) -> list[str]:
@@ -90,7 +103,7 @@ def read_pairs(source: Input | Table, options: TableOptions, wanted: Wanted) -> 
     table = records.table_for(ROLES, source, options, wanted)
     columns = resolve(table, ROLES, options, wanted)
     if len(columns["text_pair"]) == 1:
-        table = _with_a_passage_a_row(table, *columns["text_pair"])
+        table = _with_a_passage_a_row(table, columns["text_pair"][0], columns.get("label", []))
     if wanted.labelled:
         table = records.filled_rows(records.filled_rows(table, columns["text"]), columns["text_pair"])
     found = records.from_columns(table, columns)

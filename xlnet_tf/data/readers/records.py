@@ -27,6 +27,10 @@ log = logging.getLogger(__name__)
 ROLES = (TEXT, SECOND_TEXT, LABEL)
 
 
+def _as_text(cell: str | list[str]) -> str:
+    return cell if isinstance(cell, str) else " ".join(cell)
+
+
 @dataclass
 class Records:
     """Rows to learn from or to label."""
@@ -54,12 +58,11 @@ class Records:
     def texts(self) -> Iterator[str]:
         """All that a model must read or write."""
         written = self.labels if self.labels_are_texts and self.labels else ()
-        for cell in itertools.chain(*self.inputs.values(), written):
-            yield cell if isinstance(cell, str) else " ".join(cell)
+        return map(_as_text, itertools.chain(*self.inputs.values(), written))
 
     def text(self, row: int) -> str:
         """All of a row's inputs, for showing it."""
-        return " ‖ ".join(x[row] if isinstance(x[row], str) else " ".join(x[row]) for x in self.inputs.values())
+        return " ‖ ".join(_as_text(x[row]) for x in self.inputs.values())
 
     def select(self, indices: Any) -> "Records":
         def picked(values: list) -> list:
@@ -130,8 +133,8 @@ class Records:
         names = [name for listed in self.columns.values() for name in listed_names(table, listed)]
         used = table.with_parts([n for name in names for n in columns_called(table, name)]) + table.parents
         left = [name for n, name in enumerate(table.names) if n not in used]
-        roles = [", ".join(f"{role}: {name}" for role, name in self.columns.items())] if self.columns else []
-        if left and self.columns:
+        roles = [", ".join(f"{role}: {name}" for role, name in self.columns.items())]
+        if left:
             roles.append(f"left out: {listing(left, 20)}")
         log.info(
             "; ".join([f"Read {table.path}: {counted(len(self), self.noun)} ({', '.join(table.notes)})", *roles]) + "."
@@ -159,7 +162,7 @@ def texts_of(table: Table, columns: Reading) -> list[str]:
     if table.is_later_part:
         return cells
     if empty := sum(not cell.strip() for cell in cells):
-        require(empty < len(cells), f"{table.path}: {name} is empty in every row.")
+        require(empty < len(cells) or name in table.varying, f"{table.path}: {name} is empty in every row.")
         table.notes.append(counted(empty, "empty text"))
     structures = [x for x in map(parsed, cells[:200]) if not isinstance(x, str)]
     if 2 * len(structures) > len(cells[:200]):
@@ -191,11 +194,8 @@ def filled_rows(table: Table, columns: Reading) -> Table:
 
 def _labels_of(table: Table, column: int) -> list[Any]:
     """A list of one label becomes that label."""
-    labels = table.column(column)
-    for n, cell in enumerate(labels):
-        if isinstance(cell, str) and not cell.startswith(("[", "{")):
-            continue
-        label = as_label(cell)
+    labels = list(map(as_label, table.column(column)))
+    for n, label in enumerate(labels):
         if not (isinstance(label, str) or is_flat_list(label)):
             hint = 'For spans, pass `task_type="tagging"`.' if spans.parse(label) else PLAIN_TABLES
             raise XLNetError(f"{table.where(n)}: {table.names[column]} is {described(label)}, not a label. {hint}")

@@ -9,6 +9,7 @@ Ids, dates and columns that never vary are not guessed at.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 from xlnet_tf.config import TableOptions, Trait
@@ -21,9 +22,10 @@ from xlnet_tf.data.readers.columns import (
     find_column,
     group_column,
     listed_names,
+    numbered_columns,
     remembered_columns,
 )
-from xlnet_tf.data.readers.roles import Reading, Role, Unnamed
+from xlnet_tf.data.readers.roles import Reading, Role, Unnamed, header_names
 from xlnet_tf.data.readers.tables import Table, key
 from xlnet_tf.errors import XLNetError, listing, require
 
@@ -31,7 +33,7 @@ _FOR_ANY_TASK = ("weight_column", "group_column")
 
 
 def _require_a_role_for_each_setting(roles: Sequence[Role], options: TableOptions) -> None:
-    known = [setting for role in roles for setting in role.settings]
+    known = list(itertools.chain(*(role.settings for role in roles)))
     own = listing(f"`{role.settings[0]}=`" for role in roles if role.settings)
     for setting, value in values_with(Trait.NAMES_COLUMNS, options).items():
         is_used = setting in (*known, *_FOR_ANY_TASK) or value in (None, (), NONE, (NONE,))
@@ -84,23 +86,25 @@ class _Resolver:
         group = group_column(table, options)
         if group is not None and not kinds.is_text(table, group):  # a query may be a group, and an input too
             self.reserved.add(group)
-        for role in roles:
-            if role not in self.roles and role.usual_names:  # rows to predict may still have their labels
-                self.reserved.update(usual_columns(table, role, 0))
+        for role in set(roles).difference(self.roles):  # rows to predict may still have their labels
+            self.reserved.update(table.named(header_names([role], ranks=1)))
 
     def taken(self) -> list[int]:
-        return [n for columns in self.chosen.values() for n in columns]
+        return list(itertools.chain(*self.chosen.values()))
 
     def free(self) -> list[int]:
         taken = {*self.table.with_parts(self.taken()), *self.reserved}
         return [n for n in range(len(self.table.names)) if n not in taken]
 
+    def plain(self) -> list[int]:
+        """Returns the free columns, with those of objects replaced by their parts."""
+        return sorted(set(self.free()).difference(self.table.parents))
+
     def open_roles(self) -> list[Role]:
         return [role for role in self.roles if role.name not in self.chosen]
 
     def fitting(self, role: Role) -> list[int]:
-        table = self.table
-        return [n for n in self.free() if n not in table.parents and kinds.varies(table, n) and role.fits(table, n)]
+        return [n for n in self.plain() if kinds.varies(self.table, n) and role.fits(self.table, n)]
 
     def by_name(self, role: Role) -> tuple[list[Reading], list[Reading]]:
         """Returns the readings that names make sure of. If there are none, also those that they only suggest."""
@@ -122,13 +126,13 @@ class _Resolver:
     def take_a_pair(self, role: Role) -> None:
         """Takes two columns with the usual names of a pair, or with one name and two numbers or letters."""
         table = self.table
-        columns = {table.keys[n]: n for n in self.free() if table.keys.count(table.keys[n]) == 1}
-        pairs = list(role.pair_names)
-        if table.header and not any(self.by_name(role)):
-            pairs += [pair for pair in _numbered_pairs(columns) if kinds.is_prose(table, columns[pair[0]])]
-        for first, second in pairs:
-            if first in columns and second in columns:
-                self.chosen |= {role.name: [columns[first]], "text_pair": [columns[second]]}
+        pairs = [table.named({first}) + table.named({second}) for first, second in role.pair_names]
+        if not any(self.by_name(role)):
+            pairs += [pair for pair in numbered_columns(table) if kinds.is_prose(table, pair[0])]
+        free = set(self.free()).difference(doubts.option_columns(table))
+        for pair in pairs:
+            if len(pair) == len({table.keys[n] for n in pair}) == 2 and free.issuperset(pair):
+                self.chosen |= {role.name: pair[:1], "text_pair": pair[1:]}
                 return
 
     def take_usual_names(self) -> None:
@@ -172,7 +176,7 @@ class _Resolver:
         """One column that is left fills one role that is left. With no header, several fill theirs in order."""
         table = self.table
         roles = [role for role in self.open_roles() if role.is_needed]
-        columns = [n for n in self.free() if n not in table.parents and kinds.is_data(table, n)]
+        columns = [n for n in self.plain() if kinds.is_data(table, n) or kinds.is_label(table, n)]
         columns = [n for n in columns if kinds.varies(table, n)] or columns
         are_alike = len({role.fits for role in roles}) == 1 and (len(roles) == 1 or not table.header)
         if are_alike and len(columns) == len(roles) and all(role.unnamed is Unnamed.IS_TAKEN for role in roles):
@@ -192,16 +196,6 @@ class _Resolver:
             elif "text" not in self.chosen and role.settings and self.fitting(role):
                 offered[role] = [[n] for n in self.fitting(role)]
         return doubts.which_columns(self.table, offered, asked=unsure)
-
-
-def _numbered_pairs(names: dict[str, int]) -> list[tuple[str, str]]:
-    """As in `sent1` and `sent2`, where there is no `sent3`."""
-    pairs = []
-    for name in names:
-        for first, second, third in ("123", "abc", "012"):
-            if name[1:].endswith(first) and name[:-1] + third not in names and not doubts.OPTION.fullmatch(name):
-                pairs.append((name, name[:-1] + second))
-    return pairs
 
 
 def resolve(table: Table, roles: Sequence[Role], options: TableOptions, wanted: Wanted) -> dict[str, Reading]:

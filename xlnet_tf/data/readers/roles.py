@@ -40,9 +40,9 @@ class Role:
     takes_objects: bool = False  # a column of JSON objects, in place of one of its dotted parts
 
 
-def header_names(roles: Iterable[Role]) -> set[str]:
+def header_names(roles: Iterable[Role], ranks: int | None = None) -> set[str]:
     """Returns the names that show a row to be the header of a table for these roles."""
-    return set(itertools.chain(*(rank for role in roles for rank in role.usual_names)))
+    return set(itertools.chain(*(rank for role in roles for rank in role.usual_names[:ranks])))
 
 
 TEXT = Role(

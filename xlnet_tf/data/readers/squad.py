@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import re
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from xlnet_tf.config import TableOptions
 from xlnet_tf.data.readers import kinds, records
-from xlnet_tf.data.readers.cells import MISSING, parsed
+from xlnet_tf.data.readers.cells import MISSING, is_flat_list, parsed
 from xlnet_tf.data.readers.columns import Wanted, names_of
 from xlnet_tf.data.readers.forms import read_table
 from xlnet_tf.data.readers.labels import MARKS, label_key
@@ -70,16 +71,13 @@ def _as_list(cell: Any) -> list[Any]:
 
 def answers_in(cell: Any, start: Any, where: str) -> list[Answer]:
     """From a text, an object with `text` and `answer_start`, a list of either, or an object of two lists."""
-    answers = []
+    answers: list[Answer] = []
     for item in _as_list(cell):
         texts, starts = (item.get("text"), item.get("answer_start")) if isinstance(item, dict) else (item, start)
         require(texts is not None, f'{where}: an answer has no "text".')
-        starts = _as_list(starts)
-        for n, text in enumerate(_as_list(texts)):
-            require(isinstance(text, str), f"{where}: an answer is not a text.")
-            if text.strip():
-                answers.append((text, starts[min(n, len(starts) - 1)] if starts else None))
-    return answers
+        require(is_flat_list(_as_list(texts)), f"{where}: an answer is not a text.")
+        answers += zip(_as_list(texts), itertools.chain(_as_list(starts), itertools.repeat(None)), strict=False)
+    return [answer for answer in answers if answer[0].strip()]
 
 
 def locate(context: str, text: str, start: Any) -> tuple[int, int] | None:
@@ -96,13 +94,14 @@ def locate(context: str, text: str, start: Any) -> tuple[int, int] | None:
     return found[0] if len(found) == 1 else None
 
 
-def _structured(table: Table, column: int, contexts: list[str]) -> list[Any]:
+def _structured(table: Table, column: int) -> list[Any]:
     """Returns a column of answers. Where it has lists, no answer is an empty list, so an empty cell says nothing."""
-    cells = []
-    for cell, context in zip(table.column(column), contexts, strict=True):
-        cells.append(cell if isinstance(cell, str) and cell in context else parsed(cell))  # an answer may be "[1]"
-    has_structures = not all(isinstance(cell, str) for cell in cells)
-    return [MISSING if has_structures and cell == "" else cell for cell in cells]
+    cells = table.column(column)
+    structures = list(map(parsed, cells))
+    count = sum(isinstance(cell, list | dict) for cell in structures)
+    if 2 * count <= len(list(filter(None, cells))):  # a plain answer may look like one, as "[1]" does
+        return cells
+    return [MISSING if cell == "" else cell for cell in structures]
 
 
 def _questions(table: Table, columns: dict[str, Reading]) -> list[Question]:
@@ -110,7 +109,7 @@ def _questions(table: Table, columns: dict[str, Reading]) -> list[Question]:
         return table.column(*columns[name]) if name in columns else [MISSING] * len(table.rows)
 
     contexts = table.joined_texts(columns["context"])
-    answer_columns = [_structured(table, column, contexts) for column in columns.get("answer", ())]
+    answer_columns = [_structured(table, column) for column in columns.get("answer", ())]
     details = (detail("id"), detail("answer_start"), detail("is_impossible"))
     rows = zip(table.joined_texts(columns["question"]), contexts, *details, *answer_columns, strict=True)
     questions: dict[str, Question] = {}

@@ -72,6 +72,7 @@ class Table:
     added: list[str] = field(default_factory=list)  # the names of the last columns, which were made from the others
     parents: list[int] = field(default_factory=list)  # the columns of objects, whose parts are among those added
     is_later_part: bool = False  # of a file that is read a part at a time
+    varying: Collection[str] = ()  # the names of the columns that have several values in such a file as a whole
 
     @property
     def saved_width(self) -> int:
@@ -85,8 +86,10 @@ class Table:
     @property
     def keys(self) -> list[str]:
         """What each column is known by: of a dotted one, its last name."""
-        keys = [key(name) if n < self.saved_width else key(name).split(".")[-1] for n, name in enumerate(self.names)]
-        return ["" if n in self.parents else name for n, name in enumerate(keys)]
+        keys = [*map(key, self.names[: self.saved_width]), *(key(name).split(".")[-1] for name in self.added)]
+        for parent in self.parents:
+            keys[parent] = ""
+        return keys
 
     def named(self, keys: Collection[str]) -> list[int]:
         """The columns with any of these keys. Dotted ones count only if there is no other."""

@@ -175,7 +175,7 @@ def read_tagged(source: Input | Table, options: TableOptions, wanted: Wanted) ->
     """Unlabelled text is split at spaces, and Chinese into characters."""
     table = records.table_for(ROLES, source, options, wanted, tagged=True)
     if table.has_own_columns:
-        return _from_words(table, list(range(len(table.names))), options, wanted).announce()
+        options = dataclasses.replace(options, text_column=None, label_column=None)
     if wanted.labelled and has_spans(table, options, wanted):
         return _from_spans(table, options, wanted).announce()
     columns = resolve(table, ROLES, options, wanted)

@@ -250,5 +250,7 @@ def prepare(task: Supervised, splits: Splits, options: TableOptions) -> dict[str
             is_learned = use in ("train", "unlabelled")
             data = for_training(task, records, options, use == "train") if is_learned else task.prepare(records)
             prepared[id(records)] = data
-            warn_of_unknown(task.tokenizer, data.examples.tokens["input_ids"], records.title)
+            examples = data.examples
+            row_starts = examples.starts[: len(examples.lengths) : examples.group or 1]
+            warn_of_unknown(task.tokenizer, examples.tokens["input_ids"], records.title, row_starts)
     return {use: prepared[id(records)] for use, records in splits.by_use.items()}

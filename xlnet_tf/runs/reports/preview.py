@@ -11,16 +11,15 @@ from xlnet_tf.text.tokenizer import WORD_START
 _ROWS = 3
 _WIDTH = 110
 _MOST_PARTS = 10
-_CHOSEN = (
-    "train_steps",
-    "train_batch_size",
-    "accumulation_steps",
-    "learning_rate",
-    "warmup_steps",
-    "max_seq_length",
-    "long_documents",
-    "summary_type",
-)
+_CHOSEN = {
+    "train_steps": "{:,} steps",
+    "train_batch_size": "batches of {}",
+    "accumulation_steps": "each in {} parts",
+    "learning_rate": "a peak rate of {:g}",
+    "warmup_steps": "{:,} steps of warm-up",
+    "max_seq_length": "{} tokens at once",
+    "summary_type": "{} pooling",
+}
 
 
 def _shortened(text: str, width: int) -> str:
@@ -28,8 +27,10 @@ def _shortened(text: str, width: int) -> str:
 
 
 def show_choices(display: Display, settings: Choices) -> None:
-    if chosen := [f"{x} {settings[x]}" for x in _CHOSEN if settings.origins.get(x) in ("data", "model")]:
-        display.say(f"Chosen for this data and this model: {', '.join(chosen)}.")
+    names = [name for name in _CHOSEN if settings.origins.get(name) in ("data", "model")]
+    if names:
+        chosen = ", ".join(_CHOSEN[name].format(settings[name]) for name in names)
+        display.say(f"Chosen for this data and this model: {chosen}.")
 
 
 def _as_read(task: Supervised, examples: Examples, example: int) -> str:

@@ -17,12 +17,13 @@ from xlnet_tf.runs.run_dir import RunDir
 from xlnet_tf.runs.scoring import by_label
 from xlnet_tf.runs.scoring.scores import Scores
 from xlnet_tf.runs.scoring.verdict import Verdict
+from xlnet_tf.tasks import measures
 from xlnet_tf.tasks.base import Engine
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training.history import History
 
-_CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Support")
+_CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Rows")
 _MANY_LABELS = 20  # with more, only the worst are shown first
 _MOST_TABLE_ROWS = 10
 _MOST_MISTAKES = 25
@@ -121,8 +122,10 @@ def _page(
     warnings: list[str],
 ) -> str:
     records = scores.data.records
+    main = task.metrics(scores.data).main
+    results = measures.table(scores.results, scores.notes)
     curves = [_curve("Training loss", history.training, "loss")]
-    curves += [_curve(key, history.evaluations, key) for key in (task.metrics(scores.data).main, "eval_loss")]
+    curves += [_curve(f"Evaluation {measures.in_words(key)}", history.evaluations, key) for key in (main, "eval_loss")]
     classes = (scores.review or review).classes
     measure = "Error" if review.is_distance else "Confidence"
     return templating.render(
@@ -133,7 +136,8 @@ def _page(
         warnings=list(dict.fromkeys(warnings)),
         rows=counted(len(records), "row"),
         path=records.table.path,
-        results=[(name, value, scores.notes.get(name, "")) for name, value in scores.results.items()],
+        main_score=results[0],
+        results=results,
         curves=[curve for curve in curves if curve],
         review=scores.review,
         leading_tables=_leading_tables(scores, scores.review or review),

@@ -16,6 +16,7 @@ from xlnet_tf.runs.scoring import by_label
 from xlnet_tf.runs.scoring.baselines import Baseline
 from xlnet_tf.runs.scoring.tuning import cross_fitted
 from xlnet_tf.tasks import registry
+from xlnet_tf.tasks.measures import in_words
 from xlnet_tf.tasks.review import Marks, Review
 from xlnet_tf.tasks.supervised import Prepared, Supervised
 from xlnet_tf.tasks.tagging import entities
@@ -80,7 +81,8 @@ def score(
     measures |= {name: getattr(task.settings, name) for name in fitted if name in measures}
     notes = dict(task.metrics(data).notes)
     if fitted:
-        log.info(f"These rows were used to fit {listing(fitted)}, so each is scored with a fit to the other rows.")
+        what = " and the ".join(map(in_words, fitted))
+        log.info(f"The {what} came from the evaluation rows, so each row is scored with a fit to the others.")
     review = view.review(outputs, data)
     options = dataclasses.replace(options, group_column=options.group_column or task.lineage.given.get("group_column"))
     groups = held_out.group_numbers(data.records, options)
@@ -91,7 +93,6 @@ def score(
     metric = review.tally.metric
     low, high = interval(review.tally, groups)
     results: dict[str, Any] = {metric: measures[metric], f"{metric}_low": low, f"{metric}_high": high}
-    notes[f"{metric}_low"] = "the 95% interval"
     caveats = []
     if is_seen.any():
         results["eval_seen_rows"] = int(is_seen.sum())
@@ -143,7 +144,7 @@ def compared(scores: Scores, baseline: Baseline, theirs: Tally, their_marks: Mar
     part = f", on the {counted(len(rows), 'row')} that neither has seen" if len(rows) < len(is_seen) else ""
     if is_seen.all():
         part = ", on rows that it or the model has learned from"
-    notes = scores.notes | {name: baseline.title + part, "gain_low": "the 95% interval of the gain over it"}
+    notes = scores.notes | {name: baseline.title + part}
     changes: Sequence[by_label.LabelChange] = ()
     if their_marks and scores.review.marks and baseline.model:
         labels = registry.stored_settings(baseline.model)["labels"]

@@ -9,6 +9,7 @@ from xlnet_tf.errors import counted, listing
 from xlnet_tf.runs.defaults import follows_2019
 from xlnet_tf.runs.scoring import by_label
 from xlnet_tf.runs.scoring.scores import Comparison, Scores, unseen_rows
+from xlnet_tf.tasks import measures
 from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.tally import Tally, interval
 from xlnet_tf.weights.judgement import Judgement
@@ -76,7 +77,7 @@ def _causes(settings: Choices | None, lacks_signal: bool) -> list[str]:
 
 
 def _scored(tally: Tally) -> str:
-    return f"{tally.metric} {tally.value:.4g}"
+    return f"{measures.in_words(tally.metric)} {tally.value:.4g}"
 
 
 def _of_useless(scores: Scores, settings: Choices | None, rows_in_words: str) -> str:

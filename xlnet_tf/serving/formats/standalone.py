@@ -322,7 +322,10 @@ class Predictor:
                 continue
             spelling = self.vocabulary.id_to_piece(piece.id).strip("▁")
             are_letters = _LETTER.match(last_character) and _LETTER.match(spelling)
-            if are_letters and piece.start <= words[-1].end and not self.settings["splits_words"]:
+            shares_a_character = words and piece.start < words[-1].end  # as the pieces of ½ do
+            if shares_a_character or (
+                are_letters and piece.start <= words[-1].end and not self.settings["splits_words"]
+            ):
                 words[-1] = words[-1]._replace(end=piece.end)
             else:
                 words.append(Word(n, piece.start, piece.end))

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import keras
@@ -12,6 +13,7 @@ import tensorflow as tf
 from xlnet_tf.config.choices import Choices
 from xlnet_tf.config.tasks import LabellingSettings
 from xlnet_tf.data.batching import Batch, Examples
+from xlnet_tf.data.lineage import Lineage
 from xlnet_tf.data.readers.records import Records
 from xlnet_tf.model.dropout import Seed, split
 from xlnet_tf.model.heads import Logits, Summary
@@ -64,15 +66,18 @@ def _with_whole_texts(settings: Choices, rows: Records, tokenizer: Tokenizer, ma
     return settings.suggest("default", {"max_segments": None} | ({} if was_long else {"segment_pooling": "mean"}))
 
 
-def _cut_if_asked(settings: Choices, model: Source) -> Choices:
-    """For a stored model that chose to read whole texts itself, and is only used."""
-    has_chosen = model.task.get("segment_pooling") == "mean" and not model.lineage.given.get("long_documents")
-    asks_to_cut = settings.given.get("long_documents") is False or bool(
-        {"max_seq_length", "keep"} & set(settings.given)
-    )
-    if not (model.task.get("long_documents") and has_chosen and asks_to_cut) or settings.given.get("long_documents"):
-        return settings
-    return settings.suggest("default", {"long_documents": False, "max_seq_length": lengths.LONGEST})
+def _chose_whole_texts(settings: Mapping[str, Any], lineage: Lineage) -> bool:
+    """Whether a model reads long texts whole without having been asked to. Only a request can have brought "max"."""
+    reads_whole = settings.get("long_documents") and settings.get("segment_pooling") == "mean"
+    return bool(reads_whole) and not lineage.given.get("long_documents")
+
+
+def changes_to_cut(model: Source, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings that make such a model cut its texts, if the given ones ask for that."""
+    asks_to_cut = not given.get("long_documents", not given.keys() & {"max_seq_length", "keep"})
+    if asks_to_cut and _chose_whole_texts(model.task, model.lineage):
+        return {"long_documents": False, "max_seq_length": lengths.LONGEST}
+    return {}
 
 
 def with_pooling(settings: Choices, source: Source | None, compares_texts: bool) -> Choices:
@@ -118,7 +123,7 @@ class Labelling(distillation.Distillable):
     @classmethod
     def choose_settings(cls, settings: Choices, situation: Situation) -> Choices:
         if situation.source and not (situation.rows or situation.is_resumed):
-            return _cut_if_asked(settings, situation.source)
+            return settings.suggest("default", changes_to_cut(situation.source, settings.given))
         if not (data := situation.to_choose_from()):
             return settings
         settings = with_pooling(settings, situation.source, compares_texts=settings["pair"])
@@ -295,8 +300,7 @@ def in_one_pass(task: Task) -> Task:
 
     Any other task stays as it is. Whoever asked for whole texts must not lose them.
     """
-    has_chosen = isinstance(task, Labelling) and task.long_documents and not task.lineage.given.get("long_documents")
-    if not has_chosen or task.settings.segment_pooling == "max":  # which only a request can have brought
+    if not _chose_whole_texts(vars(task.settings), task.lineage):
         return task
     length = max(task.max_length, lengths.LONGEST)
     return with_settings(task, {"long_documents": False, "keep": "both", "max_seq_length": length})

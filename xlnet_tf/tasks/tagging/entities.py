@@ -91,6 +91,7 @@ def decode(
     gap = first | (starts.values > before(ends.values))
     joins, open_ended = ([bool(letter.match(piece.strip(WORD_START)[at:])) for piece in vocabulary] for at in (0, -1))
     new_word = gap | splits_words | ~(of(joins, ids.values) & before(of(open_ended, ids.values)))
+    new_word &= first | (starts.values >= before(ends.values))  # one character, such as ½, may be several pieces
     word, word_logits = tf.cumsum(tf.cast(new_word, tf.int32)) - 1, tf.boolean_mask(logits, new_word)
     word_tags = best_tags(word_logits, tf.boolean_mask(first, new_word))
     word_probabilities = tf.gather(tf.nn.softmax(word_logits), word_tags, batch_dims=1)

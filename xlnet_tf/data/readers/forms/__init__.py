@@ -3,6 +3,8 @@
 A form knows no task. It gives one table, or one for each part of a large file to predict.
 """
 
+import dataclasses
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from types import ModuleType
@@ -74,8 +76,7 @@ def read_table(
         if not files.gfile.isdir(source):
             decoding.require_within_limit(source)
         [table] = _form_of(file).read(file)
-    nested.add_dotted_columns(table)
-    return table
+    return nested.with_dotted_columns(table)
 
 
 def read_in_parts(
@@ -91,6 +92,23 @@ def read_in_parts(
         return
     named = _named(options, remembered)
     file = File(source, options, False, named, {*KNOWN_NAMES, *named, *usual_names}, tagged, PART_CHARACTERS)
+    tables = map(nested.with_dotted_columns, _form_of(file).read(file))
+    start = list(itertools.islice(tables, 2))
+    if len(start) == 1:
+        yield from start
+        return
+    # The first part's columns are chosen for all, so it must know what the others hold.
+    varying = _varying_columns(start[0], itertools.chain(start, tables))
     for table in _form_of(file).read(file):
-        nested.add_dotted_columns(table)
-        yield table
+        yield dataclasses.replace(nested.with_dotted_columns(table), varying=varying)
+
+
+def _varying_columns(first: Table, tables: Iterable[Table]) -> set[str]:
+    constants = dict(zip(first.names, first.rows[0], strict=True))
+    for table in tables:
+        for name in constants.keys() & table.names:
+            if table.column(table.names.index(name)).count(constants[name]) < len(table.rows):
+                del constants[name]
+        if not constants:
+            break
+    return set(first.names) - constants.keys()

@@ -167,11 +167,11 @@ def _has_bare_quotes(file: File, bare: Dialect) -> bool:
 def _require_a_row_a_line(file: File, quoted: Dialect) -> None:
     """For a file that is even both with quotes and without them."""
     for line in _rows(file, quoted):
-        if re.search("[\r\n]", "".join(line.cells)):
-            raise XLNetError(
-                f"{file.path}, line {line.number}: a quote either opens a field of several lines or is an ordinary "
-                'character. Say which, with `quoting="csv"` or `quoting="none"`.'
-            )
+        require(
+            not re.search("[\r\n]", "".join(line.cells)),
+            f"{file.path}, line {line.number}: a quote either opens a field of several lines or is an ordinary "
+            'character. Say which, with `quoting="csv"` or `quoting="none"`.',
+        )
 
 
 def _find_quoting(file: File, bare: Dialect, separator: str) -> Dialect:

@@ -131,7 +131,8 @@ def _second_header(table: Table) -> list[int]:
     """A survey's export has one. It has no number where all the rest do, and a label that none of them has."""
     top, *body = table.rows[:_SAMPLE_ROWS]
     columns = list(zip(top, zip(*body, strict=True), strict=False))
-    lacks_a_number = any(not is_number(cell) and all(map(is_number, column)) for cell, column in columns)
+    telling = columns[:1] + [(cell, column) for cell, column in columns if cell]  # only an id is never left empty
+    lacks_a_number = any(not is_number(cell) and all(map(is_number, column)) for cell, column in telling)
     labels = [(cell, column) for cell, column in columns if 3 * len(set(column)) <= len(column)]
     has_own_label = any(cell not in ("", *column) for cell, column in labels)
     return [0] if lacks_a_number and has_own_label else []
@@ -151,10 +152,10 @@ def _totals(table: Table) -> list[int]:
     return [len(rows)] if all(are_sums) else []
 
 
-def _without_what_is_no_data(table: Table, header: Cells | None) -> Table:
+def _without_what_is_no_data(table: Table, header: Cells) -> Table:
     table = table.without(_where(table, _is_markdown), "of Markdown")
     table = table.without(_where(table, is_blank), "with nothing in it")
-    if header and not is_blank(header[1:]):
+    if not is_blank(header[1:]):
         table = table.without(_where(table, lambda row: row == header), "like the header")
     table = table.without(_notes_around(table), "of a title or a closing note")
     _make_even(table, len(header or table.rows[0]))
@@ -200,7 +201,7 @@ def _without_blank_end(lines: Iterable[Line], is_written: Callable[[Cells], bool
 
 
 class _Layout(NamedTuple):
-    header: Line | None
+    header: Line  # with no cells, if there is none
     skipped: list[Skipped]  # the rows above it
     width: int
 
@@ -212,7 +213,7 @@ def _layout(file: File, lines: Iterable[Line], form: str, unit: str) -> _Layout:
     sample = [line for line in start if not _is_markdown(line.cells)] or start
     at = _find_header(file, [line.cells for line in sample])
     if at is None:
-        return _Layout(None, [], len(sample[0].cells))
+        return _Layout(Line(0, []), [], len(sample[0].cells))
     header = sample[at]
     require(at + 1 < len(sample), f"{file.path} has a header and no rows.")
     if form.endswith("a text a line") and not file.options.header:
@@ -230,7 +231,7 @@ def tables(file: File, read_lines: Callable[[], Iterable[Line]], form: str, unit
     Below the header, rows that are not labelled all stay, so that their predictions line up with them.
     """
     layout = _layout(file, read_lines(), form, unit)
-    last_above, header = layout.header or (0, None)
+    last_above, header = layout.header
 
     def is_written(row: Cells) -> bool:
         return len(row) > 1 if file.labelled else row == [""] and form.endswith("one column")
@@ -239,7 +240,7 @@ def tables(file: File, read_lines: Callable[[], Iterable[Line]], form: str, unit
     for n, part in enumerate(in_parts(body, _size, file.part_size)):
         numbers, rows = map(list, zip(*part, strict=True))
         notes = [form, "a header" if header else "no header"]
-        names = header and [cell.replace("\ufeff", "").strip() for cell in header]
+        names = [cell.replace("\ufeff", "").strip() for cell in header] or None
         table = Table(file.path, names, rows, numbers, unit, notes, layout.skipped, is_later_part=n > 0)
         if file.labelled:
             table = _without_what_is_no_data(table, header)

@@ -56,7 +56,7 @@ def _as_row(value: Any) -> Any:
 def _as_rows(value: dict[str, Any], names: set[str]) -> list[Any] | None:
     """Returns the rows of an object that is a whole table, as pandas writes one. `names` are usual for columns."""
     if {"columns", "data"} <= value.keys():
-        return [dict(zip(value["columns"], row, strict=False)) for row in value["data"]]
+        return [dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"]]
     columns = [list(x.values()) if isinstance(x, dict) else x for x in value.values()]
     if set(map(type, columns)) != {list} or len(set(map(len, columns))) > 1:
         return None
