@@ -284,3 +284,21 @@ def test_every_route_says_what_is_familiar(router, command, tmp_path):
     model._task.settings = dataclasses.replace(model._task.settings, class_means=None, min_familiarity=None)
     with pytest.raises(XLNetError, match="lacks the output `familiar`"):
         model.export(tmp_path / "onnx", format="onnx")
+
+
+@pytest.mark.parametrize(("logit", "is_corrected"), [(0.5, True), (5.0, False)])
+def test_a_model_with_no_mistakes_is_made_no_surer_than_its_rows_allow(logit, is_corrected):
+    task = every_task.make("classification", config={"n_layer": 1})
+    truth = np.arange(98) % 2
+    logits = np.eye(2, dtype=np.float32)[truth] * logit
+    temperature = task._unasked_temperature(logits, {"label": truth})
+    assert (temperature is not None) == is_corrected
+    if is_corrected:
+        assert 1 / (1 + np.exp(-logit / temperature)) == pytest.approx(99 / 100, abs=1e-3)
+
+
+def test_a_text_between_two_classes_is_familiar():
+    axes = np.eye(16, dtype=np.float32)
+    means = familiarity.class_means(axes[:3], np.arange(3))
+    states = np.stack([axes[0], axes[0] + axes[1], axes[0] + axes[9], axes[9]])
+    close(familiarity.of_states(states, means), [1, 1, 0.5**0.5, 0])

@@ -16,7 +16,8 @@ from xlnet_tf.tasks.supervised import Prepared, Tuning
 
 _BINS = 10
 _TEMPERATURES = (0.1, 20.0)  # with no mistake to fit, the best temperature would be 0
-_LEAST_MISTAKES = 5  # for a temperature that nobody asked for. Fewer would make the model too sure
+_LEAST_MISTAKES = 5  # to fit the loss, where nobody asked for that. Fewer would make the model too sure
+_MOST_MODESTY = 0.05  # by which a model that makes hardly any mistake may be less sure than it is right
 _LEAST_CONFIDENT_ROWS = 10  # the precision of fewer says little
 
 
@@ -122,17 +123,35 @@ class Classifier(Labelling):
 
         return math.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), method="bounded").x)
 
+    def _unasked_temperature(self, logits: np.ndarray, fields: dict[str, np.ndarray]) -> float | None:
+        """With hardly any mistakes, it only makes a modest model as sure as Laplace's rule of succession allows."""
+        from scipy.optimize import minimize_scalar  # slow to import
+
+        is_right = self.is_right(logits, fields["label"])
+        if np.sum(~is_right) >= _LEAST_MISTAKES:
+            return self._best_temperature(logits, fields)
+        expected_accuracy = (is_right.sum() + 1) / (len(is_right) + 2)
+
+        def modesty(log_temperature: float) -> float:
+            scaled = with_settings(self, {"calibration_temperature": math.exp(log_temperature)})
+            return expected_accuracy - float(np.mean(scaled.confidence(logits)))
+
+        if modesty(0) <= _MOST_MODESTY:
+            return None
+        bounds = np.log(_TEMPERATURES)
+        return math.exp(minimize_scalar(lambda x: modesty(x) ** 2, bounds=bounds, method="bounded").x)
+
     def tune(self, numbers: np.ndarray, data: Prepared, options: TuningOptions, rows: np.ndarray) -> Tuning:
         logits = numbers[rows]
         fields = {name: values[rows] for name, values in data.examples.fields.items()}
         settings: dict[str, Any] = {}
         messages = []
-        calibrates = options.calibrate
+        temperature = None
         if options.calibrates_unasked:
-            mistakes = np.sum(~self.is_right(logits, fields["label"]))
-            calibrates = mistakes >= _LEAST_MISTAKES
-        if calibrates:
+            temperature = self._unasked_temperature(logits, fields)
+        elif options.calibrate:
             temperature = self._best_temperature(logits, fields)
+        if temperature:
             settings["calibration_temperature"] = temperature
             messages.append((logging.INFO, f"Calibrated the probabilities, with a temperature of {temperature:.3f}."))
             if np.isclose(temperature, _TEMPERATURES, rtol=0.01).any():
@@ -149,6 +168,6 @@ class Classifier(Labelling):
                     f"The highest precision on these rows is {_reachable(confidence, is_right)[1].max():.3f}."
                 )
                 messages.append((logging.WARNING, warning))
-        if calibrates and (least := self.settings.min_probability) and "min_probability" not in settings:
+        if temperature and (least := self.settings.min_probability) and "min_probability" not in settings:
             messages.append((logging.INFO, f"`min_probability={least:g}` now applies to calibrated probabilities."))
         return Tuning(settings, messages)

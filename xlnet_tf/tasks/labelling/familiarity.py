@@ -1,6 +1,7 @@
-"""How like the training data a text is: the cosine of its pooled state with the nearest class's mean state.
+"""How like the training data a text is: the cosine of its state with the space that the classes' mean states span.
 
-The means hold no training text. They are stored among the model's settings, so that every export has them.
+A text between two classes lies in that space, though it is near neither mean. The means hold no training text.
+They are stored among the model's settings, so that every export has them.
 """
 
 import base64
@@ -19,7 +20,10 @@ def class_means(states: np.ndarray, labels: np.ndarray) -> str:
 def of_states(states: tf.Tensor, means: str) -> tf.Tensor:
     """From [B, D] to [B]."""
     directions = np.frombuffer(base64.b64decode(means), "<f2").reshape(-1, states.shape[-1]).astype(np.float32)
-    return tf.reduce_max(tf.matmul(tf.math.l2_normalize(states, axis=-1), directions.T), axis=-1)
+    # Very many classes would span everything, so only their main directions count.
+    basis = np.linalg.svd(directions, full_matrices=False).Vh[: states.shape[-1] // 4]
+    inside = tf.matmul(tf.math.l2_normalize(states, axis=-1), basis.T)
+    return tf.sqrt(tf.reduce_sum(tf.square(inside), axis=-1))
 
 
 def threshold(familiarities: np.ndarray, rate: float) -> float:
