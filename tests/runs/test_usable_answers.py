@@ -14,6 +14,7 @@ from xlnet_tf import Model, XLNetError
 from xlnet_tf.runs import defaults
 from xlnet_tf.serving.formats.standalone import Predictor
 from xlnet_tf.serving.repository import Servable
+from xlnet_tf.tasks.labelling import familiarity
 from xlnet_tf.training.loop import Loop
 from xlnet_tf.weights import saving
 
