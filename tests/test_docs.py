@@ -16,7 +16,7 @@ from xlnet_tf.serving.repository import Servable
 from xlnet_tf.serving.server import Server
 from xlnet_tf.weights import saving
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 CONTRIBUTING = ROOT / "docs/contributing.md"
 OTHER_PROGRAMS_FLAGS = {
     "rest_api_timeout_in_ms",
@@ -45,7 +45,7 @@ def blocks(page, language):
         for x in PAGES
         if blocks(x, "python") and x != CONTRIBUTING
     ],
-    ids=lambda page: page.name,
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
     """On small stand-ins for the demo's models."""
@@ -71,7 +71,7 @@ def test_the_python_examples_run(page, tmp_path, monkeypatch, capsys, request):
         support.close(scores, names["mine"](names["model"].preprocess(["Wait.", ""])))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_flags_and_links_exist(page):
     text = page.read_text()
     known = {name for command in COMMANDS.values() for name in command.parse([]).values} | {

@@ -1,12 +1,8 @@
 """The guide to a second version runs as written, while clients keep asking."""
 
 import concurrent.futures
-import contextlib
 import random
-import re
-import shlex
 import shutil
-import subprocess
 import threading
 import time
 
@@ -14,50 +10,16 @@ import numpy as np
 import pytest
 
 import xlnet_tf
-from tests import support
-from tests.support import FILLER, MICRO, ROOT, close, read_json, write_csv
-from xlnet_tf import Client, XLNetError, cli
+from tests.guides import GUIDES, Shell, commands, wait_for
+from tests.support import FILLER, MICRO, close, read_json, write_csv
+from xlnet_tf import Client
 
-GUIDE = ROOT / "docs/second-version.md"
 INTENTS = {"good": "praise", "bad": "complaint", "fine": "thanks", "awful": "cancel"}  # by the word that decides
 
 
 def messages(count, words, seed):
     rng = random.Random(seed)
     return [(" ".join([*rng.choices(FILLER, k=4), word]), INTENTS[word]) for word in words for _ in range(count)]
-
-
-def wait_for(address, version):
-    with Client(address, retries=0) as client:
-        for _ in range(1200):
-            with contextlib.suppress(XLNetError):
-                if client.status() == {version: "AVAILABLE"}:
-                    return
-            time.sleep(0.1)
-    raise AssertionError(f"{address} never served version {version}.")
-
-
-class Shell(contextlib.ExitStack):
-    """Runs the guide's lines, with a free port for each that they use."""
-
-    def __init__(self):
-        super().__init__()
-        self.addresses = dict(zip((8500, 8501, 8600, 8601), support.free_addresses(4), strict=True))
-
-    def run(self, line):
-        words = shlex.split(line, comments=True)
-        if words[0] != "xlnet-tf":
-            subprocess.run(words, check=True)
-        elif words[1] == "serve":
-            port = 8600 if "--port=8600" in words else 8500
-            ports = [self.addresses[n].rpartition(":")[2] for n in (port, port + 1)]
-            server = support.start("serve", export_dir=words[2], port=ports[0], rest_port=ports[1])
-            self.callback(server.communicate)
-            self.callback(server.terminate)
-            wait_for(self.addresses[port], 1)
-        else:
-            server = self.addresses[8600 if "--server=localhost:8600" in words else 8500]
-            assert cli.run(words[1:] + [f"--server={server}"] * (words[1] == "query")) == 0, line
 
 
 @pytest.mark.slow
@@ -68,8 +30,7 @@ def test_the_guide_under_load(tmp_path, monkeypatch, capfd):
         write_csv(f"messages{name}.csv", messages(count, words, seed))
         write_csv(f"dev{name}.csv", messages(15, words, seed + 1))
     texts = [text for text, _ in messages(5, INTENTS, 9)]
-    blocks = re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)
-    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    lines = commands(GUIDES / "second-version.md")
     answers = []
     stop = threading.Event()
 

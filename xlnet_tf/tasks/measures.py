@@ -15,6 +15,8 @@ _NAMES = {
     "mrr": "mean reciprocal rank",
     "exact": "exact match",
     "total": "questions",
+    "best_exact_thresh": "the best no-answer threshold for exact match",
+    "best_f1_thresh": "the best no-answer threshold for F1",
     "coverage": "share of confident answers",
     "confident_precision": "precision of confident answers",
     "familiar": "share of rows marked as familiar",
@@ -44,7 +46,7 @@ _PREFIXES = {
 def in_words(key: str) -> str:
     """As in "the baseline's macro F1", for `baseline_macro_f1`."""
     for prefix, pattern in _PREFIXES.items():
-        if key.startswith(prefix):
+        if key.startswith(prefix) and key not in _NAMES:
             return pattern.format(in_words(key.removeprefix(prefix)))
     return _NAMES.get(key, key.replace("_", " "))
 

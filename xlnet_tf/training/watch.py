@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from xlnet_tf.display import Display, Update, number
+from xlnet_tf.tasks.measures import in_words
 from xlnet_tf.training.loop import Observer
 
 
@@ -38,7 +39,9 @@ class _Watcher(Observer):
 
     def on_evaluation(self, step: int, results: dict[str, float]) -> None:
         shown = list(results.items())[:5]
-        self.display.say(f"step {step:,}  " + "  ".join(f"{name} {number(value)}" for name, value in shown))
+        self.display.say(
+            f"step {step:,}  evaluation: " + ", ".join(f"{in_words(name)} {number(value)}" for name, value in shown)
+        )
 
     def request_stop(self, signal_number: int, _: object) -> None:
         if self.stop_requested and signal_number == signal.SIGINT:

@@ -133,8 +133,9 @@ def _report(table: Table, questions: list[Question]) -> None:
         table.notes.append(f"{count:,} unanswerable")
     if lost := [question.id for question in questions if question.answers and not question.span]:
         log.warning(
-            f"For {counted(len(lost), 'question')}, the answer is not at its offset, and stands in the context twice "
-            f"or never: {listing(lost, 20)}. Such questions are answered and scored, but not trained on."
+            f"{table.path}: for {counted(len(lost), 'question')}, the answer is not at its offset, and stands in the "
+            f"context twice or never: {listing(lost, 20)}. Such questions are answered and scored, but not trained "
+            "on. A column named answer_start can say which place is meant."
         )
 
 

@@ -16,7 +16,7 @@ _CHOSEN = {
     "train_batch_size": "batches of {}",
     "accumulation_steps": "each in {} parts",
     "learning_rate": "a peak rate of {:g}",
-    "warmup_steps": "{:,} steps of warm-up",
+    "warmup_steps": "warm-up until step {:,}",
     "max_seq_length": "{} tokens at once",
     "summary_type": "{} pooling",
 }

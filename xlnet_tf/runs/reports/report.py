@@ -23,7 +23,7 @@ from xlnet_tf.tasks.review import Review
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.training.history import History
 
-_CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Rows")
+_CLASS_HEADER = ("Label", "Precision", "Recall", "F1", "Count")
 _MANY_LABELS = 20  # with more, only the worst are shown first
 _MOST_TABLE_ROWS = 10
 _MOST_MISTAKES = 25
@@ -69,7 +69,12 @@ def _curve(title: str, lines: list[dict[str, Any]], key: str) -> Chart | None:
     low, high = values.min(), values.max()
     heights = (values - low) / (high - low) if high > low else np.full(len(values), 0.5)
     x, y = 55 + 395 * steps / max(steps[-1], 1), 190 - 175 * heights
-    ticks = [(48, 19, f"{high:.3g}"), (48, 194, f"{low:.3g}"), (58, 216, "0"), (450, 216, f"step {steps[-1]:,.0f}")]
+    ticks = [
+        (48, 19, f"{high:.3g}"),
+        (48, 194, f"{round(low, 4):.3g}"),
+        (58, 216, "0"),
+        (450, 216, f"step {steps[-1]:,.0f}"),
+    ]
     return Chart(title, list(zip(x.round(1).tolist(), y.round(1).tolist(), strict=True)), ticks)
 
 
