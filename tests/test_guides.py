@@ -22,7 +22,7 @@ def write_files():
         {"tokens": x.split(), "tags": ["B-mood" if word == y else "O" for word in x.split()]}
         for (x, _), y in zip(rows, words, strict=True)
     ]
-    write_jsonl("sentences.jsonl", tagged)
+    write_jsonl(Path("sentences.jsonl"), tagged)
     for suffix, part in (("", slice(12)), ("_dev", slice(12, 24))):
         asked = [(f"was {word}", text, word) for (text, _), word in zip(rows[part], words[part], strict=True)]
         write_csv(f"questions{suffix}.csv", asked, ("question", "context", "answer"))
