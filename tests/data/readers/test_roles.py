@@ -155,6 +155,11 @@ def test_a_table_reads_the_same_however_it_is_saved(task, tmp_path):
     frame.to_json(tmp_path / "a.json", orient="records", indent=1)
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     frame.to_json(tmp_path / "b.json", orient="split")
+    (tmp_path / "spaced.csv").write_text(frame.to_csv(sep="\t", index=False).replace("\t", "; "))
+    write_jsonl(
+        tmp_path / "b.jsonl",
+        [row | ({} if n else {"remark": "check"}) for n, row in enumerate(frame.to_dict("records"))],
+    )
 
     def comparable(inputs, labels):
         return inputs, list(map(float, labels)) if task == "regression" else labels

@@ -39,7 +39,7 @@ def _mostly(pattern: re.Pattern, values: list[str]) -> bool:
     return 2 * len(list(filter(pattern.search, values))) > len(values)
 
 
-def _is_mostly_filled(table: Table, column: int) -> bool:
+def is_mostly_filled(table: Table, column: int) -> bool:
     return 2 * sum(map(bool, table.column(column))) >= len(table.rows)
 
 
@@ -48,7 +48,7 @@ def kind_of(table: Table, column: int) -> Kind:
     values = _values(table, column)
     if not values:
         return Kind.OTHER if any(table.column(column)) else Kind.BOOKKEEPING
-    is_stray = "" in (table.header or ())[column : column + 1] and not _is_mostly_filled(table, column)
+    is_stray = "" in (table.header or ())[column : column + 1] and not is_mostly_filled(table, column)
     if is_stray or _ABOUT_THE_ROW.fullmatch(name) or all(map(_DATE.fullmatch, values)):
         return Kind.BOOKKEEPING
     return _kind_of_values(values, name)
@@ -88,5 +88,5 @@ def is_data(table: Table, column: int) -> bool:
 
 def is_prose(table: Table, column: int) -> bool:
     """Whether most rows have a sentence there, and it is not just a remark about the row, such as its title."""
-    has_sentences = _is_mostly_filled(table, column) and _mostly(_THREE_WORDS, _values(table, column))
+    has_sentences = is_mostly_filled(table, column) and _mostly(_THREE_WORDS, _values(table, column))
     return has_sentences and is_data(table, column) and not _ASIDE.fullmatch(table.keys[column])

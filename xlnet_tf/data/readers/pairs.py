@@ -30,7 +30,8 @@ def _may_be_a_score(table: Table, column: int) -> bool:
     """A few recurring words may say which pairs match, unless their column's name says what else they are."""
     kind = kinds.kind_of(table, column)
     has_few_values = kind is kinds.Kind.CLASS and len({label_key(str(cell)) for cell in table.column(column)}) <= 4
-    return kind is kinds.Kind.NUMBER or (has_few_values and table.keys[column] not in _NO_SCORE_NAMES)
+    fits = kind is kinds.Kind.NUMBER or (has_few_values and table.keys[column] not in _NO_SCORE_NAMES)
+    return fits and kinds.is_mostly_filled(table, column)
 
 
 ROLES = (

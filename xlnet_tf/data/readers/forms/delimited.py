@@ -63,6 +63,8 @@ def _bare_rows(path: str, lines: Iterator[str], dialect: Dialect) -> Iterator[Li
             yield Line(number, [line])
         elif dialect.partition:
             yield Line(number, list(dialect.partition(line.strip(), dialect.separator)[::2]))
+        elif dialect.is_spaced:
+            yield Line(number, re.split(f"{re.escape(dialect.separator)} ?", line))
         else:
             yield Line(number, line.split(dialect.separator))
 
@@ -151,12 +153,15 @@ def _has_single_quotes(file: File, separator: str, is_even_without: bool) -> boo
     return may_have and _is_even(file, Dialect(separator, "'", is_spaced=True))
 
 
+def _is_spaced(file: File, separator: str) -> bool:
+    """Whether a space follows the first separator of every line, and so belongs to that."""
+    return all(line.partition(separator)[2][:1] == " " for line in file.first_lines if separator in line)
+
+
 def _with_quotes(file: File, separator: str, quote: str = '"') -> Dialect:
     """A space after a separator belongs to the text, unless every row has one, or it stands before a quote."""
     dialect = Dialect(separator, quote)
-    lines = [line for line in file.first_lines if separator in line]
-    is_spaced = all(line.partition(separator)[2][:1] == " " for line in lines)
-    return dialect._replace(is_spaced=is_spaced or not _is_even(file, dialect))
+    return dialect._replace(is_spaced=_is_spaced(file, separator) or not _is_even(file, dialect))
 
 
 def _has_bare_quotes(file: File, bare: Dialect) -> bool:
@@ -179,7 +184,7 @@ def _find_quoting(file: File, bare: Dialect, separator: str) -> Dialect:
     if separator != "\t" and _has_single_quotes(file, separator, is_even_without):
         return _with_quotes(file, separator, "'")
     if not any('"' in block for block in file.blocks()):
-        return bare
+        return bare._replace(is_spaced=separator != "\t" and _is_spaced(file, separator))
     quoted = _with_quotes(file, separator)
     if not is_even_without:
         return quoted
