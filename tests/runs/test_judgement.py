@@ -109,7 +109,7 @@ def test_the_rare_rows_are_checked_however_the_usual_label_is_spelled():
 
 def test_a_constant_is_scored_on_the_same_rows_as_the_model():
     scores = classified([0] * 400 + [0, 1] * 50, [0] * 400 + [0, 1] * 40 + [1, 0] * 10, seen=400)
-    assert "better than a constant answer (eval_accuracy 0.8 against 0.5" in verdict.of_scores(scores, None).text
+    assert "better than a constant answer (accuracy 0.8 against 0.5" in verdict.of_scores(scores, None).text
 
 
 def test_one_mistyped_target_does_not_condemn_a_regression():

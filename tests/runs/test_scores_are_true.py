@@ -92,7 +92,7 @@ def test_prediction_files_in_each_format_and_in_parts(trained, command, tmp_path
     rows = [("good day", "+44 20 7946"), ("bad film", "@support"), ("fine", "+"), ("poor", "-"), ("great", "é")]
     flags = {"init_checkpoint": trained, "predict_file": write_csv(tmp_path / "a.csv", rows, ("text", "prediction"))}
     flags |= {"do_predict": True, "predict_dir": tmp_path}
-    assert "an apostrophe before 2 cells" in command("classify", **flags)
+    assert "2 cells got an apostrophe" in command("classify", **flags)
     _, *written = csv.reader((tmp_path / "predictions.csv").read_text("utf-8-sig").splitlines())
     assert [row[1] for row in written] == ["'+44 20 7946", "'@support", "+", "-", "é"]
 

@@ -34,7 +34,7 @@ class TuningOptions(Settings):
     calibrate: bool = setting(
         False,
         "Calibrate the probabilities on the evaluation rows, by temperature scaling. A run that trains does so "
-        f"unasked, from {LEAST_ROWS_TO_TUNE} such rows.",
+        f"by default, if it evaluates on at least {LEAST_ROWS_TO_TUNE} rows.",
         Trait.INHERITED,
         Trait.ASKS_FOR_EVALUATION,
     )
@@ -91,7 +91,8 @@ class DataOptions(Settings):
     )
     baseline: str | None = setting(
         None,
-        "What to compare with: tfidf, frozen, none, or a model. By default the teacher, or the best of those two.",
+        "What to compare with: tfidf; frozen, a linear model of the starting model's vectors; none; or a model. By "
+        "default the stronger of tfidf and frozen, or in distillation the teacher.",
         Trait.ASKS_FOR_EVALUATION,
     )
     unlabelled_file: str | None = setting(

@@ -37,7 +37,7 @@ from xlnet_tf.tasks.qa.task import QuestionAnswering
 from xlnet_tf.tasks.supervised import Supervised
 from xlnet_tf.weights import folder
 from xlnet_tf.weights.model_dir import MODEL
-from xlnet_tf.weights.source import BACKBONE, Source
+from xlnet_tf.weights.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -276,8 +276,9 @@ def without_an_unsuited_head(start: Start, splits: Splits, settings: Choices) ->
         return start
     labels = f" ({listing(parent.task['labels'])})" if parent.task.get("labels") else ""
     log.info(f"The head of {parent.origin} is for another job, {parent.task['name']}{labels}, so a new one is trained.")
-    backbone = {name: read for name, read in parent.tensors.items() if name.startswith(BACKBONE)}
-    return start.beginning_with(dataclasses.replace(parent, tensors=backbone, task={"name": Encoder.name}))
+    return start.beginning_with(
+        dataclasses.replace(parent, tensors=parent.backbone_tensors(), task={"name": Encoder.name})
+    )
 
 
 @contextlib.contextmanager

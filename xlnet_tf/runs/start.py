@@ -280,7 +280,10 @@ def check_resumable(stored: Progress, now: Progress, config: TrainConfig, model_
         f"The run in {model_dir} is finished, so this would train nothing: {changes}. "
         "To train afresh, pass `overwrite=True` or choose a new `model_dir=`.",
     )
-    log.info(f"Resuming from step {stored.step:,}." + (f" The schedule has changed: {changes}." if changes else ""))
+    remark = f" The schedule has changed: {changes}." if changes else ""
+    if was_finished:
+        remark = " The run has finished, so its weights stay as they are. To train afresh, pass `overwrite=True`."
+    log.info(f"Resuming from step {stored.step:,}.{remark}")
 
 
 def find_tokenizer(

@@ -69,8 +69,7 @@ def starting_weights(plan: Plan, task: Task) -> Source | None:
             dataclasses.replace(plan, start=start, training=dataclasses.replace(plan.training, fits_head=True))
         )
     head = {name: weight.numpy().copy for name, weight in task.weights.items() if not name.startswith(BACKBONE)}
-    backbone = {name: read for name, read in start.source.tensors.items() if name.startswith(BACKBONE)}
-    return dataclasses.replace(start.source, tensors=backbone | head)
+    return dataclasses.replace(start.source, tensors=start.source.backbone_tensors() | head)
 
 
 def _announce(plan: Plan, training: Training, loop: Loop, display: Display) -> None:

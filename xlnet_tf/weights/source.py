@@ -58,6 +58,9 @@ class Source:
         )
         return tokenizer
 
+    def backbone_tensors(self) -> dict[str, Reader]:
+        return {name: read for name, read in self.tensors.items() if name.startswith(BACKBONE)}
+
     def checksum(self) -> str:
         """Identifies the weights, wherever and however they are stored."""
         total = 0

@@ -77,7 +77,7 @@ def is_text(table: Table, column: int) -> bool:
 
 def is_label(table: Table, column: int) -> bool:
     """Ids that recur may be classes too, as in a column named `intent_id`."""
-    if table.keys[column].endswith(("id", "year")):
+    if table.keys[column].endswith(("_id", "year")):
         return _kind_of_values(_values(table, column), "") in (Kind.CLASS, Kind.NUMBER)
     return kind_of(table, column) in (Kind.CLASS, Kind.NUMBER)
 

@@ -115,7 +115,9 @@ def csv_rows(path: str, advice: str = "") -> Iterator[Callable[[Iterable[Sequenc
             shutil.copyfileobj(body, file)
     if escaped.count:
         cells = counted(escaped.count, "cell")
-        log.warning(f"{path}: put an apostrophe before {cells} that a spreadsheet would run. {advice}".strip())
+        log.warning(
+            f"{path}: {cells} got an apostrophe in front, so that no spreadsheet runs a formula. {advice}".strip()
+        )
 
 
 @contextlib.contextmanager

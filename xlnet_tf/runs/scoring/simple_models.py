@@ -17,7 +17,7 @@ from xlnet_tf.tasks.labelling import head_start, linear_model
 from xlnet_tf.tasks.labelling.base import Labelling
 from xlnet_tf.tasks.supervised import as_examples, chunks
 from xlnet_tf.text.letters import UNSPACED
-from xlnet_tf.weights.source import BACKBONE, Source
+from xlnet_tf.weights.source import Source
 
 NEVER = -1e4  # the logit of a label that a baseline lacks
 _MOST_ROWS = 100_000
@@ -74,7 +74,7 @@ def as_encoder(source: Source, task: Labelling) -> Source:
     pooling = source.task.get("pooling", UNKNOWN_POOLING)
     settings = {"name": Encoder.name, "max_seq_length": task.max_length}
     settings |= {} if pooling == UNKNOWN_POOLING else {"pooling": pooling}
-    backbone = {name: read for name, read in source.tensors.items() if name.startswith(BACKBONE)}
+    backbone = source.backbone_tensors()
     return dataclasses.replace(source, tensors=backbone, task=settings, left=[], text=task.tokenizer.settings)
 
 

@@ -17,6 +17,7 @@ from xlnet_tf.weights.judgement import Judgement
 _FEW_ROWS = 200
 _RARE_CLASS_ADVICE = 'It does rank the rare rows first: try `class_weights="balanced"`.'
 _LEAST_SHARE_OF_THE_WAY = 0.25  # from the score of a constant answer to full marks, for a model to be praised
+_FAIR_SCORE = 0.7  # as a share of full marks
 _TOO_FEW_ROWS = 30  # for a poor score to be blamed on the labels
 
 
@@ -76,8 +77,13 @@ def _causes(settings: Choices | None, lacks_signal: bool) -> list[str]:
     return causes
 
 
+def _figure(score: float) -> str:
+    """A score of 1.0 must not look like a count."""
+    return str(float(f"{score:.4g}"))
+
+
 def _scored(tally: Tally) -> str:
-    return f"{measures.in_words(tally.metric)} {tally.value:.4g}"
+    return f"{measures.in_words(tally.metric)} {_figure(tally.value)}"
 
 
 def _of_useless(scores: Scores, settings: Choices | None, rows_in_words: str) -> str:
@@ -85,7 +91,7 @@ def _of_useless(scores: Scores, settings: Choices | None, rows_in_words: str) ->
     rows = unseen_rows(scores.is_seen)
     tally = scores.review.tally.select(rows)
     sameness = scores.review.sameness(rows)
-    flaw = sameness.flaw or f"does no better than a constant answer ({_scored(tally)}, against {tally.chance:.4g})"
+    flaw = sameness.flaw or f"does no better than a constant answer ({_scored(tally)}, against {_figure(tally.chance)})"
     causes = _causes(settings, _finds_no_signal(scores.comparison))
     if sameness.ranks_a_rare_class:
         causes.insert(0, _RARE_CLASS_ADVICE)
@@ -137,7 +143,7 @@ def _advice_for_a_task(settings: Choices | None) -> str:
 def _about_the_parent(comparison: Comparison | None) -> list[str]:
     if not (comparison and comparison.is_fair):
         return []
-    figures = f"{comparison.ours.value:.4g} against {comparison.theirs.value:.4g}"
+    figures = f"{_figure(comparison.ours.value)} against {_figure(comparison.theirs.value)}"
     return [f"It is {_outcome(comparison.low, comparison.high)} {comparison.baseline.title} ({figures})."]
 
 
@@ -147,7 +153,7 @@ def _of_contest(scores: Scores, review: Review, settings: Choices | None) -> Ver
     rival, ours, theirs, low, high = _contest(scores, tally, scores.groups[rows])
     noun = "row" if "eval_seen_rows_unknown" in scores.results else "unseen row"
     figures = (
-        f"{_scored(ours)} against {theirs:.4g} on {counted(len(ours.rows), noun)}, "
+        f"{_scored(ours)} against {_figure(theirs)} on {counted(len(ours.rows), noun)}, "
         f"a gain of between {low:+.3f} and {high:+.3f}"
     )
     is_poor = low > 0 and tally.value - tally.chance < _LEAST_SHARE_OF_THE_WAY * (tally.full_marks - tally.chance)
@@ -161,6 +167,8 @@ def _of_contest(scores: Scores, review: Review, settings: Choices | None) -> Ver
         if low <= 0 <= high and len(ours.rows) < _FEW_ROWS:
             advice.append("More evaluation rows would tell them apart.")
         advice = advice or [_advice_for_a_task(settings)]
+    elif not scores.comparison and tally.value < _FAIR_SCORE * tally.full_marks:  # a constant is easy to beat
+        advice.append(_advice_for_a_task(settings))
     return Verdict(" ".join([f"Verdict: {outcome} {rival} ({figures}).", *advice]), is_bad=high < 0 or is_poor)
 
 
