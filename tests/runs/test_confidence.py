@@ -101,7 +101,7 @@ def test_python_the_files_and_the_export_abstain_alike(own_run, command, tmp_pat
     plain = xlnet_tf.load(run).predict(texts)
     assert "confident" not in plain
     output = command("classify", "do_eval", "calibrate", model_dir=run, eval_file=path, target_precision=0.5)
-    assert "each is scored with a fit to the other rows" in output
+    assert "each row is scored with a fit to the others" in output
     assert "eval_f1 = " in output
     assert "for the class 'pos'" in output
     temperature = read_json(run / "model/config.json")["task"]["calibration_temperature"]

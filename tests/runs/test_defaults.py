@@ -92,10 +92,7 @@ def test_the_released_weights_keep_their_authors_rate_in_tagging(converted_from,
 def test_a_large_gpu_takes_a_batch_of_large_in_fewer_parts(gigabytes, parts, monkeypatch):
     monkeypatch.setattr(hardware, "gpu_memory", lambda: gigabytes * 2**30)
     gpu = SimpleNamespace(kind="GPU", is_accelerator=True, replicas=1, static_shapes=False)
-    weights = {"all": SimpleNamespace(shape=(360_000_000,))}
-    task = SimpleNamespace(
-        config=XLNetConfig.of_size("large"), weights=weights, max_length=512, long_documents=False, most_rows=None
-    )
+    task = SimpleNamespace(config=XLNetConfig.of_size("large"), max_length=512, long_documents=False, most_rows=None)
     examples = mock.MagicMock(lengths=np.full(100, 512), group=None)
     settings = Choices.of(
         {"num_core_per_host": None, "model_size": None, "accumulation_steps": 1, "train_batch_size": 8}, {}

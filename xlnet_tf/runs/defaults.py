@@ -257,19 +257,20 @@ def backbone(settings: Choices, start: Start, tokenizer: Tokenizer | None, *own:
     return settings, dataclasses.replace(shape, **{name: settings[name] for name in _BEHAVIOUR})
 
 
-def _gigabytes_for_activations(task: Task, devices: Devices) -> float:
+def _gigabytes_for_activations(model: XLNetConfig, devices: Devices) -> float:
     """A GPU gives half of what the weights, their gradients and Adam's moments leave."""
     if not devices.is_accelerator:
         return 2
     memory = hardware.gpu_memory() if devices.kind == "GPU" else 0
-    taken = _BYTES_A_WEIGHT * sum(math.prod(weight.shape) for weight in task.weights.values())
+    in_a_layer = 5 * model.n_head * model.d_head + 2 * model.d_inner  # five projections, and the feed-forward block
+    taken = _BYTES_A_WEIGHT * model.d_model * (model.n_token + model.n_layer * in_a_layer)
     return max((memory - taken) / 2e9, 4)
 
 
 def _parts_that_fit(task: Supervised, examples: Examples, rows: int, devices: Devices) -> int:
     """Returns the fewest parts in which one device can take this many rows. Long documents bound their own memory."""
     width = min(np.percentile(examples.lengths, 90), task.max_length)
-    room = lengths.tokens_that_fit(task.config, width) * _gigabytes_for_activations(task, devices) / 2
+    room = lengths.tokens_that_fit(task.config, width) * _gigabytes_for_activations(task.config, devices) / 2
     for_backbone = 1 if task.long_documents else math.ceil(rows * (examples.group or 1) * width / max(room, 1))
     return max(for_backbone, math.ceil(rows / (task.most_rows or rows or 1)))
 
