@@ -39,7 +39,9 @@ class Display:
 
     def say(self, text: str) -> None: ...
 
-    def results(self, results: Mapping[str, Any], in_words: Sequence[Sequence[Any]]) -> None: ...
+    def results(
+        self, results: Mapping[str, Any], notes: Mapping[str, str], in_words: Sequence[Sequence[Any]]
+    ) -> None: ...
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]], title: str = "") -> None: ...
 
@@ -73,7 +75,7 @@ class Terminal(Display):
         self.output.flush()  # so that it keeps its place, where both streams go to one
         self.say(text)
 
-    def results(self, results: Mapping[str, Any], in_words: Sequence[Sequence[Any]]) -> None:
+    def results(self, results: Mapping[str, Any], notes: Mapping[str, str], in_words: Sequence[Sequence[Any]]) -> None:
         if in_words:
             self.table(("Measure", "Value", ""), in_words)
 

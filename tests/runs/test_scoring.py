@@ -23,6 +23,7 @@ from xlnet_tf.data.readers.registry import READERS
 from xlnet_tf.runs.scoring import baselines, checks, tuning, verdict
 from xlnet_tf.runs.scoring.scores import compared, score
 from xlnet_tf.serving.formats import standalone
+from xlnet_tf.tasks import measures
 from xlnet_tf.tasks.labelling import multiple_choice, thresholds
 from xlnet_tf.tasks.qa import squad_metrics
 from xlnet_tf.tasks.tally import mean_of
@@ -351,3 +352,11 @@ def test_an_export_is_no_baseline(trained, tmp_path):
         plan(do_eval=True, model_dir=trained, eval_file=trained.parent / "train.csv", baseline=tmp_path / "export")
     with pytest.raises(xlnet_tf.XLNetError, match="is a model for tagging"):
         xlnet_tf.fine_tune(trained.parent / "train.csv", **MICRO, baseline=Model(every_task.make("tagging")))
+
+
+def test_results_are_shown_in_words_with_their_intervals():
+    results = {"eval_mrr": 0.5, "eval_mrr_low": 0.4, "eval_mrr_high": 0.6, "baseline_mrr": 0.45}
+    assert measures.table(results | {"gain_low": -0.01, "gain_high": 0.1}, {"baseline_mrr": "TF-IDF"}) == [
+        ("Mean reciprocal rank", 0.5, "95% interval: 0.4 to 0.6"),
+        ("The baseline's mean reciprocal rank", 0.45, "TF-IDF; 95% interval of the gain: -0.010 to +0.100"),
+    ]

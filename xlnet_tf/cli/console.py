@@ -44,13 +44,14 @@ class _CommandTerminal(Terminal):
     def verdict(self, text: str, is_bad: bool) -> None:
         super().verdict(as_flags(text), is_bad)
 
-    def results(self, results: Mapping[str, Any], in_words: Sequence[Sequence[Any]]) -> None:
+    def results(self, results: Mapping[str, Any], notes: Mapping[str, str], in_words: Sequence[Sequence[Any]]) -> None:
         """A pipe gets the keys of eval_results.json, since a program may be reading it."""
         if self.output.isatty():
-            super().results(results, in_words)
+            super().results(results, notes, in_words)
             return
         for name, value in results.items():
-            print(printable(f"{name} = {number(value)}"), file=self.output)
+            note = f"  ({notes[name]})" if name in notes else ""
+            print(printable(f"{name} = {number(value)}{note}"), file=self.output)
 
 
 def terminal() -> Terminal:

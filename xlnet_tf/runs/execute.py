@@ -87,7 +87,8 @@ class _Run:
                 self.display.say(f"The model is in {self.stored_in}.")
             if assessment.verdict:
                 self.display.verdict(assessment.verdict.text, is_bad=False)
-            self.display.results(results, measures.table(results, assessment.scores.notes if assessment.scores else {}))
+            notes = assessment.scores.notes if assessment.scores else {}
+            self.display.results(results, notes, measures.table(results, notes))
         if isinstance(self.task, Supervised):
             self._report(self.task, assessment)
             if plan.prediction:
